@@ -1,0 +1,14 @@
+//! Unit and property tests of what the backends share.
+
+mod commands;
+mod lines;
+mod logs;
+mod names;
+mod transfers;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run.
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(2016), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,354 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * Bindings for what the kernel crate lacks: structures that bindgen is not shown, macros and
+ * inline functions. Nothing is decided here. sys/glue.rs declares these functions for Rust and
+ * must be kept in step.
+ */
+
+#include <linux/bio.h>
+#include <linux/blkdev.h>
+#include <linux/completion.h>
+#include <linux/fprobe.h>
+#include <linux/fs_struct.h>
+#include <linux/fsnotify_backend.h>
+#include <linux/ftrace.h>
+#include <linux/kprobes.h>
+#include <linux/module.h>
+#include <linux/namei.h>
+#include <linux/pagemap.h>
+#include <linux/proc_fs.h>
+#include <linux/slab.h>
+#include <linux/tracepoint.h>
+#include <linux/uio.h>
+
+#if defined(CONFIG_PREEMPT_RT) || !defined(CONFIG_64BIT)
+#error "iotracer needs a 64-bit kernel without PREEMPT_RT: its hooks take spinlocks in atomic context"
+#endif
+
+/* Only Rust calls these functions, so no header declares them. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+#pragma GCC diagnostic ignored "-Wmissing-declarations"
+
+/* The parameters of Rust's module! macro do not appear in sysfs. */
+static unsigned int MAX_EVENTS = 10;
+module_param(MAX_EVENTS, uint, 0444);
+MODULE_PARM_DESC(MAX_EVENTS, "Capacity of a log when 'add' names none");
+
+unsigned int iotracer_max_events(void)
+{
+	return MAX_EVENTS;
+}
+
+/* Probes */
+
+/* Modules cannot call kallsyms_lookup_name(), but a kprobe that is never enabled can. */
+int iotracer_find_function(const char *name, unsigned long *address)
+{
+	struct kprobe probe = { .symbol_name = name, .flags = KPROBE_FLAG_DISABLED };
+	int error = register_kprobe(&probe);
+
+	if (error)
+		return error;
+	*address = (unsigned long)probe.addr;
+	unregister_kprobe(&probe);
+	return 0;
+}
+
+unsigned long iotracer_argument(struct ftrace_regs *regs, unsigned int index)
+{
+	return ftrace_regs_get_argument(regs, index);
+}
+
+typedef void (*entry_handler)(const void *context, unsigned long first, unsigned long second);
+
+struct entry_probe {
+	struct ftrace_ops ops;
+	entry_handler handler;
+	const void *context;
+};
+
+static void notrace on_entry(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
+			     struct ftrace_regs *regs)
+{
+	struct entry_probe *probe = container_of(ops, struct entry_probe, ops);
+
+	preempt_disable_notrace();
+	probe->handler(probe->context, ftrace_regs_get_argument(regs, 0),
+		       ftrace_regs_get_argument(regs, 1));
+	preempt_enable_notrace();
+}
+
+struct entry_probe *iotracer_entry_probe_new(unsigned long address, entry_handler handler,
+					     const void *context)
+{
+	struct entry_probe *probe = kzalloc(sizeof(*probe), GFP_KERNEL);
+	int error;
+
+	if (!probe)
+		return ERR_PTR(-ENOMEM);
+	probe->ops.func = on_entry;
+	/* PERMANENT fails where ftrace is switched off, instead of seeing nothing. */
+	probe->ops.flags = FTRACE_OPS_FL_PERMANENT;
+	if (!IS_ENABLED(CONFIG_DYNAMIC_FTRACE_WITH_ARGS))
+		probe->ops.flags |= FTRACE_OPS_FL_SAVE_REGS;
+	probe->handler = handler;
+	probe->context = context;
+	error = ftrace_set_filter_ip(&probe->ops, address, 0, 0) ?:
+		register_ftrace_function(&probe->ops);
+	if (!error)
+		return probe;
+	ftrace_free_filter(&probe->ops);
+	kfree(probe);
+	return ERR_PTR(error);
+}
+
+void iotracer_entry_probe_free(struct entry_probe *probe)
+{
+	unregister_ftrace_function(&probe->ops);
+	ftrace_free_filter(&probe->ops);
+	kfree(probe);
+}
+
+typedef bool (*begin_handler)(const void *context, struct ftrace_regs *regs, void *data);
+typedef void (*end_handler)(const void *context, long result, void *data);
+
+struct call_probe {
+	struct fprobe fprobe;
+	begin_handler begin;
+	end_handler end;
+	const void *context;
+};
+
+static int on_begin(struct fprobe *fprobe, unsigned long ip, unsigned long return_ip,
+		    struct ftrace_regs *regs, void *data)
+{
+	struct call_probe *probe = container_of(fprobe, struct call_probe, fprobe);
+
+	return !probe->begin(probe->context, regs, data);
+}
+
+static void on_end(struct fprobe *fprobe, unsigned long ip, unsigned long return_ip,
+		   struct ftrace_regs *regs, void *data)
+{
+	struct call_probe *probe = container_of(fprobe, struct call_probe, fprobe);
+
+	probe->end(probe->context, ftrace_regs_get_return_value(regs), data);
+}
+
+struct call_probe *iotracer_call_probe_new(unsigned long address, size_t data_size,
+					   begin_handler begin, end_handler end,
+					   const void *context)
+{
+	struct call_probe *probe = kzalloc(sizeof(*probe), GFP_KERNEL);
+	int error;
+
+	if (!probe)
+		return ERR_PTR(-ENOMEM);
+	probe->fprobe.entry_handler = on_begin;
+	probe->fprobe.exit_handler = on_end;
+	probe->fprobe.entry_data_size = data_size;
+	probe->begin = begin;
+	probe->end = end;
+	probe->context = context;
+	error = register_fprobe_ips(&probe->fprobe, &address, 1);
+	if (!error)
+		return probe;
+	kfree(probe);
+	return ERR_PTR(error);
+}
+
+unsigned long iotracer_call_probe_missed(const struct call_probe *probe)
+{
+	return READ_ONCE(probe->fprobe.nmissed);
+}
+
+void iotracer_call_probe_free(struct call_probe *probe)
+{
+	unregister_fprobe(&probe->fprobe);
+	kfree(probe);
+}
+
+void iotracer_tracepoint_synchronize(void)
+{
+	tracepoint_synchronize_unregister();
+}
+
+/* What hooks look at */
+
+const int IOTRACER_IOCB_APPEND = IOCB_APPEND;
+const int IOTRACER_IOCB_NOWAIT = IOCB_NOWAIT;
+
+size_t iotracer_iov_iter_count(const struct iov_iter *iter)
+{
+	return iov_iter_count(iter);
+}
+
+struct folio *iotracer_bio_folio(struct bio *bio)
+{
+	return page_folio(bio_page(bio));
+}
+
+unsigned long iotracer_folio_flags(struct folio *folio)
+{
+	return READ_ONCE(*folio_flags(folio, 0));
+}
+
+struct address_space *iotracer_folio_mapping(struct folio *folio)
+{
+	return folio_mapping(folio);
+}
+
+/* Paths */
+
+int iotracer_resolve(const char *name, struct path *path)
+{
+	return kern_path(name, LOOKUP_FOLLOW, path);
+}
+
+void iotracer_working_directory(struct path *path)
+{
+	get_fs_pwd(current->fs, path);
+}
+
+struct inode *iotracer_real_inode(struct dentry *dentry)
+{
+	return d_real_inode(dentry);
+}
+
+/* Marks, which keep an inode in memory until it is deleted or unmounted */
+
+struct mark_group {
+	struct fsnotify_group *group;
+	struct completion freed;
+};
+
+static void free_mark(struct fsnotify_mark *mark)
+{
+	kfree(mark);
+}
+
+static void free_group(struct fsnotify_group *group)
+{
+	complete(group->private);
+}
+
+static const struct fsnotify_ops mark_ops = {
+	.free_mark = free_mark,
+	.free_group_priv = free_group,
+};
+
+struct mark_group *iotracer_mark_group_new(void)
+{
+	struct mark_group *marks = kzalloc(sizeof(*marks), GFP_KERNEL);
+	struct fsnotify_group *group;
+
+	if (!marks)
+		return ERR_PTR(-ENOMEM);
+	group = fsnotify_alloc_group(&mark_ops, 0);
+	if (IS_ERR(group)) {
+		kfree(marks);
+		return ERR_CAST(group);
+	}
+	init_completion(&marks->freed);
+	group->private = &marks->freed;
+	marks->group = group;
+	return marks;
+}
+
+/* Returns once nothing can call into mark_ops, which an unmount in progress still may. */
+void iotracer_mark_group_free(struct mark_group *marks)
+{
+	fsnotify_put_group(marks->group);
+	wait_for_completion(&marks->freed);
+	fsnotify_wait_marks_destroyed();
+	kfree(marks);
+}
+
+struct fsnotify_mark *iotracer_mark_new(struct mark_group *marks, struct inode *inode)
+{
+	struct fsnotify_mark *mark = kzalloc(sizeof(*mark), GFP_KERNEL);
+	int error;
+
+	if (!mark)
+		return ERR_PTR(-ENOMEM);
+	fsnotify_init_mark(mark, marks->group);
+	error = fsnotify_add_inode_mark(mark, inode, 0);
+	if (!error)
+		return mark;
+	fsnotify_put_mark(mark);
+	return ERR_PTR(error);
+}
+
+void iotracer_mark_free(struct fsnotify_mark *mark)
+{
+	fsnotify_destroy_mark(mark, mark->group);
+	fsnotify_put_mark(mark);
+}
+
+/* procfs */
+
+/* The start of every file's data. */
+struct proc_handlers {
+	void *(*open)(const struct proc_handlers *self, bool reading, bool writing);
+	ssize_t (*read)(const struct proc_handlers *self, void *state, char __user *buffer,
+			size_t size, loff_t *position);
+	ssize_t (*write)(const struct proc_handlers *self, const char __user *buffer, size_t size);
+	void (*release)(void *state);
+};
+
+static int on_open(struct inode *inode, struct file *file)
+{
+	const struct proc_handlers *handlers = pde_data(inode);
+
+	file->private_data = handlers->open(handlers, file->f_mode & FMODE_READ,
+					    file->f_mode & FMODE_WRITE);
+	return PTR_ERR_OR_ZERO(file->private_data);
+}
+
+static ssize_t on_read(struct file *file, char __user *buffer, size_t size, loff_t *position)
+{
+	const struct proc_handlers *handlers = pde_data(file_inode(file));
+
+	return handlers->read(handlers, file->private_data, buffer, size, position);
+}
+
+static ssize_t on_write(struct file *file, const char __user *buffer, size_t size, loff_t *position)
+{
+	const struct proc_handlers *handlers = pde_data(file_inode(file));
+
+	return handlers->write(handlers, buffer, size);
+}
+
+static int on_release(struct inode *inode, struct file *file)
+{
+	const struct proc_handlers *handlers = pde_data(inode);
+
+	handlers->release(file->private_data);
+	return 0;
+}
+
+static const struct proc_ops proc_ops = {
+	.proc_open = on_open,
+	.proc_read = on_read,
+	.proc_write = on_write,
+	.proc_lseek = default_llseek,
+	.proc_release = on_release,
+};
+
+struct proc_dir_entry *iotracer_proc_directory(const char *name, umode_t mode,
+					       struct proc_dir_entry *parent)
+{
+	return proc_mkdir_mode(name, mode, parent);
+}
+
+struct proc_dir_entry *iotracer_proc_file(const char *name, umode_t mode,
+					  struct proc_dir_entry *parent,
+					  struct proc_handlers *handlers)
+{
+	return proc_create_data(name, mode, parent, &proc_ops, handlers);
+}
+
+void iotracer_proc_remove(struct proc_dir_entry *entry)
+{
+	proc_remove(entry);
+}

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! The declarations of `glue.c`.
+
+use kernel::{bindings, prelude::*};
+
+/// Declares C structures that Rust only holds pointers to.
+macro_rules! opaque {
+    ($($name:ident),*) => {$(
+        #[repr(C)]
+        pub(super) struct $name([u8; 0]);
+    )*};
+}
+
+opaque!(Registers, EntryProbe, CallProbe, MarkGroup, Mark, ProcEntry);
+
+pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize);
+pub(super) type BeginHandler =
+    unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void) -> bool;
+pub(super) type EndHandler = unsafe extern "C" fn(*const c_void, isize, *mut c_void);
+
+/// `struct proc_handlers`.
+#[repr(C)]
+pub(super) struct ProcHandlers {
+    pub(super) open: unsafe extern "C" fn(*const Self, bool, bool) -> *mut c_void,
+    pub(super) read:
+        unsafe extern "C" fn(*const Self, *mut c_void, *mut c_char, usize, *mut i64) -> isize,
+    pub(super) write: unsafe extern "C" fn(*const Self, *const c_char, usize) -> isize,
+    pub(super) release: unsafe extern "C" fn(*mut c_void),
+}
+
+// Some kernel structures hold empty ones, which Rust's check takes for undefined in C.
+#[allow(improper_ctypes)]
+unsafe extern "C" {
+    pub(super) safe static IOTRACER_IOCB_APPEND: c_int;
+    pub(super) safe static IOTRACER_IOCB_NOWAIT: c_int;
+
+    pub(super) fn iotracer_max_events() -> c_uint;
+
+    pub(super) fn iotracer_find_function(name: *const c_char, address: *mut usize) -> c_int;
+    pub(super) fn iotracer_argument(registers: *mut Registers, index: c_uint) -> usize;
+    pub(super) fn iotracer_entry_probe_new(
+        address: usize,
+        handler: EntryHandler,
+        context: *const c_void,
+    ) -> *mut EntryProbe;
+    pub(super) fn iotracer_entry_probe_free(probe: *mut EntryProbe);
+    pub(super) fn iotracer_call_probe_new(
+        address: usize,
+        data_size: usize,
+        begin: BeginHandler,
+        end: EndHandler,
+        context: *const c_void,
+    ) -> *mut CallProbe;
+    pub(super) fn iotracer_call_probe_missed(probe: *const CallProbe) -> usize;
+    pub(super) fn iotracer_call_probe_free(probe: *mut CallProbe);
+    pub(super) fn iotracer_tracepoint_synchronize();
+
+    pub(super) fn iotracer_iov_iter_count(iter: *const bindings::iov_iter) -> usize;
+    pub(super) fn iotracer_bio_folio(bio: *mut bindings::bio) -> *mut bindings::folio;
+    pub(super) fn iotracer_folio_flags(folio: *mut bindings::folio) -> usize;
+    pub(super) fn iotracer_folio_mapping(
+        folio: *mut bindings::folio,
+    ) -> *mut bindings::address_space;
+
+    pub(super) fn iotracer_resolve(name: *const c_char, path: *mut bindings::path) -> c_int;
+    pub(super) fn iotracer_working_directory(path: *mut bindings::path);
+    pub(super) fn iotracer_real_inode(dentry: *mut bindings::dentry) -> *mut bindings::inode;
+
+    pub(super) fn iotracer_mark_group_new() -> *mut MarkGroup;
+    pub(super) fn iotracer_mark_group_free(group: *mut MarkGroup);
+    pub(super) fn iotracer_mark_new(
+        group: *mut MarkGroup,
+        inode: *mut bindings::inode,
+    ) -> *mut Mark;
+    pub(super) fn iotracer_mark_free(mark: *mut Mark);
+
+    pub(super) fn iotracer_proc_directory(
+        name: *const c_char,
+        mode: u16,
+        parent: *mut ProcEntry,
+    ) -> *mut ProcEntry;
+    pub(super) fn iotracer_proc_file(
+        name: *const c_char,
+        mode: u16,
+        parent: *mut ProcEntry,
+        handlers: *const ProcHandlers,
+    ) -> *mut ProcEntry;
+    pub(super) fn iotracer_proc_remove(entry: *mut ProcEntry);
+}

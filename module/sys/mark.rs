@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! fsnotify marks, used only for how they hold an inode.
+//!
+//! A marked inode is not evicted under memory pressure, so its address goes on naming the file.
+//! Unlike a reference, a mark lets go when the file is deleted or its filesystem is unmounted.
+
+use super::{glue, io::Inode};
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+
+/// A set of marks, with at most one on each inode.
+///
+/// # Invariants
+///
+/// The pointer is from `iotracer_mark_group_new` and has not been freed.
+pub(crate) struct MarkGroup(*mut glue::MarkGroup);
+
+/// A mark on an inode.
+///
+/// # Invariants
+///
+/// `mark` is from `iotracer_mark_new` on `_group` and has not been freed.
+pub(crate) struct Mark {
+    mark: *mut glue::Mark,
+    _group: Arc<MarkGroup>,
+}
+
+impl MarkGroup {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        // SAFETY: It has no preconditions.
+        let group = Self(from_err_ptr(unsafe { glue::iotracer_mark_group_new() })?);
+        Ok(Arc::new(group, GFP_KERNEL)?)
+    }
+}
+
+impl Mark {
+    pub(crate) fn new(group: &Arc<MarkGroup>, inode: &Inode) -> Result<Self> {
+        // SAFETY: The group and the inode are valid.
+        let mark = from_err_ptr(unsafe { glue::iotracer_mark_new(group.0, inode.raw()) })?;
+        Ok(Self { mark, _group: group.clone() })
+    }
+}
+
+impl Drop for MarkGroup {
+    fn drop(&mut self) {
+        // SAFETY: The group is valid, and its marks, which held it, have been freed.
+        unsafe { glue::iotracer_mark_group_free(self.0) };
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        // SAFETY: The mark is valid. It does no harm if the kernel has detached it already.
+        unsafe { glue::iotracer_mark_free(self.mark) };
+    }
+}
+
+// SAFETY: fsnotify does its own locking and is not tied to a thread.
+unsafe impl Send for MarkGroup {}
+// SAFETY: As above.
+unsafe impl Sync for MarkGroup {}
+// SAFETY: As above.
+unsafe impl Send for Mark {}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! Safe wrappers around the kernel's C interfaces. All of the module's `unsafe` code is below here.
+
+mod completions;
+mod file_probe;
+mod glue;
+pub(crate) mod hooks;
+pub(crate) mod io;
+pub(crate) mod mark;
+mod modules;
+pub(crate) mod path;
+mod probe;
+pub(crate) mod proc;
+
+use crate::common::event::{Comm, Task};
+use kernel::{bindings, page::PAGE_SIZE, prelude::*};
+
+/// `CLOCK_MONOTONIC`, from any context.
+pub(crate) fn monotonic_ns() -> u64 {
+    // SAFETY: It has no preconditions.
+    unsafe { bindings::ktime_get_mono_fast_ns() }
+}
+
+/// An address that tells the running task from all others.
+pub(crate) fn task_address() -> u64 {
+    kernel::task::Task::current_raw() as u64
+}
+
+/// The running task's process id and name.
+pub(crate) fn current_task() -> Task {
+    let task = kernel::task::Task::current_raw();
+    // SAFETY: The running task is valid. Another thread may be renaming it, which at worst gives a
+    // mix of two names, as it does in C.
+    let comm = unsafe { (&raw const (*task).comm).cast::<[u64; 2]>().read_unaligned() };
+    let mut name = Comm::default();
+    name.0[..8].copy_from_slice(&comm[0].to_ne_bytes());
+    name.0[8..].copy_from_slice(&comm[1].to_ne_bytes());
+    Task { pid: current!().tgid().unsigned_abs(), comm: name }
+}
+
+/// How many bytes can be allocated without pushing the machine into swap.
+pub(crate) fn available_memory() -> usize {
+    // SAFETY: It has no preconditions.
+    let pages = unsafe { bindings::si_mem_available() };
+    usize::try_from(pages).unwrap_or(0).saturating_mul(PAGE_SIZE)
+}
+
+/// The module parameter `MAX_EVENTS`.
+pub(crate) fn max_events_parameter() -> usize {
+    // SAFETY: It only reads the parameter, which does not change after loading.
+    unsafe { glue::iotracer_max_events() as usize }
+}

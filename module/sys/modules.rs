@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! Other modules: keeping one loaded, and hearing of those that come and go.
+
+use kernel::{bindings, container_of, error::to_result, prelude::*, sync::Arc, types::Opaque};
+
+/// Keeps a module loaded.
+///
+/// # Invariants
+///
+/// The pointer is null, for built-in code, or this holds a reference to the module.
+pub(super) struct ModuleReference(*mut bindings::module);
+
+impl ModuleReference {
+    /// # Safety
+    ///
+    /// `module` is null or valid.
+    pub(super) unsafe fn new(module: *mut bindings::module) -> Result<Self> {
+        // SAFETY: As required above.
+        if unsafe { bindings::try_module_get(module) } { Ok(Self(module)) } else { Err(ENODEV) }
+    }
+}
+
+impl Drop for ModuleReference {
+    fn drop(&mut self) {
+        // SAFETY: This gives up the reference of the invariant.
+        unsafe { bindings::module_put(self.0) };
+    }
+}
+
+// SAFETY: Any thread may drop a module's reference.
+unsafe impl Send for ModuleReference {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl Sync for ModuleReference {}
+
+/// Hears of modules. The methods may sleep.
+pub(super) trait ModuleListener: Send + Sync {
+    fn loaded(&self, module: &CStr);
+    /// The module's code is still in place.
+    fn unloading(&self, module: &CStr);
+}
+
+struct Block<L> {
+    raw: Opaque<bindings::notifier_block>,
+    listener: Arc<L>,
+}
+
+/// A listener's registration.
+///
+/// # Invariants
+///
+/// The block is registered, and so must not move out of its box.
+pub(super) struct ModuleNotifier<L>(KBox<Block<L>>);
+
+impl<L: ModuleListener> ModuleNotifier<L> {
+    pub(super) fn new(listener: Arc<L>) -> Result<Self> {
+        let raw =
+            bindings::notifier_block { notifier_call: Some(Self::notify), ..Default::default() };
+        let block = KBox::new(Block { raw: Opaque::new(raw), listener }, GFP_KERNEL)?;
+        // SAFETY: The block stays where it is until `drop` unregisters it.
+        to_result(unsafe { bindings::register_module_notifier(block.raw.get()) })?;
+        Ok(Self(block))
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is the registered field of a `Block<L>`, and `module` is a valid module.
+    unsafe extern "C" fn notify(
+        raw: *mut bindings::notifier_block,
+        state: usize,
+        module: *mut c_void,
+    ) -> c_int {
+        // SAFETY: As required above; a module's name is a C string.
+        let (block, name) = unsafe {
+            (
+                &*container_of!(Opaque::cast_from(raw), Block<L>, raw),
+                CStr::from_char_ptr((&raw const (*module.cast::<bindings::module>()).name).cast()),
+            )
+        };
+        match u32::try_from(state) {
+            Ok(bindings::module_state_MODULE_STATE_LIVE) => block.listener.loaded(name),
+            Ok(bindings::module_state_MODULE_STATE_GOING) => block.listener.unloading(name),
+            _ => {}
+        }
+        bindings::NOTIFY_DONE as c_int
+    }
+}
+
+impl<L> Drop for ModuleNotifier<L> {
+    fn drop(&mut self) {
+        // SAFETY: The block is registered. The chain's lock makes this wait for running calls.
+        unsafe { bindings::unregister_module_notifier(self.0.raw.get()) };
+    }
+}
+
+// SAFETY: Any thread may unregister a notifier.
+unsafe impl<L: Send + Sync> Send for ModuleNotifier<L> {}

@@ -1,0 +1,21 @@
+//! The parts of `iotracectl`. Its stable interface is the command line, not this library.
+
+mod blind_spots;
+mod cli;
+mod commands;
+mod report;
+mod saved_log;
+mod table;
+mod tree;
+mod units;
+
+pub use cli::Cli;
+use std::{
+    fmt,
+    io::{self, Write},
+};
+
+/// Prints a message on standard error. Unlike `eprintln!`, it does not mind if that is closed.
+pub fn tell(message: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "iotracectl: {message}");
+}

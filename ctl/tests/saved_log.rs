@@ -1,0 +1,129 @@
+//! `iotracectl report` on saved seven-field logs.
+
+use serde_json::{Value, json};
+use std::{
+    io::Write,
+    process::{Command, Output, Stdio},
+};
+
+const LOG: &str = "\
+0.000000000;R;0;4096;VFS;db;7
+0.000000100;R;800;16384;BLK;db;7
+0.250000000;R;4096;4096;VFS;db;7
+0.500000000;W;8192;100;VFS;db;7
+0.750000000;R;65536;4096;VFS;db;7
+1.000000000;W;0;4096;VFS;a\\073b;8
+1.000000100;W;832;4096;BLK;kworker/u8:1;9
+";
+
+fn report(options: &[&str], input: &[u8]) -> Output {
+    let mut child = Command::new(env!("CARGO_BIN_EXE_iotracectl"))
+        .args([&["report", "-"], options].concat())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    // It may stop reading at an error.
+    let _ = child.stdin.take().unwrap().write_all(input);
+    child.wait_with_output().unwrap()
+}
+
+fn json(input: impl AsRef<[u8]>) -> Value {
+    let output = report(&["--json"], input.as_ref());
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn refusal(input: impl AsRef<[u8]>) -> String {
+    let output = report(&[], input.as_ref());
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn each_level_is_summed() {
+    let report = json(LOG);
+    assert_eq!((&report["events"], &report["lost"]), (&json!(7), &json!(0)));
+    let expected = json!({
+        "read_bytes": 12288, "write_bytes": 4196, "reads": 3, "writes": 2,
+        "sequential_reads": 2, "sequential_writes": 1, "random_reads": 1, "random_writes": 1,
+        "duration_ns": 1_000_000_000, "iops": 5.0, "bytes_per_second": 16484.0,
+        "profile": "partly sequential read/write, 4 KiB",
+        "sizes": [{"up_to_bytes": 128, "count": 1}, {"up_to_bytes": 4096, "count": 4}],
+    });
+    assert_eq!(report["files"][0]["vfs"], expected);
+    // Sector 832 is where 16 KiB from sector 800 end.
+    assert_eq!(report["files"][0]["blk"]["sequential_writes"], 1);
+}
+
+#[test]
+fn the_profile_has_a_name() {
+    let log = |kind: &str, offset: fn(u64) -> u64, size: fn(u64) -> u64| {
+        let line = |n| format!("{n};{kind};{};{};VFS;fio;1\n", offset(n), size(n));
+        json((0..100).map(line).collect::<String>())["files"][0]["vfs"]["profile"].take()
+    };
+    assert_eq!(log("R", |n| n * 37 % 100 * 4096, |_| 4096), "random read, 4 KiB");
+    assert_eq!(log("W", |n| n << 20, |_| 1 << 20), "sequential write, 1 MiB");
+    assert_eq!(log("W", |n| n * (n + 1) / 2, |n| n + 1), "sequential write, mixed sizes");
+}
+
+#[test]
+fn the_terminal_report_shows_the_same() {
+    let text = String::from_utf8(report(&[], LOG.as_bytes()).stdout).unwrap();
+    let row = text.lines().find(|line| line.contains("VFS read")).unwrap();
+    let cells: Vec<_> = row.split("  ").map(str::trim).filter(|cell| !cell.is_empty()).collect();
+    assert_eq!(cells, ["VFS read", "3", "12 KiB", "3", "12 KiB/s", "67%", "33%"]);
+}
+
+#[test]
+fn an_empty_log_is_an_empty_report() {
+    assert_eq!(json(""), json!({"events": 0, "lost": 0, "files": []}));
+}
+
+#[test]
+fn losses_in_a_saved_stream_are_reported() {
+    assert_eq!(json(format!("# lost 3\n{LOG}# lost 4\n"))["lost"], 7);
+}
+
+#[test]
+fn editors_and_spreadsheets_change_nothing() {
+    let header = "time;type;address;size;level;comm;pid";
+    let each_line = |change: fn(&str) -> String| LOG.lines().map(change).collect::<String>();
+    for variant in [
+        format!("\u{feff}{LOG}"),
+        LOG.replace('\n', "\r\n"),
+        LOG.replace('\n', "\r"),
+        LOG.replace('\n', "\n\n;;;;;;\n"),
+        LOG.trim_end().into(),
+        format!("Trace of table.db\n\n{header}\n{LOG}"),
+        format!("{}\n{LOG}", header.to_uppercase()).replace(';', ","),
+        LOG.replace(';', "\t"),
+        LOG.replace('.', ","),
+        LOG.replace("0000000;", ";"),
+        each_line(|line| format!("\"{}\",,\n", line.replace(';', "\",\""))),
+        format!("note;{header}\n{}", each_line(|line| format!("x;{line}\n"))),
+    ] {
+        assert_eq!(json(&variant), json(LOG), "{variant}");
+    }
+    let utf16 = format!("\u{feff}{LOG}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    assert_eq!(json(utf16), json(LOG));
+}
+
+#[test]
+fn a_malformed_line_is_reported_with_its_number() {
+    for (input, expected) in [
+        (format!("{LOG}nonsense\n"), "line 8: expected 7 fields, found 1"),
+        (LOG.replace("W;8192", "X;8192"), "line 4: type must be R or W"),
+        (LOG.replace("0.000000000", "soon"), "line 1: time must be"),
+        (LOG.replace("65536", "6.5E+04"), "line 5: address must be a whole number"),
+        (LOG.replace("65536", "65,536"), "line 5: address must be a whole number"),
+        (LOG[..LOG.len() - 20].into(), "line 7: expected 7 fields"),
+        ("not a log at all\n".into(), "line 1: expected 7 fields"),
+        ("x".repeat(50 << 20), "line 1 is over 4096 bytes"),
+    ] {
+        let message = refusal(&input);
+        assert!(message.contains(expected), "{message}");
+    }
+    assert!(!refusal(b"\x7fELF\x00\x1b[2J\n").contains('\x1b'));
+}

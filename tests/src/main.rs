@@ -1,0 +1,25 @@
+//! The conformance suite. It formats disks and loads code into the kernel, so it runs only in a
+//! guest of `vm/run`: `conformance module|bpf [FILTER]`.
+//!
+//! Expected values come from outside the tracer: fio's own log, FIEMAP, the device's counters, or
+//! what the test itself did. It shares no code with the product.
+
+mod support;
+mod tree;
+
+use libtest_mimic::Arguments;
+use std::{env, path::Path, process::ExitCode};
+use support::backend::Backend;
+
+fn main() -> ExitCode {
+    let mut arguments: Vec<String> = env::args().collect();
+    let backend = arguments.get(1).and_then(|name| Backend::named(name));
+    let (Some(backend), true) = (backend, Path::new("/opt/iotracer/vm").exists()) else {
+        eprintln!("usage, inside a guest of vm/run only: conformance module|bpf [FILTER]");
+        return ExitCode::from(2);
+    };
+    arguments.remove(1);
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_iter(arguments) };
+    support::set_up(backend);
+    libtest_mimic::run(&arguments, tree::trials()).exit_code()
+}

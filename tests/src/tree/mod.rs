@@ -1,0 +1,32 @@
+//! The file tree and its seven-field logs.
+
+mod block;
+mod calls;
+mod commands;
+mod identity;
+mod lifetime;
+mod logs;
+mod loss;
+mod profiles;
+mod stacks;
+mod tool;
+
+use libtest_mimic::Trial;
+
+pub(crate) fn trials() -> Vec<Trial> {
+    [
+        commands::trials(),
+        logs::trials(),
+        tool::trials(),
+        calls::trials(),
+        profiles::trials(),
+        block::trials(),
+        stacks::trials(),
+        identity::trials(),
+        loss::trials(),
+        lifetime::trials(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}

@@ -193,6 +193,11 @@ unsigned long iotracer_folio_flags(struct folio *folio)
 	return READ_ONCE(*folio_flags(folio, 0));
 }
 
+bool iotracer_folio_is_in(struct folio *folio, struct address_space *mapping)
+{
+	return READ_ONCE(folio->mapping) == mapping;
+}
+
 struct address_space *iotracer_folio_mapping(struct folio *folio)
 {
 	return folio_mapping(folio);

@@ -80,6 +80,8 @@ pub struct BioTraits {
     pub sync_idle: bool,
     /// It has `REQ_META`.
     pub meta: bool,
+    /// Its first folio is in the block device's own cache, where some filesystems keep metadata.
+    pub device_cache: bool,
     /// Its first folio is locked and not up to date.
     pub folio_filling: bool,
     /// Its first folio is under writeback.
@@ -106,7 +108,7 @@ impl BioTraits {
     #[inline(always)]
     pub fn owner(self) -> BioOwner {
         match self {
-            Self { meta: true, .. } => BioOwner::Filesystem,
+            Self { meta: true, .. } | Self { device_cache: true, .. } => BioOwner::Filesystem,
             Self { write: true, sync_idle: true, .. } => BioOwner::DirectCall,
             Self { write: true, folio_writeback: true, .. } => BioOwner::Folio,
             Self { write: true, .. } => BioOwner::Filesystem,

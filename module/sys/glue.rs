@@ -59,6 +59,10 @@ unsafe extern "C" {
     pub(super) fn iotracer_iov_iter_count(iter: *const bindings::iov_iter) -> usize;
     pub(super) fn iotracer_bio_folio(bio: *mut bindings::bio) -> *mut bindings::folio;
     pub(super) fn iotracer_folio_flags(folio: *mut bindings::folio) -> usize;
+    pub(super) fn iotracer_folio_is_in(
+        folio: *mut bindings::folio,
+        mapping: *mut bindings::address_space,
+    ) -> bool;
     pub(super) fn iotracer_folio_mapping(
         folio: *mut bindings::folio,
     ) -> *mut bindings::address_space;

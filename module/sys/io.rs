@@ -245,12 +245,16 @@ impl Bio {
         let folio = unsafe { glue::iotracer_bio_folio(self.raw()) };
         // SAFETY: That folio is valid.
         let flags = unsafe { glue::iotracer_folio_flags(folio) };
+        let device = field!(self, bi_bdev);
+        // SAFETY: The folio and the bio's device are valid. The pointers are only compared.
+        let device_cache = unsafe { glue::iotracer_folio_is_in(folio, (*device).bd_mapping) };
         let folio_has = |flag: bindings::pageflags| flags & (1 << flag) != 0;
         let traits = BioTraits {
             write,
             sync_idle: self.has(bindings::req_flag_bits___REQ_SYNC)
                 && self.has(bindings::req_flag_bits___REQ_IDLE),
             meta: self.has(bindings::req_flag_bits___REQ_META),
+            device_cache,
             folio_filling: folio_has(bindings::pageflags_PG_locked)
                 && !folio_has(bindings::pageflags_PG_uptodate),
             folio_writeback: folio_has(bindings::pageflags_PG_writeback),

@@ -157,8 +157,9 @@ impl Registry {
             None => absolute_by_directory(typed),
         };
         let spellings = [&by_text[..], resolved.as_deref().unwrap_or(&by_text)];
-        let leads_to_target =
-            |path: &[u8]| Path::resolve(path).is_ok_and(|path| Some(path.inode().address()) == inode);
+        let leads_to_target = |path: &[u8]| {
+            Path::resolve(path).is_ok_and(|path| Some(path.inode().address()) == inode)
+        };
 
         let watches = &mut self.watches.lock().0;
         let mut best = None;

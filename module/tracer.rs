@@ -212,7 +212,12 @@ impl Observer for Tracer {
         let source = call.source.and_then(|(file, at)| enter(file.inode(), at, Direction::Read));
         let target = call.target.and_then(|(file, at)| enter(file.inode(), at, Direction::Write));
         source.or(target)?;
-        Some(Call::Range { time_ns: sys::monotonic_ns(), task: sys::current_task(), source, target })
+        Some(Call::Range {
+            time_ns: sys::monotonic_ns(),
+            task: sys::current_task(),
+            source,
+            target,
+        })
     }
 
     fn call_returns(&self, call: &Call, result: i64, position: u64) {

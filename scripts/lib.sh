@@ -41,7 +41,7 @@ step() {
         [[ $(step_key "$1") == "$2" ]] && exit
         rm -f "$CACHE/steps/$1.key"
         say "$3"
-        SECONDS=0
+        began=$SECONDS
         # The step stays in the foreground so that Ctrl-C reaches it and sudo can prompt.
         exec 8> >(show_progress "$CACHE/steps/$1.log" 9>&-)
         set +e
@@ -49,13 +49,13 @@ step() {
             set -e
             "${@:4}"
         ) >"$CACHE/steps/$1.log" 2>&1 8>&- 9>&- </dev/null
-        status=$?
+        outcome=$?
         exec 8>&-
-        if ((status != 0)); then
+        if ((outcome != 0)); then
             tail -n 25 "$CACHE/steps/$1.log" >&2
             die "that step failed; its whole output is in $CACHE/steps/$1.log"
         fi
-        printf '    done in %d s\n' "$SECONDS" >&2
+        printf '    done in %d s\n' $((SECONDS - began)) >&2
         echo "$2" >"$CACHE/steps/$1.key"
     ) 9>"$CACHE/steps/$1.lock"
 }

@@ -2,7 +2,7 @@
 # The cached parts of a guest. Needs scripts/lib.sh.
 
 # The kernel that the module is built for.
-MODULE_KERNEL=7.3
+export MODULE_KERNEL=7.3
 
 fetch_kernel() {
     local tree=guest

@@ -184,9 +184,9 @@ impl Layout {
 
     fn parse(&self, line: &[u8]) -> Result<Event, LineError> {
         let mut cells = split(line, self.delimiter);
-        while cells.len() > self.width && cells.pop_if(|cell| cell.trim_ascii().is_empty()).is_some()
-        {
-        }
+        while cells.len() > self.width
+            && cells.pop_if(|cell| cell.trim_ascii().is_empty()).is_some()
+        {}
         if cells.len() > self.width || self.columns.iter().any(|&column| column >= cells.len()) {
             return Err(LineError::FieldCount(cells.len()));
         }

@@ -11,7 +11,10 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn new(titles: &[&str]) -> Self {
         let header = titles.iter().map(|title| title.trim_end_matches('>').to_owned()).collect();
-        Self { right: titles.iter().map(|title| title.ends_with('>')).collect(), rows: vec![header] }
+        Self {
+            right: titles.iter().map(|title| title.ends_with('>')).collect(),
+            rows: vec![header],
+        }
     }
 
     pub(crate) fn row(&mut self, cells: impl Into<Vec<String>>) {

@@ -231,8 +231,7 @@ impl Watch {
 /// The absolute paths that `path` may have been added as, though it may not exist any more.
 fn spellings(path: &Path) -> Vec<PathBuf> {
     let Ok(absolute) = path::absolute(path) else { return Vec::new() };
-    let by_directory =
-        || Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?));
+    let by_directory = || Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?));
     let resolved = absolute.canonicalize().ok().or_else(by_directory);
     let mut by_text = absolute.into_os_string().into_vec();
     let length = names::normalize(&mut by_text);

@@ -106,7 +106,8 @@ fn editors_and_spreadsheets_change_nothing() {
     ] {
         assert_eq!(json(&variant), json(LOG), "{variant}");
     }
-    let utf16 = format!("\u{feff}{LOG}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let utf16 =
+        format!("\u{feff}{LOG}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     assert_eq!(json(utf16), json(LOG));
 }
 

@@ -75,8 +75,8 @@ impl Path {
         const SIZE: usize = PATH_BYTES + 1;
         let mut buffer = KVec::from_elem(0, SIZE, GFP_KERNEL)?;
         // SAFETY: The path is valid and the buffer has that size.
-        let start =
-            from_err_ptr(unsafe { bindings::d_path(&self.0, buffer.as_mut_ptr(), SIZE as c_int) })?;
+        let start = unsafe { bindings::d_path(&self.0, buffer.as_mut_ptr(), SIZE as c_int) };
+        let start = from_err_ptr(start)?;
         // SAFETY: `d_path` returns a C string inside the buffer.
         let text = unsafe { CStr::from_char_ptr(start) }.to_bytes();
         let mut absolute = KVec::with_capacity(text.len(), GFP_KERNEL)?;

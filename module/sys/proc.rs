@@ -104,8 +104,9 @@ impl<C: Content> File<C> {
         let handlers = (&raw const *data).cast();
         let mode = if C::WRITABLE { 0o600 } else { 0o400 };
         // SAFETY: `name` is a C string, the directory exists, and `data` outlives the entry.
-        let entry =
-            unsafe { glue::iotracer_proc_file(name.as_char_ptr(), mode, directory.entry, handlers) };
+        let entry = unsafe {
+            glue::iotracer_proc_file(name.as_char_ptr(), mode, directory.entry, handlers)
+        };
         Ok(Self { _entry: Entry::adopt(entry, Some(directory))?, _data: data })
     }
 

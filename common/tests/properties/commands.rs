@@ -28,7 +28,10 @@ fn only_a_last_word_of_digits_after_a_path_is_a_count() {
 fn limits_are_exact() {
     let error = |line: String| RootCommand::parse(line.as_bytes()).err();
     assert_eq!(error(format!("add f {EVENTS_PER_LOG}")), None);
-    assert_eq!(error(format!("add f {}", EVENTS_PER_LOG + 1)), Some(CommandError::ExcessiveCapacity));
+    assert_eq!(
+        error(format!("add f {}", EVENTS_PER_LOG + 1)),
+        Some(CommandError::ExcessiveCapacity)
+    );
     assert_eq!(error("add f 18446744073709551617".into()), Some(CommandError::ExcessiveCapacity));
     assert_eq!(error("add f 0".into()), Some(CommandError::ZeroCapacity));
     assert_eq!(error(format!("add {}", "p".repeat(PATH_BYTES))), None);

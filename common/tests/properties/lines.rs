@@ -20,14 +20,16 @@ fn events() -> impl Strategy<Value = Event> {
 #[test]
 fn a_line_has_the_documented_form() {
     let task = Task { pid: 311, comm: Comm(*b"sqlite3\0leftover") };
-    let event = Event { time_ns: 204_118_350, address: 1 << 20, size: 16384, task, ..Event::default() };
+    let event =
+        Event { time_ns: 204_118_350, address: 1 << 20, size: 16384, task, ..Event::default() };
     assert_eq!(event.to_string(), "0.204118350;R;1048576;16384;VFS;sqlite3;311");
 }
 
 #[test]
 fn the_longest_line_fits_exactly() {
     let task = Task { pid: u32::MAX, comm: Comm([0xff; 16]) };
-    let event = Event { time_ns: u64::MAX, address: u64::MAX, size: u64::MAX, task, ..Event::default() };
+    let event =
+        Event { time_ns: u64::MAX, address: u64::MAX, size: u64::MAX, task, ..Event::default() };
     assert_eq!(format!("{event}\n").len(), Event::LINE_BYTES);
 }
 

@@ -28,14 +28,23 @@ struct Model {
 impl Model {
     fn new(capacity: usize) -> Self {
         let log = Log::new(vec![Event::default(); capacity], Now { time_ns: 100, missed: 0 });
-        Self { log, capacity, entered: vec![], enabled: true, t0_ns: 100, since_ns: 100, now_ns: 100 }
+        Self {
+            log,
+            capacity,
+            entered: vec![],
+            enabled: true,
+            t0_ns: 100,
+            since_ns: 100,
+            now_ns: 100,
+        }
     }
 
     fn step(&mut self, step: Step) {
         self.now_ns += 1;
         match step {
             Step::Enter(age) => {
-                let event = Event { time_ns: self.now_ns - age, address: self.now_ns, ..Event::default() };
+                let event =
+                    Event { time_ns: self.now_ns - age, address: self.now_ns, ..Event::default() };
                 self.log.push(&event);
                 if self.enabled && event.time_ns >= self.since_ns {
                     self.entered.push(Event { time_ns: event.time_ns - self.t0_ns, ..event });

@@ -122,13 +122,22 @@ impl Log {
             return Ok(());
         }
         let Event { time_ns, address, size, .. } = event;
-        let (time, direction, level) = (Seconds(time_ns), event.direction.letter(), event.level.name());
+        let (time, direction, level) =
+            (Seconds(time_ns), event.direction.letter(), event.level.name());
         let (comm, pid) = (event.task.comm.to_string(), event.task.pid);
         match self.format {
             Format::Raw => writeln!(out, "{event}")?,
             Format::Csv => {
                 let mut row = csv::Writer::from_writer(Vec::new());
-                row.serialize((time.to_string(), direction, address, size, level, inert(comm), pid))?;
+                row.serialize((
+                    time.to_string(),
+                    direction,
+                    address,
+                    size,
+                    level,
+                    inert(comm),
+                    pid,
+                ))?;
                 out.write_all(&row.into_inner()?)?;
             }
             Format::Jsonl => writeln!(

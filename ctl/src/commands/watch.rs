@@ -97,7 +97,8 @@ impl Paths {
     pub(crate) fn remove(&self, tree: &Tree) -> Result<()> {
         let mut outcome = Ok(());
         for path in &self.paths {
-            let result = tree.remove(path).with_context(|| format!("cannot remove {}", shown(path)));
+            let result =
+                tree.remove(path).with_context(|| format!("cannot remove {}", shown(path)));
             if result.is_err()
                 && let Err(earlier) = std::mem::replace(&mut outcome, result)
             {
@@ -108,7 +109,8 @@ impl Paths {
     }
 
     pub(crate) fn send(&self, tree: &Tree, command: LogCommand) -> Result<()> {
-        let watches: Vec<_> = self.paths.iter().map(|path| tree.find(path)).collect::<Result<_>>()?;
+        let watches: Vec<_> =
+            self.paths.iter().map(|path| tree.find(path)).collect::<Result<_>>()?;
         watches.iter().try_for_each(|watch| watch.send(command))
     }
 }

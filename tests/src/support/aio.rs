@@ -41,7 +41,8 @@ pub(crate) fn flood(file: &File, count: usize, in_flight: impl FnOnce()) {
         let submitted = libc::syscall(libc::SYS_io_submit, context, count, reads.as_ptr());
         in_flight();
         assert_eq!(submitted, count as i64);
-        let ended = libc::syscall(libc::SYS_io_getevents, context, count, count, events.as_mut_ptr(), 0);
+        let ended =
+            libc::syscall(libc::SYS_io_getevents, context, count, count, events.as_mut_ptr(), 0);
         assert_eq!(ended, count as i64);
         libc::syscall(libc::SYS_io_destroy, context);
     }

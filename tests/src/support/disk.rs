@@ -35,7 +35,9 @@ impl Device {
 
     /// Partitions the NVMe disk, and returns its `number`th partition.
     pub(crate) fn partition(number: u32) -> Self {
-        sh!("sfdisk -q --wipe always --wipe-partitions always {NVME} <<< $'label: gpt\\n,{SIZE_MIB}M\\n,{SIZE_MIB}M\\n,{SIZE_MIB}M'");
+        sh!(
+            "sfdisk -q --wipe always --wipe-partitions always {NVME} <<< $'label: gpt\\n,{SIZE_MIB}M\\n,{SIZE_MIB}M\\n,{SIZE_MIB}M'"
+        );
         Self::new(&format!("{NVME}p{number}"), [format!("wipefs -qa {NVME}")])
     }
 
@@ -53,7 +55,10 @@ impl Device {
 
     /// Gives a device-mapper device another table.
     pub(crate) fn reload(&self, table: &str) {
-        sh!("dmsetup reload {0} --table '0 {SECTORS} {table}'; dmsetup resume --nolockfs {0}", self.path);
+        sh!(
+            "dmsetup reload {0} --table '0 {SECTORS} {table}'; dmsetup resume --nolockfs {0}",
+            self.path
+        );
     }
 
     pub(crate) fn logical_volume() -> Self {
@@ -65,7 +70,9 @@ impl Device {
 
     pub(crate) fn mirror() -> Self {
         let mut members = Self::partition(1);
-        sh!("mdadm --create /dev/md0 -q --run --assume-clean --bitmap=none -l1 -n2 {NVME}p1 {NVME}p2");
+        sh!(
+            "mdadm --create /dev/md0 -q --run --assume-clean --bitmap=none -l1 -n2 {NVME}p1 {NVME}p2"
+        );
         members.path = "/dev/md0".into();
         members._undo.insert(0, Undo("mdadm -q --stop /dev/md0".into()));
         members
@@ -127,9 +134,11 @@ impl Mount {
     /// Mounts an overlay over the directory `lower`, which is made if it is missing.
     pub(crate) fn overlay(&self) -> Overlay {
         let merged = format!("{}/merged", self.path);
-        sh!("cd {}; mkdir -p lower upper work merged
+        sh!(
+            "cd {}; mkdir -p lower upper work merged
              mount -t overlay -o noatime,lowerdir=lower,upperdir=upper,workdir=work overlay merged",
-            self.path);
+            self.path
+        );
         Overlay { _undo: Undo(format!("umount {merged}")), merged }
     }
 }

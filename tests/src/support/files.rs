@@ -145,7 +145,8 @@ impl Extents {
 
     #[track_caller]
     pub(crate) fn sector(&self, offset: u64) -> u64 {
-        let extent = self.0.iter().find(|[start, _, length]| (*start..start + length).contains(&offset));
+        let extent =
+            self.0.iter().find(|[start, _, length]| (*start..start + length).contains(&offset));
         let [start, physical, _] = extent.expect("the offset is in a hole");
         (physical + offset - start) / 512
     }

@@ -39,7 +39,10 @@ fn a_mapping_gives_bios_and_no_calls() {
     let byte = Extents::of(&path).sector(600_000) * 512;
     for kind in ['R', 'W'] {
         let ranges = device_ranges(&watch.blk(), kind);
-        assert!(ranges.iter().any(|&(start, size)| (start..start + size).contains(&byte)), "{kind}");
+        assert!(
+            ranges.iter().any(|&(start, size)| (start..start + size).contains(&byte)),
+            "{kind}"
+        );
     }
 }
 
@@ -122,7 +125,8 @@ fn concurrent_and_merging_bios_count_once_each() {
     for accesses in [same_block, adjacent] {
         watch.send("reset");
         assert!(aio::uring(&direct, &accesses, 0).iter().all(|&result| result == 4096));
-        let bios = accesses.iter().map(|&(kind, offset, size)| (kind, extents.sector(offset), size));
+        let bios =
+            accesses.iter().map(|&(kind, offset, size)| (kind, extents.sector(offset), size));
         assert_eq!(sorted(watch.blk()), sorted(bios.collect()));
         assert_eq!(sorted(watch.vfs()), accesses);
     }

@@ -122,7 +122,8 @@ fn a_uring_read_in_several_attempts_is_one_line() {
 fn a_uring_read_that_may_not_wait_ends_short() {
     let (path, file) = partly_cached();
     let watch = Watch::add(&path);
-    let [size @ 4096..=65536] = aio::uring(&file, &[('R', 0, 64 * KIB)], libc::RWF_NOWAIT)[..] else {
+    let [size @ 4096..=65536] = aio::uring(&file, &[('R', 0, 64 * KIB)], libc::RWF_NOWAIT)[..]
+    else {
         panic!("the cached page was not read");
     };
     assert_eq!(watch.vfs(), [('R', 0, size as u64)]);
@@ -174,7 +175,9 @@ fn a_virtual_machines_io_is_on_its_image() {
 type Copy = fn(&File, &File, i64, usize) -> usize;
 
 const COPIES: [(&str, Copy); 3] = [
-    ("sendfile", |from, to, mut offset, size| sendfile64(to, from, Some(&mut offset), size).unwrap()),
+    ("sendfile", |from, to, mut offset, size| {
+        sendfile64(to, from, Some(&mut offset), size).unwrap()
+    }),
     ("copy_file_range", |from, to, mut offset, size| {
         copy_file_range(from, Some(&mut offset), to, None, size).unwrap()
     }),

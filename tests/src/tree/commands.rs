@@ -128,9 +128,11 @@ fn remove_works_after_rename_and_delete() {
         ("f", "rm f", "here/f"),
         ("$PWD/f", "rm -r $PWD; cd /", "$OLDPWD/f"),
     ] {
-        sh!("cd {}; touch f; ln -s f link; ln -s . here
+        sh!(
+            "cd {}; touch f; ln -s f link; ln -s . here
              echo add {added} > {root}/control; {change}; echo remove {removed} > {root}/control",
-            directory());
+            directory()
+        );
         assert_eq!(backend().listing(), [""; 0], "after {change}");
     }
 }

@@ -112,7 +112,10 @@ fn a_btrfs_snapshot_is_another_file() {
     files::read(&files::open(&twin, libc::O_DIRECT), 0, 4096);
     files::read(&files::open(&twin, 0), 0, 4096);
     assert_eq!((watch.lines(), twins.vfs().len()), (vec![], 2));
-    assert_eq!(sh!("iotracectl log {twin} --level vfs | wc -l; iotracectl log {path} | wc -l"), "2\n0");
+    assert_eq!(
+        sh!("iotracectl log {twin} --level vfs | wc -l; iotracectl log {path} | wc -l"),
+        "2\n0"
+    );
 }
 
 fn an_overlay_is_followed_through_copy_up() {
@@ -150,7 +153,9 @@ fn pids_are_those_of_the_initial_namespace() {
     let path = file(0);
     sh!("cd $(dirname {path}); unshare -pf --mount-proc iotracectl add f");
     let watch = Watch::newest(backend(), &path);
-    let pids = sh!("unshare -pf bash -c 'echo >> {path}; read -r outer _ < /proc/self/stat; echo $$ $outer'");
+    let pids = sh!(
+        "unshare -pf bash -c 'echo >> {path}; read -r outer _ < /proc/self/stat; echo $$ $outer'"
+    );
     assert_eq!(pids, format!("1 {}", watch.lines()[0].pid));
     let inside = sh!("unshare -pf --mount-proc iotracectl log {path} --level vfs");
     assert!(inside.ends_with(&format!(";{}", watch.lines()[0].pid)), "{inside}");

@@ -110,7 +110,10 @@ fn the_default_capacity_is_a_parameter() {
         assert_eq!(sh!("cat /sys/module/iotracer/parameters/MAX_EVENTS"), "100");
     }
     let path = file(0);
-    sh!("echo add {path} > {}/control; dd if=/dev/zero of={path} bs=8k count=10000", backend().root());
+    sh!(
+        "echo add {path} > {}/control; dd if=/dev/zero of={path} bs=8k count=10000",
+        backend().root()
+    );
     let watch = Watch::newest(backend(), &path);
     assert!(watch.read("control").ends_with(" 100 100\n"));
     assert_eq!(watch.held().len(), 100);

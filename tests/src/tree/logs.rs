@@ -55,7 +55,8 @@ fn a_direct_read_is_one_call_and_one_bio() {
     let path = file(64 * KIB);
     let watch = Watch::add(&path);
     let pid = sh!("echo $$; exec dd if={path} of=/dev/null bs=8k skip=5 count=1 iflag=direct");
-    let seen: Vec<_> = watch.lines().into_iter().map(|l| (l.blk, l.access(), l.comm, l.pid)).collect();
+    let seen: Vec<_> =
+        watch.lines().into_iter().map(|l| (l.blk, l.access(), l.comm, l.pid)).collect();
     let (sector, pid) = (Extents::of(&path).sector(40960), pid.parse().unwrap());
     let call = (false, ('R', 40960, 8192), "dd".into(), pid);
     assert_eq!(seen, [call, (true, ('R', sector, 8192), "dd".into(), pid)]);
@@ -119,7 +120,8 @@ fn while_a_read_is_stuck(device: &Device, path: &str, during: impl FnOnce()) {
         let _resume = crate::support::shell::Undo(format!("dmsetup resume {}", device.path));
         eventually("the read waits", || {
             let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
-            tasks.filter_map(|task| fs::read_to_string(task.path().join("stack")).ok())
+            tasks
+                .filter_map(|task| fs::read_to_string(task.path().join("stack")).ok())
                 .any(|stack| stack.contains("iomap_dio"))
         });
         during();

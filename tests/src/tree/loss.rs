@@ -44,8 +44,9 @@ fn many_sleeping_callers_are_all_seen() {
         for _ in 0..64 {
             scope.spawn(|| (&idle).read(&mut [0]).unwrap());
         }
-        let readers: Vec<_> =
-            (0..64).map(|block| scope.spawn(move || files::read(direct, block * 4096, 4096))).collect();
+        let readers: Vec<_> = (0..64)
+            .map(|block| scope.spawn(move || files::read(direct, block * 4096, 4096)))
+            .collect();
         readers.into_iter().for_each(|reader| assert_eq!(reader.join().unwrap(), 4096));
         drop(wake);
     });

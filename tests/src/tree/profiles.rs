@@ -31,7 +31,8 @@ const PATTERNS: [(&str, &str, char, u64); 4] = [
 ];
 
 pub(super) fn trials() -> Vec<Trial> {
-    let of_engine = |(engine, depth)| trial(module_path!(), engine, move || identify(engine, depth));
+    let of_engine =
+        |(engine, depth)| trial(module_path!(), engine, move || identify(engine, depth));
     ENGINES.into_iter().map(of_engine).collect()
 }
 

@@ -16,15 +16,25 @@ use std::{
 
 type MakeDevice = fn() -> Device;
 
-const FOR_EVERY_FILESYSTEM: [(&str, MakeDevice); 3] =
-    [("disk", Device::disk), ("partition", || Device::partition(2)), ("lvm", Device::logical_volume)];
+const FOR_EVERY_FILESYSTEM: [(&str, MakeDevice); 3] = [
+    ("disk", Device::disk),
+    ("partition", || Device::partition(2)),
+    ("lvm", Device::logical_volume),
+];
 
 const FOR_EXT4: [(&str, MakeDevice); 5] = [
     ("raid1", Device::mirror),
     ("loop", || Device::looped(&file(0), "")),
     ("4k_sectors", || Device::looped(&file(0), "--sector-size 4096 --direct-io=on")),
-    ("minor_300", || Device::mapper(&format!("linear {NVME} 2048"), "--minor 300 --major $(awk '/device-mapper/{print $1}' /proc/devices)")),
-    ("dm_mirror", || Device::mapper(&format!("mirror core 2 2048 nosync 2 {NVME} 0 {NVME} 1048576"), "")),
+    ("minor_300", || {
+        Device::mapper(
+            &format!("linear {NVME} 2048"),
+            "--minor 300 --major $(awk '/device-mapper/{print $1}' /proc/devices)",
+        )
+    }),
+    ("dm_mirror", || {
+        Device::mapper(&format!("mirror core 2 2048 nosync 2 {NVME} 0 {NVME} 1048576"), "")
+    }),
 ];
 
 pub(super) fn trials() -> Vec<Trial> {
@@ -104,7 +114,8 @@ fn assert_sector_holds_data(watch: &Watch, path: &str, devices: &[&str]) {
     let mut bios = watch.blk();
     assert_eq!(bios.len(), devices.len());
     for device in devices {
-        let (device, mut found) = (files::open_read_only(device, libc::O_DIRECT), Buffer::new(4096));
+        let (device, mut found) =
+            (files::open_read_only(device, libc::O_DIRECT), Buffer::new(4096));
         let holding = bios.iter().position(|&(_, sector, _)| {
             device.read_exact_at(&mut found, sector * 512).unwrap();
             found[..] == written[..]

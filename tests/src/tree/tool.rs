@@ -31,7 +31,9 @@ fn list() -> Value {
 
 fn commands_go_by_path() {
     let (first, second, name) = (file(0), file(0), backend().name());
-    sh!("iotracectl --backend {name} add {first}; iotracectl add {second} --max-events 3 --backend {name}");
+    sh!(
+        "iotracectl --backend {name} add {first}; iotracectl add {second} --max-events 3 --backend {name}"
+    );
     let watch = Watch::newest(backend(), &second);
     sh!("cd $(dirname {second}); echo 1 >> f; iotracectl stop f; echo 2 >> f; mv f g");
     let listed = list();
@@ -100,8 +102,9 @@ fn follow_prints_until_the_watch_goes() {
     let (path, output) = (file(0), unique("/tmp/follow"));
     let (watch, file) = (Watch::add(&path), files::open(&path, 0));
     files::write(&file, 0, 1);
-    let mut follower =
-        Background::start(&format!("exec iotracectl log {path} --follow --level vfs > {output} 2>&1"));
+    let mut follower = Background::start(&format!(
+        "exec iotracectl log {path} --follow --level vfs > {output} 2>&1"
+    ));
     for count in 1..=3 {
         eventually("the line is printed", || {
             fs::read_to_string(&output).is_ok_and(|text| text.lines().count() == count)
@@ -124,7 +127,8 @@ fn follow_refuses_to_feed_itself() {
 }
 
 fn blind_spots_are_announced() {
-    let warning = |path: &str| run(&format!("iotracectl add {path}; iotracectl remove {path}")).stderr;
+    let warning =
+        |path: &str| run(&format!("iotracectl add {path}; iotracectl remove {path}")).stderr;
     assert_eq!(warning(&file(0)), "");
     for (kind, option, word) in
         [("ext4", "data=journal", "journal"), ("btrfs", "compress=zstd", "compressed")]

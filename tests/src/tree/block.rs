@@ -82,7 +82,9 @@ fn direct_io_is_the_files_and_not_the_buffers() {
 
 fn a_direct_call_does_not_own_the_metadata_it_reads() {
     for kind in ["ext2", "ext4", "xfs", "btrfs"] {
-        let mount = Device::disk().format(kind);
+        // With its usual nodes, btrfs would have all the extents in the one that it reads to mount.
+        let mount =
+            Device::disk().format_with(kind, if kind == "btrfs" { "-n 4k" } else { "" }, "");
         let path = file_in(&mount.path, "f", 0);
         let direct = files::open(&path, libc::O_DIRECT);
         (0..300).for_each(|block| files::write(&direct, block * 64 * KIB, 4096));

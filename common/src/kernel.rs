@@ -71,6 +71,32 @@ pub const INODE_FREED: Function = Function { module: c"", name: c"security_inode
 /// of a partition's start, and stacking drivers pass their clones on without it.
 pub const SUBMIT_BIO: Function = Function { module: c"", name: c"submit_bio" };
 
+/// The magic number of overlayfs.
+pub const OVERLAY_MAGIC: u64 = 0x794c_7630;
+
+/// Whether a magic number is that of a filesystem whose files are interfaces and hold no data.
+#[inline(always)]
+pub fn is_pseudo_filesystem(magic: u64) -> bool {
+    matches!(
+        magic as u32,
+        0x9fa0 // proc
+            | 0x6265_6572 // sysfs
+            | 0x0027_e0eb // cgroup
+            | 0x6367_7270 // cgroup2
+            | 0x6462_6720 // debugfs
+            | 0x7472_6163 // tracefs
+            | 0x7363_6673 // securityfs
+            | 0xf97c_ff8c // selinuxfs
+            | 0x6265_6570 // configfs
+            | 0xcafe_4a11 // bpf
+            | 0x1cd1 // devpts
+            | 0x1980_0202 // mqueue
+            | 0x6e73_6673 // nsfs
+            | 0x5049_4446 // pidfs
+            | 0x0904_1934 // anonymous inodes
+    )
+}
+
 /// What a hook can tell about a read or write bio from the bio alone.
 #[derive(Clone, Copy, Debug)]
 pub struct BioTraits {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The limits of the file tree, as `docs/file-tree.md` states them.
+//! The limits that `docs/file-tree.md` and `docs/recording.md` state.
 
 /// The capacity of a log when neither `add` nor `MAX_EVENTS` names one.
 pub const DEFAULT_EVENTS: usize = 10;
@@ -16,3 +16,7 @@ pub const NAMES_PER_WATCH: usize = 64;
 pub const PATH_BYTES: usize = 4095;
 /// The longest command in bytes.
 pub const COMMAND_BYTES: usize = 8192;
+/// The most files in memory at once that a recording without a path can watch.
+pub const RECORDED_FILES: usize = 1 << 18;
+/// The most processes that a recording can follow at once.
+pub const RECORDED_PROCESSES: usize = 1 << 15;

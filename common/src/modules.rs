@@ -2,6 +2,7 @@
 
 // The list of modules, apart from `lib.rs` because crate attributes cannot stand in a module.
 
+pub mod capture;
 pub mod command;
 pub mod errno;
 pub mod escape;
@@ -10,6 +11,7 @@ pub mod kernel;
 pub mod limits;
 pub mod log;
 pub mod names;
+pub mod raw;
 pub mod snapshot;
 pub mod text;
 pub mod transfer;

@@ -1,0 +1,96 @@
+//! User space's end of the hooks in [`iotracer_common::capture`], whichever backend they are in.
+
+mod pins;
+mod rings;
+
+use anyhow::{Result, ensure};
+use iotracer_common::{
+    capture::{control::Verb, sites::Scope},
+    event::Comm,
+};
+use nix::time::{ClockId, clock_gettime};
+pub use pins::{Pin, Pins};
+pub use rings::{Geometry, Rings};
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::{AsRawFd, BorrowedFd},
+        unix::fs::OpenOptionsExt,
+    },
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+/// What hooks are attached for.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The [`iotracer_common::capture::option`] bits.
+    pub options: u64,
+    /// Which calls to hook.
+    pub scope: Scope,
+    /// The rings to write to.
+    pub geometry: Geometry,
+}
+
+/// A backend's hooks, which are attached until this is dropped.
+pub trait Hooks: Send {
+    /// Makes a request. A file is given by its descriptor.
+    fn ask(&self, verb: Verb, subject: u64, value: u64) -> Result<u64>;
+
+    /// Hooks the operations of files like this one, unless they are hooked already.
+    fn cover(&mut self, file: BorrowedFd<'_>) -> Result<()>;
+
+    /// Hooks what is wanted in the kernel modules that have been loaded since the last time.
+    fn catch_up(&mut self) -> Result<()>;
+
+    /// Which [`iotracer_common::raw::callback`] a record's `callback` was at `time_ns`.
+    fn classify(&mut self, callback: u64, time_ns: u64) -> u64;
+
+    /// How often the kernel has skipped a hook, for any file.
+    fn skipped(&self) -> Result<u64>;
+
+    /// The functions and tracepoints that are hooked.
+    fn names(&self) -> Vec<String>;
+
+    /// The key by which records name a file.
+    fn identify(&self, file: BorrowedFd<'_>) -> Result<u64> {
+        self.ask(Verb::Identify, file.as_raw_fd().try_into()?, 0)
+    }
+
+    /// Has the hooks look at the bios of a file's filesystem, or of the block device that it is.
+    fn watch_devices(&self, file: BorrowedFd<'_>) -> Result<()> {
+        let room = self.ask(Verb::WatchDevices, file.as_raw_fd().try_into()?, 0)?;
+        ensure!(room != 0, "too many filesystems are watched");
+        Ok(())
+    }
+
+    /// Gives a key more roles.
+    fn add_roles(&self, key: u64, roles: u64) -> Result<()> {
+        let room = self.ask(Verb::SetRoles, key, self.ask(Verb::Roles, key, 0)? | roles)?;
+        ensure!(room != 0, "too many files or processes are watched");
+        Ok(())
+    }
+}
+
+/// `CLOCK_MONOTONIC`, which is the clock of the records.
+pub fn monotonic_ns() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// A thread's name from the two words of a record.
+pub fn comm(start: u64, end: u64) -> Comm {
+    let mut comm = Comm::default();
+    comm.0.copy_from_slice([start.to_ne_bytes(), end.to_ne_bytes()].as_flattened());
+    comm
+}
+
+/// Opens a file without anything that its filesystem or other users of it could notice.
+pub fn open_path(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_PATH).open(path)
+}
+
+/// A path that leads to an open file.
+pub fn path_to(file: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}

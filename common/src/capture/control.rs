@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! What user space can ask of the hooks.
+
+use super::{Kernel, Word, facts as f, files};
+
+/// A request. It comes with a subject and a value, and is answered with a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    /// Answers with the key of the open file that is the subject.
+    Identify,
+    /// Has the hooks look at the bios of that file's filesystem, or of the block device that it is.
+    /// Answers 0 if there is no room.
+    WatchDevices,
+    /// Answers with the roles of the key that is the subject.
+    Roles,
+    /// Gives that key the value as its roles. Answers 0 if there is no room.
+    SetRoles,
+    /// Has every watched file announced again when it is next used.
+    Forget,
+    /// Makes the caller the recorder, and answers with its id in the initial PID namespace.
+    Adopt,
+}
+
+impl Verb {
+    /// The verb whose number is given.
+    #[inline(always)]
+    pub fn numbered(number: u64) -> Option<Self> {
+        Some(match number {
+            0 => Self::Identify,
+            1 => Self::WatchDevices,
+            2 => Self::Roles,
+            3 => Self::SetRoles,
+            4 => Self::Forget,
+            5 => Self::Adopt,
+            _ => return None,
+        })
+    }
+
+    /// Whether the subject is a file descriptor, which the backend turns into the file's address.
+    #[inline(always)]
+    pub fn takes_file(self) -> bool {
+        matches!(self, Self::Identify | Self::WatchDevices)
+    }
+}
+
+/// Carries out a request.
+#[inline(always)]
+pub fn answer(k: impl Kernel, verb: Verb, subject: u64, value: u64) -> u64 {
+    let inode = || k.read(k.read(subject, f::F_MAPPING), f::MAPPING_HOST);
+    match verb {
+        Verb::Identify => files::key_at(k, inode()),
+        Verb::WatchDevices => {
+            let inode = inode();
+            u64::from(if k.read(inode, f::I_MODE) & files::TYPE == files::BLOCK_DEVICE {
+                k.state().devices.insert(files::device_key(k.read(inode, f::I_RDEV)))
+            } else {
+                files::watch_filesystem(k, k.read(inode, f::I_SB))
+            })
+        }
+        Verb::Roles => k.roles(subject),
+        Verb::SetRoles => {
+            let room = k.set_roles(subject, value);
+            files::forget(k, subject);
+            room.into()
+        }
+        Verb::Forget => {
+            files::forget_all(k);
+            0
+        }
+        Verb::Adopt => {
+            let pid = k.thread() >> 32;
+            k.state().recorder.set(pid);
+            pid
+        }
+    }
+}
+
+/// How user space reaches the hooks in the module: by one `ioctl` on `/dev/iotracer`, and `mmap`.
+pub mod device {
+    /// The argument of the `ioctl`. Its first word is one of the requests below, and those after it
+    /// are that request's. The answer replaces it.
+    pub type Message = [u64; 16];
+
+    /// `_IOWR('i', 0xa0, Message)`.
+    pub const IOCTL: u32 = 0xc080_69a0;
+
+    /// Attaches, given the version of the records, the options, the scope, the number of rings,
+    /// the words of data in each, and the salt. Fails with `EPROTO` for another version.
+    pub const START: u64 = 0;
+    /// Takes a [`super::Verb`], its subject and its value.
+    pub const ASK: u64 = 1;
+    /// Hooks the operations of the file with that descriptor.
+    pub const COVER: u64 = 2;
+    /// Answers what a record's `callback` is.
+    pub const CLASSIFY: u64 = 3;
+    /// Answers how often the kernel has skipped a hook.
+    pub const SKIPPED: u64 = 4;
+    /// Answers with the name of the hook at an index, ended by a NUL, or fails with `ENOENT`.
+    pub const NAME: u64 = 5;
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! A set of addresses without a lock.
+
+use super::{Word, mix};
+
+/// Numbers other than 0, in `BUCKETS` buckets of `WAYS` each. `BUCKETS` is a power of two.
+///
+/// Several CPUs may use it at once, as long as only one at a time inserts or takes any one number.
+#[repr(C, align(64))]
+pub struct Set<W, const WAYS: usize, const BUCKETS: usize>([[W; WAYS]; BUCKETS]);
+
+impl<W: Word, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
+    #[inline(always)]
+    fn bucket(&self, number: u64) -> &[W; WAYS] {
+        &self.0[(mix(number >> 1) >> (64 - BUCKETS.ilog2())) as usize]
+    }
+
+    /// Whether `number` is in the set.
+    #[inline(always)]
+    pub fn contains(&self, number: u64) -> bool {
+        number != 0 && self.bucket(number).iter().any(|slot| slot.get() == number)
+    }
+
+    /// Adds `number`, even if it is there already. Returns false if there is no room.
+    #[inline(always)]
+    pub fn push(&self, number: u64) -> bool {
+        self.bucket(number).iter().any(|slot| slot.get() == 0 && slot.replace(0, number))
+    }
+
+    /// Adds `number`, unless it is there already. Returns false if there is no room.
+    #[inline(always)]
+    pub fn insert(&self, number: u64) -> bool {
+        self.contains(number) || self.push(number)
+    }
+
+    /// Takes out an even `number` other than 0, or the odd one after it, and returns which.
+    #[inline(always)]
+    pub fn take(&self, number: u64) -> Option<u64> {
+        self.bucket(number).iter().find_map(|slot| {
+            let held = slot.get();
+            (held & !1 == number).then(|| {
+                slot.set(0);
+                held
+            })
+        })
+    }
+}

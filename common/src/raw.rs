@@ -1,0 +1,355 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! The records that hooks write for user space, and the rings that they go through.
+//!
+//! This is an interface between parts of one build, not a stored format. [`VERSION`] keeps a tool
+//! from reading the records of another build's module.
+//!
+//! There is a ring of 64-bit words for each CPU. A record is a [`header`], its time, and its
+//! fields. One that begins near the end runs on into [`MOST_WORDS`] of slack instead of wrapping.
+
+/// Changes whenever a record, the ring or a control verb does.
+pub const VERSION: u64 = 1;
+
+/// The word that counts the words reserved so far. User space changes the bits above
+/// [`POSITION_MASK`] to make a writer that has read the clock but not yet reserved read it again.
+pub const HEAD: usize = 0;
+/// The first of the counters of each [`Loss`].
+pub const LOST: usize = 1;
+/// The word that counts the words consumed so far. It has a cache line of its own.
+pub const TAIL: usize = 16;
+/// The first word of the records.
+pub const DATA: usize = 32;
+/// The length of the longest record.
+pub const MOST_WORDS: usize = 16;
+/// The bits of [`HEAD`] and [`TAIL`] that count.
+pub const POSITION_MASK: u64 = (1 << 48) - 1;
+
+/// Why a hook could not write a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// The ring had no room for an event.
+    Buffer,
+    /// The ring had no room for the end of an event.
+    Ending,
+    /// A table of I/O in flight, of files or of processes had no room.
+    Table,
+}
+
+/// The words that a ring with `data_words` takes, in whole pages of up to 64 KiB.
+pub const fn ring_words(data_words: usize) -> usize {
+    (DATA + data_words + MOST_WORDS).next_multiple_of(8192)
+}
+
+/// A record's first word, which is written last. It holds the position, disguised so that what an
+/// earlier record left in that place cannot pass for it.
+#[inline(always)]
+pub fn header(position: u64, salt: u64, kind: u8, words: usize) -> u64 {
+    ((position ^ salt) << 16) | (u64::from(kind) << 8) | words as u64
+}
+
+/// The kind and length of the record at `position`, if `word` is its header yet.
+#[inline(always)]
+pub fn parse_header(word: u64, position: u64, salt: u64) -> Option<(u8, usize)> {
+    (word >> 16 == (position ^ salt) & POSITION_MASK)
+        .then_some(((word >> 8) as u8, usize::from(word as u8)))
+}
+
+/// Two numbers of 32 bits in one field.
+#[inline(always)]
+pub fn pair(high: u64, low: u64) -> u64 {
+    (high << 32) | (low & 0xffff_ffff)
+}
+
+/// Undoes [`pair`].
+#[inline(always)]
+pub fn halves(field: u64) -> (u32, u32) {
+    ((field >> 32) as u32, field as u32)
+}
+
+/// The fields of one kind of record.
+pub trait Fields {
+    /// The kind in the header.
+    const KIND: u8;
+    /// The whole record's length.
+    const WORDS: usize;
+
+    /// Passes each field to `put`, with the index of its word.
+    fn write(&self, put: impl FnMut(usize, u64));
+}
+
+macro_rules! records {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* })*) => {
+        enum Kind { $($name,)* }
+
+        /// Any record.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Record { $($(#[$doc])* $name($name),)* }
+
+        impl Record {
+            /// Reads the words that follow a record's time.
+            #[inline(always)]
+            pub fn parse(kind: u8, words: &[u64]) -> Option<Self> {
+                match (kind, words) {
+                    $(($name::KIND, &[$($field),*]) => Some(Self::$name($name { $($field),* })),)*
+                    _ => None,
+                }
+            }
+        }
+
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            pub struct $name { $($(#[$field_doc])* pub $field: u64,)* }
+
+            impl Fields for $name {
+                const KIND: u8 = Kind::$name as u8 + 1;
+                const WORDS: usize = 2 + size_of::<Self>() / 8;
+
+                #[inline(always)]
+                fn write(&self, mut put: impl FnMut(usize, u64)) {
+                    const { assert!(Self::WORDS <= MOST_WORDS) };
+                    let mut index = 1;
+                    $(index += 1; put(index, self.$field);)*
+                }
+            }
+        )*
+    };
+}
+
+records! {
+    /// A call on a watched file begins.
+    Begin {
+        /// The process and thread id.
+        thread,
+        /// An address on the kernel stack, which is lower for a call inside another.
+        frame,
+        /// A detail such as the flags or mode; and the [`call`] bits with the site.
+        call,
+        /// The file's key.
+        file,
+        /// The address of the open file, or 0.
+        handle,
+        /// The kiocb's address, or the key of the place that a rename or link leads to.
+        other,
+        /// The kiocb's `ki_complete`.
+        callback,
+        /// Where in the file.
+        offset,
+        /// How many bytes; for a sync, the last one.
+        length,
+        /// The first half of the thread's name.
+        comm_start,
+        /// The second half.
+        comm_end,
+        /// The id of the thread's cgroup.
+        cgroup,
+    }
+    /// A call returns.
+    Return {
+        /// The process and thread id.
+        thread,
+        /// As in its [`Begin`].
+        frame,
+        /// The register that holds the result.
+        result,
+        /// The kiocb's position, if there is one.
+        position,
+    }
+    /// An asynchronous call completes.
+    Complete {
+        /// Its address.
+        kiocb,
+        /// The bytes moved, or the negated error number.
+        result,
+        /// The kiocb's position.
+        position,
+    }
+    /// io_uring posts the result of a request that made calls on a watched file.
+    Posted {
+        /// Its address.
+        kiocb,
+    }
+    /// A bio is submitted.
+    Bio {
+        /// The process and thread id.
+        thread,
+        /// Its address.
+        bio,
+        /// The address of its vector, which its splits and clones share.
+        vector,
+        /// Where in the vector it begins: the index, and the bytes into that entry.
+        position,
+        /// The kernel's device number, and the [`bio`] bits.
+        device_flags,
+        /// Where it goes.
+        sector,
+        /// Its bytes.
+        size,
+        /// The key of the file whose page cache it holds, or 0.
+        file,
+        /// The offset of its first byte in that file.
+        offset,
+        /// The offset after its last byte. There may be holes in between.
+        end,
+        /// The first half of the thread's name.
+        comm_start,
+        /// The second half.
+        comm_end,
+        /// The id of the thread's cgroup.
+        cgroup,
+    }
+    /// A bio that was submitted, or a split or clone of it, reaches a [`stage`].
+    Piece {
+        /// Its address.
+        bio,
+        /// As in [`Bio`].
+        vector,
+        /// As in [`Bio`].
+        position,
+        /// Its `bi_private`, which for a split is the bio that it was split from.
+        parent,
+        /// The kernel's device number, and the bytes concerned.
+        device_size,
+        /// The `blk_status_t`, and the stage.
+        status_stage,
+    }
+    /// A thread that is in a call passes a [`landmark`].
+    Landmark {
+        /// The process and thread id.
+        thread,
+        /// Which one.
+        landmark,
+        /// What that landmark says.
+        value,
+    }
+    /// A part of a path, for the thread's next [`File`]. The last component comes first.
+    Name {
+        /// The process and thread id.
+        thread,
+        /// How many such records came before, and the bytes of the component from here on.
+        index_rest,
+        /// The first 8 of up to 32 bytes, as they are in memory.
+        first,
+        /// The next 8.
+        second,
+        /// The next 8.
+        third,
+        /// The last 8.
+        fourth,
+    }
+    /// What a key stands for, from now on.
+    File {
+        /// The process and thread id.
+        thread,
+        /// The key.
+        file,
+        /// The key of the file on an overlay whose data this one holds, or 0.
+        overlay,
+        /// The superblock's device number, and the one that a device's inode stands for.
+        devices,
+        /// The inode number.
+        inode,
+        /// The inode's generation and its mode. The mode is 0 for a mere place in a directory.
+        generation_mode,
+        /// The filesystem's magic number, and how many [`Name`] records make up the path in it.
+        magic_names,
+    }
+    /// A watched inode is freed.
+    Freed {
+        /// Its key.
+        file,
+    }
+}
+
+/// The bits of [`Begin::call`], above the site's number.
+pub mod call {
+    /// Direct I/O.
+    pub const DIRECT: u32 = 1 << 8;
+    /// A write to the end of the file.
+    pub const APPEND: u32 = 1 << 9;
+    /// It may not wait.
+    pub const NOWAIT: u32 = 1 << 10;
+    /// A write that syncs.
+    pub const DSYNC: u32 = 1 << 11;
+    /// This is the written side of a copy.
+    pub const TARGET: u32 = 1 << 12;
+    /// An open that has created the file.
+    pub const CREATED: u32 = 1 << 13;
+    /// A sync by a kernel thread.
+    pub const KERNEL_THREAD: u32 = 1 << 14;
+    /// A sync by one of io_uring's threads.
+    pub const URING_THREAD: u32 = 1 << 15;
+}
+
+/// What a backend can say of a [`Begin::callback`].
+pub mod callback {
+    /// The caller waits.
+    pub const NONE: u64 = 0;
+    /// One of io_uring's functions.
+    pub const URING: u64 = 1;
+    /// Another function that is hooked.
+    pub const HOOKED: u64 = 2;
+    /// A function that is not hooked.
+    pub const UNSEEN: u64 = 3;
+}
+
+/// The bits of [`Bio::device_flags`].
+pub mod bio {
+    /// The bits of the operation.
+    pub const OPERATION: u32 = 7;
+    /// The operation of a read.
+    pub const READ: u32 = 0;
+    /// The operation of a write, which is empty if it only flushes.
+    pub const WRITE: u32 = 1;
+    /// The operation of a discard.
+    pub const DISCARD: u32 = 2;
+    /// The operation of a write of zeroes, which carries no data.
+    pub const ZEROES: u32 = 3;
+    /// The bits that say whose it is.
+    pub const OWNER: u32 = 3 << 3;
+    /// The owner is [`super::Bio::file`].
+    pub const OF_FILE: u32 = 0;
+    /// The owner is the direct call that the thread is in.
+    pub const OF_CALL: u32 = 1 << 3;
+    /// The owner is the filesystem itself.
+    pub const OF_FILESYSTEM: u32 = 2 << 3;
+    /// The owner is the device, which is watched as a whole.
+    pub const OF_DEVICE: u32 = 3 << 3;
+    /// `REQ_SYNC`.
+    pub const SYNC: u32 = 1 << 8;
+    /// `REQ_META`.
+    pub const META: u32 = 1 << 9;
+    /// `REQ_IDLE`.
+    pub const IDLE: u32 = 1 << 10;
+    /// `REQ_FUA`.
+    pub const FUA: u32 = 1 << 11;
+    /// `REQ_PREFLUSH`.
+    pub const PREFLUSH: u32 = 1 << 12;
+    /// `REQ_RAHEAD`.
+    pub const RAHEAD: u32 = 1 << 13;
+    /// `REQ_NOWAIT`.
+    pub const NOWAIT: u32 = 1 << 14;
+}
+
+/// The stages in [`Piece::status_stage`].
+pub mod stage {
+    /// Its request is given to the driver.
+    pub const ISSUED: u32 = 0;
+    /// Its request has moved so many of its bytes.
+    pub const DONE: u32 = 1;
+    /// Likewise, but a flush follows, and then [`DONE`] with no bytes.
+    pub const WRITTEN: u32 = 2;
+    /// It ends without having been in a request.
+    pub const ENDED: u32 = 3;
+}
+
+/// The values of [`Landmark::landmark`].
+pub mod landmark {
+    /// A read finds a page missing from the cache. The value is the file's key.
+    pub const CACHE_MISS: u64 = 0;
+    /// A direct call has made a bio. The value is its offset in the file.
+    pub const DIRECT_BIO: u64 = 1;
+    /// A sync waits for the journal.
+    pub const JOURNAL_WAIT: u64 = 2;
+}

@@ -7,7 +7,9 @@
 
 #include <linux/bio.h>
 #include <linux/blkdev.h>
+#include <linux/cgroup.h>
 #include <linux/completion.h>
+#include <linux/file.h>
 #include <linux/fprobe.h>
 #include <linux/fs_struct.h>
 #include <linux/fsnotify_backend.h>
@@ -19,7 +21,9 @@
 #include <linux/proc_fs.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
+#include <linux/uaccess.h>
 #include <linux/uio.h>
+#include <linux/vmalloc.h>
 
 #if defined(CONFIG_PREEMPT_RT) || !defined(CONFIG_64BIT)
 #error "iotracer needs a 64-bit kernel without PREEMPT_RT: its hooks take spinlocks in atomic context"
@@ -54,12 +58,18 @@ int iotracer_find_function(const char *name, unsigned long *address)
 	return 0;
 }
 
+void iotracer_function_name(unsigned long address, char *name, size_t size)
+{
+	snprintf(name, size, "%ps", (void *)address);
+}
+
 unsigned long iotracer_argument(struct ftrace_regs *regs, unsigned int index)
 {
 	return ftrace_regs_get_argument(regs, index);
 }
 
-typedef void (*entry_handler)(const void *context, unsigned long first, unsigned long second);
+typedef void (*entry_handler)(const void *context, unsigned long first, unsigned long second,
+			      unsigned long fourth);
 
 struct entry_probe {
 	struct ftrace_ops ops;
@@ -74,7 +84,7 @@ static void notrace on_entry(unsigned long ip, unsigned long parent_ip, struct f
 
 	preempt_disable_notrace();
 	probe->handler(probe->context, ftrace_regs_get_argument(regs, 0),
-		       ftrace_regs_get_argument(regs, 1));
+		       ftrace_regs_get_argument(regs, 1), ftrace_regs_get_argument(regs, 3));
 	preempt_enable_notrace();
 }
 
@@ -203,7 +213,45 @@ struct address_space *iotracer_folio_mapping(struct folio *folio)
 	return folio_mapping(folio);
 }
 
+bool iotracer_peek(void *into, unsigned long address, size_t size)
+{
+	return !copy_from_kernel_nofault(into, (void *)address, size);
+}
+
+u64 iotracer_cgroup(void)
+{
+#ifdef CONFIG_CGROUPS
+	guard(rcu)();
+	return cgroup_id(task_dfl_cgroup(current));
+#else
+	return 0;
+#endif
+}
+
+/* Memory that user space can map */
+
+void *iotracer_shared_new(size_t size)
+{
+	return vmalloc_user(size);
+}
+
+int iotracer_shared_map(void *memory, struct vm_area_struct *area)
+{
+	return remap_vmalloc_range(area, memory, area->vm_pgoff);
+}
+
+void iotracer_shared_free(void *memory)
+{
+	vfree(memory);
+}
+
 /* Paths */
+
+struct file *iotracer_file_get(unsigned int descriptor)
+{
+	return fget_raw(descriptor);
+}
+
 
 int iotracer_resolve(const char *name, struct path *path)
 {

@@ -15,6 +15,8 @@ mod index;
 #[forbid(unsafe_code)]
 mod memory;
 #[forbid(unsafe_code)]
+mod recorder;
+#[forbid(unsafe_code)]
 mod registry;
 mod sys;
 #[forbid(unsafe_code)]
@@ -25,7 +27,10 @@ mod tracer;
 mod watch;
 
 use common::{command::check_capacity, limits::EVENTS_PER_LOG};
-use kernel::prelude::*;
+use kernel::{
+    miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
+    prelude::*,
+};
 use registry::Registry;
 use sys::proc;
 
@@ -37,9 +42,10 @@ module! {
     license: "GPL",
 }
 
-/// `/proc/iotracer/control` owns everything else, so unloading first shuts out new commands and
-/// then takes the watches down.
+/// `/proc/iotracer/control` owns the rest of the tree, so unloading first shuts out new commands and
+/// then takes the watches down. An open `/dev/iotracer` keeps the module loaded.
 struct IoTracer {
+    _device: Pin<KBox<MiscDeviceRegistration<recorder::Recorder>>>,
     _control: proc::File<files::RootControl>,
 }
 
@@ -51,6 +57,10 @@ impl kernel::Module for IoTracer {
         })?;
         let root = proc::Entry::directory(None, b"iotracer")?;
         let registry = Registry::new(root.clone(), max_events)?;
-        Ok(Self { _control: proc::File::new(&root, c"control", files::RootControl(registry))? })
+        let device = MiscDeviceRegistration::register(MiscDeviceOptions { name: c"iotracer" });
+        Ok(Self {
+            _control: proc::File::new(&root, c"control", files::RootControl(registry))?,
+            _device: KBox::pin_init(device, GFP_KERNEL)?,
+        })
     }
 }

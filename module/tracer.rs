@@ -11,7 +11,7 @@ use crate::{
     index::Index,
     sys::{
         self,
-        hooks::{Completion, IterCall, Observer, RangeCall},
+        hooks::{Completion, CompletionObserver, IterCall, Observer, RangeCall},
         io::{Bio, BioData, Devices, Inode, Kiocb},
     },
     table::{Full, Table},
@@ -165,6 +165,14 @@ fn bio_event(data: &BioData<'_>) -> Event {
     }
 }
 
+impl CompletionObserver for Tracer {
+    fn call_completes(&self, kiocb: &Kiocb, result: i64, _uring: bool) {
+        if self.transfers.may_contain(kiocb.address()) {
+            self.end_attempt(kiocb.address(), result, kiocb.position());
+        }
+    }
+}
+
 impl Observer for Tracer {
     type Call = Call;
 
@@ -251,12 +259,6 @@ impl Observer for Tracer {
         }
     }
 
-    fn call_completes(&self, kiocb: &Kiocb, result: i64) {
-        if self.transfers.may_contain(kiocb.address()) {
-            self.end_attempt(kiocb.address(), result, kiocb.position());
-        }
-    }
-
     fn uring_request_ends(&self, kiocb: u64) {
         if let Some(transfer) = &self.transfers.take(kiocb, |_| true) {
             self.finish(transfer);
@@ -268,8 +270,10 @@ impl Observer for Tracer {
         match data.traits.owner() {
             BioOwner::Folio => {
                 let Some(inode) = data.cached_file() else { return };
-                if self.index.may_want(inode.address()) && bio.is_for(&inode.superblock().devices())
-                {
+                if !bio.is_for(&inode.superblock().devices()) {
+                    // A loop device reads straight into the cache of the filesystem above it.
+                    self.direct_bio(&data);
+                } else if self.index.may_want(inode.address()) {
                     self.index.deliver(inode.address(), &bio_event(&data));
                 }
             }

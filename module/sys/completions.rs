@@ -3,7 +3,7 @@
 //! Hooks on the functions that asynchronous calls complete through.
 
 use super::{
-    hooks::Observer,
+    glue::EntryHandler,
     io::Kiocb,
     modules::ModuleListener,
     probe::{EntryProbe, find_function},
@@ -36,6 +36,12 @@ pub(crate) enum Completion {
     Unseen,
 }
 
+/// Hears of everyone's asynchronous calls, in any context but NMI.
+pub(crate) trait CompletionObserver: Send + Sync + Sized + 'static {
+    /// A call is over, or with `uring` one attempt of it. That can be before it has returned.
+    fn call_completes(&self, kiocb: &Kiocb, result: i64, uring: bool);
+}
+
 /// The hooks, in the order of [`functions`].
 #[pin_data]
 pub(super) struct Completions<O> {
@@ -50,7 +56,7 @@ fn functions() -> impl Iterator<Item = (usize, Function)> {
     Iterator::chain(URING_COMPLETIONS.into_iter(), OTHER_COMPLETIONS).enumerate()
 }
 
-impl<O: Observer> Completions<O> {
+impl<O: CompletionObserver> Completions<O> {
     /// Hooks nothing yet.
     pub(super) fn new(observer: Arc<O>) -> Result<Arc<Self>> {
         Arc::pin_init(
@@ -74,16 +80,26 @@ impl<O: Observer> Completions<O> {
                 Err(error) if error == ENOENT => continue,
                 found => found?,
             };
+            let hook: EntryHandler = if index < URING_COMPLETIONS.len() {
+                Self::hook::<true>
+            } else {
+                Self::hook::<false>
+            };
             // SAFETY: Each of these functions has the signature of `kiocb.ki_complete`.
-            let probe = unsafe { EntryProbe::new(address, Self::hook, self.observer.clone()) }?;
+            let probe = unsafe { EntryProbe::new(address, hook, self.observer.clone()) }?;
             probes[index] = Some(probe);
             self.addresses[index].store(address, Relaxed);
         }
         Ok(())
     }
 
-    pub(super) fn classify(&self, kiocb: &Kiocb) -> Completion {
-        let Some(callback) = kiocb.callback() else { return Completion::Synchronous };
+    /// The functions that are hooked now.
+    pub(super) fn hooked(&self) -> impl Iterator<Item = usize> + '_ {
+        self.addresses.iter().map(|address| address.load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    pub(super) fn classify(&self, callback: Option<usize>) -> Completion {
+        let Some(callback) = callback else { return Completion::Synchronous };
         let is_callback =
             |hooked: &Atomic<usize>| hooked.load(Relaxed).wrapping_sub(callback) < PROLOGUE_BYTES;
         match self.addresses.iter().position(is_callback) {
@@ -96,14 +112,19 @@ impl<O: Observer> Completions<O> {
     /// # Safety
     ///
     /// `observer` points to an `O`, and the rest are the arguments of a `ki_complete` function.
-    unsafe extern "C" fn hook(observer: *const c_void, kiocb: usize, result: usize) {
+    unsafe extern "C" fn hook<const URING: bool>(
+        observer: *const c_void,
+        kiocb: usize,
+        result: usize,
+        _: usize,
+    ) {
         // SAFETY: As required above. The kiocb is released only by the function that is beginning.
         let (observer, kiocb) = unsafe { (&*observer.cast::<O>(), Kiocb::at(kiocb)) };
-        observer.call_completes(kiocb, result as i64);
+        observer.call_completes(kiocb, result as i64, URING);
     }
 }
 
-impl<O: Observer> ModuleListener for Completions<O> {
+impl<O: CompletionObserver> ModuleListener for Completions<O> {
     fn loaded(&self, module: &CStr) {
         if let Err(error) = self.attach(|function| function.module == module) {
             pr_warn!("cannot follow the I/O of {module:?}; it will count as missed: {error:?}\n");

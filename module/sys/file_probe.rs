@@ -60,15 +60,19 @@ impl<O: Observer> IterCall<'_, O> {
     }
 
     pub(crate) fn completion(&self) -> Completion {
-        self.completions.classify(self.kiocb)
+        self.completions.classify(self.kiocb.callback())
     }
 }
 
 /// The function to hook for `operation` on `inode`. There is none if the operation is missing, or
 /// is one of the kernel's adapters, which only call `read_iter` or `write_iter`.
 pub(super) fn function_to_hook(inode: &Inode, operation: FileOperation) -> Option<usize> {
-    let adapters = [bindings::copy_splice_read as usize, bindings::iter_file_splice_write as usize];
-    inode.function(operation).filter(|function| !adapters.contains(function))
+    inode.function(operation).filter(|&function| !is_adapter(function))
+}
+
+pub(super) fn is_adapter(function: usize) -> bool {
+    [bindings::copy_splice_read as usize, bindings::iter_file_splice_write as usize]
+        .contains(&function)
 }
 
 /// Hooks the function that serves `operation` on `inode`.

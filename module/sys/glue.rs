@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The declarations of `glue.c`.
+//! The declarations of `glue.c` and `facts.c`.
 
 use kernel::{bindings, prelude::*};
 
@@ -14,7 +14,7 @@ macro_rules! opaque {
 
 opaque!(Registers, EntryProbe, CallProbe, MarkGroup, Mark, ProcEntry);
 
-pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize);
+pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize, usize);
 pub(super) type BeginHandler =
     unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void) -> bool;
 pub(super) type EndHandler = unsafe extern "C" fn(*const c_void, isize, *mut c_void);
@@ -38,6 +38,7 @@ unsafe extern "C" {
     pub(super) fn iotracer_max_events() -> c_uint;
 
     pub(super) fn iotracer_find_function(name: *const c_char, address: *mut usize) -> c_int;
+    pub(super) fn iotracer_function_name(address: usize, name: *mut c_char, size: usize);
     pub(super) fn iotracer_argument(registers: *mut Registers, index: c_uint) -> usize;
     pub(super) fn iotracer_entry_probe_new(
         address: usize,
@@ -67,6 +68,23 @@ unsafe extern "C" {
         folio: *mut bindings::folio,
     ) -> *mut bindings::address_space;
 
+    pub(super) fn iotracer_peek(into: *mut c_void, address: usize, size: usize) -> bool;
+    pub(super) safe fn iotracer_cgroup() -> u64;
+    pub(super) fn iotracer_fact(
+        name: *const c_char,
+        length: usize,
+        value: *mut u64,
+        bytes: *mut u64,
+    ) -> bool;
+
+    pub(super) fn iotracer_shared_new(size: usize) -> *mut c_void;
+    pub(super) fn iotracer_shared_map(
+        memory: *mut c_void,
+        area: *mut bindings::vm_area_struct,
+    ) -> c_int;
+    pub(super) fn iotracer_shared_free(memory: *mut c_void);
+
+    pub(super) fn iotracer_file_get(descriptor: c_uint) -> *mut bindings::file;
     pub(super) fn iotracer_resolve(name: *const c_char, path: *mut bindings::path) -> c_int;
     pub(super) fn iotracer_working_directory(path: *mut bindings::path);
     pub(super) fn iotracer_real_inode(dentry: *mut bindings::dentry) -> *mut bindings::inode;

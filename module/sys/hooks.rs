@@ -2,17 +2,17 @@
 
 //! The set of hooks that tells an [`Observer`] of I/O.
 
-pub(crate) use super::{
-    completions::Completion,
-    file_probe::{IterCall, RangeCall},
-};
 use super::{
     completions::Completions,
     file_probe::{self, FileProbe},
     glue,
-    io::{Bio, Inode, Kiocb},
+    io::{Bio, Inode},
     modules::ModuleNotifier,
     probe::{EntryProbe, TracepointProbe, find_function},
+};
+pub(crate) use super::{
+    completions::{Completion, CompletionObserver},
+    file_probe::{IterCall, RangeCall},
 };
 use crate::common::kernel::{FileOperation, Function, INODE_FREED, OVERLAY_COPIED_UP, SUBMIT_BIO};
 use kernel::{bindings, prelude::*, sync::Arc};
@@ -21,7 +21,7 @@ use kernel::{bindings, prelude::*, sync::Arc};
 ///
 /// The methods may run in any context but NMI, and must not sleep, allocate or panic. A call of
 /// `synchronize_rcu` waits for them.
-pub(crate) trait Observer: Send + Sync + Sized + 'static {
+pub(crate) trait Observer: CompletionObserver {
     /// What to remember while a call runs. If the hooks go meanwhile, it is never seen again.
     type Call: Copy;
 
@@ -31,8 +31,6 @@ pub(crate) trait Observer: Send + Sync + Sized + 'static {
     fn range_begins(&self, call: &RangeCall<'_>) -> Option<Self::Call>;
     /// `position` is the kiocb's, if the call had one and moved data.
     fn call_returns(&self, call: &Self::Call, result: i64, position: u64);
-    /// An asynchronous call is over. That can be before it has returned.
-    fn call_completes(&self, kiocb: &Kiocb, result: i64);
     /// io_uring posts the result of a request. If it had a kiocb, that was at this address.
     fn uring_request_ends(&self, kiocb: u64);
     fn bio_submitted(&self, bio: &Bio);
@@ -109,7 +107,7 @@ impl<O: Observer> Hooks<O> {
     /// # Safety
     ///
     /// `observer` points to an `O`, and `bio` is the argument of `submit_bio`.
-    unsafe extern "C" fn on_bio(observer: *const c_void, bio: usize, _: usize) {
+    unsafe extern "C" fn on_bio(observer: *const c_void, bio: usize, _: usize, _: usize) {
         // SAFETY: As required above.
         let (observer, bio) = unsafe { (&*observer.cast::<O>(), Bio::at(bio)) };
         observer.bio_submitted(bio);
@@ -118,7 +116,7 @@ impl<O: Observer> Hooks<O> {
     /// # Safety
     ///
     /// `observer` points to an `O`.
-    unsafe extern "C" fn on_inode_freed(observer: *const c_void, inode: usize, _: usize) {
+    unsafe extern "C" fn on_inode_freed(observer: *const c_void, inode: usize, _: usize, _: usize) {
         // SAFETY: As required above.
         unsafe { &*observer.cast::<O>() }.inode_freed(inode as u64);
     }
@@ -126,7 +124,12 @@ impl<O: Observer> Hooks<O> {
     /// # Safety
     ///
     /// `observer` points to an `O`, and the rest are the arguments of `ovl_inode_update`.
-    unsafe extern "C" fn on_copy_up(observer: *const c_void, overlay: usize, upper: usize) {
+    unsafe extern "C" fn on_copy_up(
+        observer: *const c_void,
+        overlay: usize,
+        upper: usize,
+        _: usize,
+    ) {
         // SAFETY: As required above. The dentry is that of the file just made, so it has an inode.
         let (observer, overlay, upper) = unsafe {
             let upper = (*(upper as *const bindings::dentry)).d_inode;
@@ -155,7 +158,7 @@ impl<O: Observer> Hooks<O> {
 /// # Safety
 ///
 /// `handler` must be sound to call with a pointer to an `O` and the arguments of `function`.
-unsafe fn hook<O: Observer>(
+pub(super) unsafe fn hook<O: Send + Sync>(
     function: Function,
     handler: glue::EntryHandler,
     observer: &Arc<O>,
@@ -167,7 +170,7 @@ unsafe fn hook<O: Observer>(
 }
 
 /// An errno cannot say which hook failed, and `ENOENT` would seem to be about the user's file.
-fn explain(what: &CStr, error: Error) -> Error {
+pub(super) fn explain(what: &CStr, error: Error) -> Error {
     if error == ENOMEM {
         return error;
     }

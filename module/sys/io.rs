@@ -4,6 +4,7 @@
 
 use super::{glue, modules::ModuleReference};
 use crate::common::{
+    capture::sites::Site,
     event::Direction,
     kernel::{BioTraits, FileOperation},
 };
@@ -130,6 +131,10 @@ impl Superblock {
         field!(self, s_id)
     }
 
+    pub(super) fn magic(&self) -> u64 {
+        field!(self, s_magic) as u64
+    }
+
     pub(crate) fn is_procfs(&self) -> bool {
         field!(self, s_magic) == bindings::PROC_SUPER_MAGIC as usize
     }
@@ -168,6 +173,60 @@ impl File {
         let table = field!(self, f_op);
         // SAFETY: An open file has a valid table.
         unsafe { function(table, operation) }
+    }
+}
+
+/// An open file of the running process, perhaps one opened with `O_PATH`.
+///
+/// # Invariants
+///
+/// It holds a reference to the file.
+pub(crate) struct OpenFile(*mut bindings::file);
+
+impl OpenFile {
+    pub(crate) fn new(descriptor: u64) -> Result<Self> {
+        // SAFETY: It takes any number.
+        let file = unsafe { glue::iotracer_file_get(descriptor.try_into()?) };
+        if file.is_null() { Err(EBADF) } else { Ok(Self(file)) }
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.0 as u64
+    }
+
+    pub(super) fn inode(&self) -> &Inode {
+        // SAFETY: By the invariant the file is open.
+        unsafe { File::at(self.0 as usize) }.inode()
+    }
+
+    /// The function that serves `site`, if it is one of a file's operations.
+    pub(super) fn function(&self, site: Site) -> Option<usize> {
+        let inode = self.inode();
+        // SAFETY: The file is open. Its table, and that of its inode, are null or valid.
+        let table = unsafe {
+            let is_device =
+                u32::from((*inode.raw()).i_mode) & bindings::S_IFMT == bindings::S_IFBLK;
+            if is_device { (*self.0).f_op } else { (*inode.raw()).__bindgen_anon_3.i_fop }
+                .as_ref()?
+        };
+        match site {
+            Site::Read => table.read_iter.map(|f| f as usize),
+            Site::Write => table.write_iter.map(|f| f as usize),
+            Site::SpliceRead => table.splice_read.map(|f| f as usize),
+            Site::SpliceWrite => table.splice_write.map(|f| f as usize),
+            Site::Copy => table.copy_file_range.map(|f| f as usize),
+            Site::Remap => table.remap_file_range.map(|f| f as usize),
+            Site::Sync => table.fsync.map(|f| f as usize),
+            Site::Seek => table.llseek.map(|f| f as usize),
+            _ => None,
+        }
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        // SAFETY: This gives up the reference of the invariant.
+        unsafe { bindings::fput(self.0) };
     }
 }
 

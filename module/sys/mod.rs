@@ -2,6 +2,7 @@
 
 //! Safe wrappers around the kernel's C interfaces. All of the module's `unsafe` code is below here.
 
+pub(crate) mod capture;
 mod completions;
 mod file_probe;
 mod glue;
@@ -12,6 +13,7 @@ mod modules;
 pub(crate) mod path;
 mod probe;
 pub(crate) mod proc;
+pub(crate) mod recording;
 
 use crate::common::event::{Comm, Task};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*};
@@ -44,6 +46,12 @@ pub(crate) fn available_memory() -> usize {
     // SAFETY: It has no preconditions.
     let pages = unsafe { bindings::si_mem_available() };
     usize::try_from(pages).unwrap_or(0).saturating_mul(PAGE_SIZE)
+}
+
+/// Whether the running task has root's powers over the whole machine.
+pub(crate) fn is_administrator() -> bool {
+    // SAFETY: It has no preconditions.
+    unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }
 }
 
 /// The module parameter `MAX_EVENTS`.

@@ -22,7 +22,15 @@ pub(super) fn find_function(name: &CStr) -> Result<usize> {
     Ok(address)
 }
 
-/// A handler that gets a function's first two arguments.
+/// The name of the function at `address`, padded with NULs.
+pub(super) fn function_name<const N: usize>(address: usize) -> [u8; N] {
+    let mut name = [0; N];
+    // SAFETY: `name` has that size, and the address is only looked up.
+    unsafe { glue::iotracer_function_name(address, name.as_mut_ptr(), N) };
+    name
+}
+
+/// A handler that gets a function's first, second and fourth argument.
 ///
 /// # Invariants
 ///

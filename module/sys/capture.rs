@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! The kernel and one recording's memory, as [`crate::common::capture`] wants them.
+
+use super::{glue, monotonic_ns};
+use crate::{
+    common::{
+        capture::{
+            Kernel, State, Word,
+            facts::{Answer, Fact, Facts, Field, Link, Number, types},
+            jobs::{Job, Words},
+            option,
+            ring::Ring,
+            set::Set,
+        },
+        limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
+        raw::{DATA, MOST_WORDS, ring_words},
+    },
+    table::Table,
+};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{
+    cpu::CpuId,
+    error::to_result,
+    mm::virt::VmaNew,
+    page::PAGE_SHIFT,
+    prelude::*,
+    sync::{
+        Arc,
+        atomic::{Atomic, Full, Relaxed},
+    },
+};
+
+/// How many rings there are, and how large.
+#[derive(Clone, Copy)]
+pub(crate) struct Geometry {
+    pub(crate) rings: usize,
+    /// A power of two.
+    pub(crate) data_words: usize,
+    pub(crate) salt: u64,
+}
+
+/// What the hooks of one recording use.
+///
+/// # Invariants
+///
+/// `facts` has the offsets that the compiler gave for this kernel. `rings` is from
+/// `iotracer_shared_new` and has `geometry.bytes()` bytes.
+pub(crate) struct Capture {
+    facts: Facts,
+    rings: NonNull<Cell>,
+    geometry: Geometry,
+    zeroed: VBox<Zeroed>,
+    files: Table<u64>,
+}
+
+struct Zeroed {
+    state: State<Cell>,
+    /// The keys of the followed processes, doubled. Every call asks, so it has no lock.
+    processes: Set<Cell, 8, { RECORDED_PROCESSES / 4 }>,
+}
+
+/// A word that CPUs, and perhaps user space, share.
+#[repr(transparent)]
+pub(crate) struct Cell(Atomic<u64>);
+
+/// A structure that a hook was given, or one that such a structure holds.
+///
+/// # Invariants
+///
+/// The address is that of the structure that `T` stands for, which is in use during `'a`.
+pub(crate) struct Held<'a, T>(usize, PhantomData<(&'a (), *const T)>);
+
+struct CpuRing<'a> {
+    first: NonNull<Cell>,
+    mask: usize,
+    _capture: PhantomData<&'a Capture>,
+}
+
+impl Geometry {
+    pub(crate) fn bytes(&self) -> usize {
+        self.rings.saturating_mul(ring_words(self.data_words) * 8)
+    }
+}
+
+impl<T> Held<'_, T> {
+    /// # Safety
+    ///
+    /// The invariant must hold.
+    pub(super) unsafe fn at(address: usize) -> Self {
+        Self(address, PhantomData)
+    }
+}
+
+impl<T> Clone for Held<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Held<'_, T> {}
+
+fn ask_compiler(name: &str) -> Option<Answer> {
+    let (mut value, mut bytes) = (0, 0);
+    // SAFETY: The name has that length, and the other two are writable.
+    unsafe { glue::iotracer_fact(name.as_ptr(), name.len(), &mut value, &mut bytes) }
+        .then_some(Answer { value, bytes })
+}
+
+impl Capture {
+    pub(crate) fn new(options: u64, geometry: Geometry) -> Result<Arc<Self>> {
+        let mut facts = Facts::resolve(ask_compiler).map_err(|names| {
+            pr_err!("facts.c lacks {names}\n");
+            EOPNOTSUPP
+        })?;
+        facts.set(Fact::Options, options);
+        facts.set(Fact::RingMask, geometry.data_words.checked_sub(1).ok_or(EINVAL)? as u64);
+        facts.set(Fact::Salt, geometry.salt);
+        facts.set(Fact::PageShift, PAGE_SHIFT as u64);
+        let most_files = if options & option::ANY_FILE != 0 { RECORDED_FILES } else { 2 * WATCHES };
+        let files = Table::new(2 * most_files)?;
+        let zeroed = VBox::<Zeroed>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+        // SAFETY: It is all `Cell`s, which may be 0.
+        let zeroed = unsafe { zeroed.assume_init() };
+        // SAFETY: It takes any size.
+        let rings = unsafe { glue::iotracer_shared_new(geometry.bytes()) };
+        let rings = NonNull::new(rings.cast()).ok_or(ENOMEM)?;
+        Ok(Arc::new(Self { facts, rings, geometry, zeroed, files }, GFP_KERNEL)?)
+    }
+
+    /// Maps the rings. The mapping has references of its own to their pages.
+    pub(crate) fn map(&self, area: &VmaNew) -> Result {
+        // SAFETY: The memory is of the kind that this takes, and it checks the area's size.
+        to_result(unsafe { glue::iotracer_shared_map(self.rings.as_ptr().cast(), area.as_ptr()) })
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        // SAFETY: The memory is that of the invariant, and nothing borrows it.
+        unsafe { glue::iotracer_shared_free(self.rings.as_ptr().cast()) };
+    }
+}
+
+// SAFETY: The rings are only used through atomics, and any thread may free them.
+unsafe impl Send for Capture {}
+// SAFETY: As above.
+unsafe impl Sync for Capture {}
+
+impl Word for Cell {
+    #[inline(always)]
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline(always)]
+    fn publish(&self, value: u64) {
+        self.0.xchg(value, Full);
+    }
+
+    #[inline(always)]
+    fn replace(&self, old: u64, new: u64) -> bool {
+        self.0.cmpxchg(old, new, Full).is_ok()
+    }
+
+    #[inline(always)]
+    fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Full);
+    }
+}
+
+impl Ring for CpuRing<'_> {
+    type Word = Cell;
+
+    #[inline(always)]
+    fn control(&self) -> &[Cell; DATA] {
+        // SAFETY: A ring begins with these words, and lives as long as its `Capture`.
+        unsafe { self.first.cast().as_ref() }
+    }
+
+    #[inline(always)]
+    fn record(&self, position: u64) -> &[Cell; MOST_WORDS] {
+        // SAFETY: The mask keeps the start inside the data, which is followed by enough slack.
+        unsafe { self.first.add(DATA + (position as usize & self.mask)).cast().as_ref() }
+    }
+}
+
+impl<'a> Kernel for &'a Capture {
+    type Word = Cell;
+    type Held<T> = Held<'a, T>;
+
+    #[inline(always)]
+    fn fact(self, fact: Fact) -> u64 {
+        self.facts.0[fact as usize]
+    }
+
+    #[inline(always)]
+    fn address<T>(self, held: Held<'a, T>) -> u64 {
+        held.0 as u64
+    }
+
+    #[inline(always)]
+    fn number<T>(self, held: Held<'a, T>, field: Number<T>) -> u64 {
+        let place = held.0.wrapping_add(self.fact(field.offset()) as usize);
+        // SAFETY: The structure is in use, and `Facts::resolve` has checked that it has so many bytes
+        // at that offset. Others may be writing them, so this is C's `READ_ONCE`.
+        unsafe {
+            match field.bytes() {
+                1 => (place as *const u8).read_volatile().into(),
+                2 => (place as *const u16).read_volatile().into(),
+                4 => (place as *const u32).read_volatile().into(),
+                // A task's name, for one, need not be aligned.
+                _ => (place as *const Unaligned).read_volatile().0,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn follow<T, U>(self, held: Held<'a, T>, link: Link<T, U>) -> Option<Held<'a, U>> {
+        let place = held.0.wrapping_add(self.fact(link.offset()) as usize);
+        // SAFETY: The structure is in use and has a pointer there. What a `Link` points to stays in
+        // use as long as the structure does.
+        unsafe {
+            let next = (place as *const usize).read_volatile();
+            (next != 0).then(|| Held::at(next))
+        }
+    }
+
+    #[inline]
+    fn peek(self, address: u64, bytes: u8) -> u64 {
+        let (mut word, bytes) = ([0; 8], usize::from(bytes).min(8));
+        let start = if cfg!(target_endian = "big") { 8 - bytes } else { 0 };
+        // SAFETY: There is room for so many bytes, and a bad address only makes it fail.
+        let read = unsafe {
+            glue::iotracer_peek(word[start..].as_mut_ptr().cast(), address as usize, bytes)
+        };
+        if read { u64::from_ne_bytes(word) } else { 0 }
+    }
+
+    #[inline(always)]
+    fn task(self) -> Held<'a, types::Task> {
+        // SAFETY: The running task is in use until the hook, which cannot pass this on, is over.
+        unsafe { Held::at(kernel::task::Task::current_raw() as usize) }
+    }
+
+    #[inline(always)]
+    fn cgroup(self) -> u64 {
+        glue::iotracer_cgroup()
+    }
+
+    #[inline(always)]
+    fn now(self) -> u64 {
+        monotonic_ns()
+    }
+
+    #[inline(always)]
+    fn repeat(self, job: Job, limit: u32, words: &mut Words) {
+        let _ended_early = (0..limit).any(|_| self.perform(job, words) == 0);
+    }
+
+    #[inline(never)]
+    fn perform(self, job: Job, words: &mut Words) -> u64 {
+        job.run(self, words)
+    }
+
+    #[inline(always)]
+    fn state(&self) -> &State<Cell> {
+        &self.zeroed.state
+    }
+
+    /// A hook that moves to another CPU goes on with this ring, which is safe.
+    #[inline(always)]
+    fn ring(&self) -> Option<impl Ring<Word = Cell>> {
+        let Geometry { rings, data_words, .. } = self.geometry;
+        let cpu = Some(CpuId::current().as_u32() as usize).filter(|&cpu| cpu < rings)?;
+        // SAFETY: By the invariant there is a ring for that CPU.
+        let first = unsafe { self.rings.add(cpu.wrapping_mul(ring_words(data_words))) };
+        Some(CpuRing { first, mask: data_words.wrapping_sub(1), _capture: PhantomData::<&Capture> })
+    }
+
+    #[inline]
+    fn roles(self, key: u64) -> u64 {
+        if key & 1 != 0 {
+            return self.zeroed.processes.contains(key << 1).into();
+        }
+        let mut roles = 0;
+        self.files.for_each(key, |found| roles = *found);
+        roles
+    }
+
+    fn set_roles(self, key: u64, roles: u64) -> bool {
+        if key & 1 != 0 {
+            let processes = &self.zeroed.processes;
+            if roles == 0 {
+                processes.take(key << 1);
+            }
+            return roles == 0 || processes.insert(key << 1);
+        }
+        let mut found = false;
+        self.files.visit(key, |entry| {
+            (found, *entry) = (true, Some(roles).filter(|&roles| roles != 0));
+        });
+        found || roles == 0 || (key != 0 && self.files.insert(key, roles).is_ok())
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned(u64);

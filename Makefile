@@ -21,6 +21,7 @@ lint:
 	@scripts/lint
 
 test-host:
+	@scripts/make-toolchain
 	@scripts/enter tools cargo test --locked --workspace
 
 test-guest:

@@ -1,7 +1,7 @@
 //! The command line.
 
 use crate::{
-    commands::{log, report, watch},
+    commands::{doctor, log, report, serve, watch},
     tree::{BackendChoice, Tree},
 };
 use anyhow::Result;
@@ -37,6 +37,10 @@ enum Command {
     Reset(watch::Reset),
     /// Print the log of a watched file
     Log(log::Log),
+    /// Mount the eBPF backend's tree at /run/iotracer
+    Serve(serve::Serve),
+    /// Say which backends work on this machine, and prove it with a little I/O
+    Doctor(doctor::Doctor),
     /// Profile the I/O in a saved log
     Report(report::Report),
 }
@@ -53,6 +57,8 @@ impl Cli {
             Command::Stop(paths) => paths.send(&tree()?, LogCommand::Stop),
             Command::Reset(reset) => reset.run(&tree()?),
             Command::Log(log) => log.run(&tree()?),
+            Command::Serve(serve) => serve.run(),
+            Command::Doctor(doctor) => doctor.run(self.backend),
             Command::Report(report) => report.run(),
         }?;
         Ok(ExitCode::SUCCESS)

@@ -1,10 +1,12 @@
 //! The parts of `iotracectl`. Its stable interface is the command line, not this library.
 
+mod backend;
 mod blind_spots;
 mod cli;
 mod commands;
 mod report;
 mod saved_log;
+mod self_test;
 mod table;
 mod tree;
 mod units;

@@ -30,7 +30,8 @@ impl Table {
         let widths: Vec<usize> = (0..self.right.len()).map(width).collect();
         for row in &self.rows {
             let cells = row.iter().zip(&widths).zip(&self.right).map(|((cell, &width), &right)| {
-                if right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+                let padding = " ".repeat(width - cell.chars().count());
+                if right { padding + cell } else { cell.clone() + &padding }
             });
             writeln!(out, "{indent}{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }

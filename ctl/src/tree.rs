@@ -3,6 +3,7 @@
 use crate::units::printable;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
+use iotracer_bpf::serve::ROOT as BPF_ROOT;
 use iotracer_common::{command::LogCommand, escape::unescape, limits, names};
 use std::{
     ffi::OsString,
@@ -18,8 +19,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-const MODULE_ROOT: &str = "/proc/iotracer";
-const BPF_ROOT: &str = "/run/iotracer";
+pub(crate) const MODULE_ROOT: &str = "/proc/iotracer";
 
 /// The value of `--backend`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

@@ -21,5 +21,6 @@ fn main() -> ExitCode {
     arguments.remove(1);
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_iter(arguments) };
     support::set_up(backend);
-    libtest_mimic::run(&arguments, tree::trials()).exit_code()
+    let trials = [tree::trials(), tree::last_trials()].into_iter().flatten().collect();
+    libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -1,7 +1,9 @@
 //! Each command's arguments and what it does with them.
 
+pub(crate) mod doctor;
 pub(crate) mod log;
 pub(crate) mod report;
+pub(crate) mod serve;
 pub(crate) mod watch;
 
 use anyhow::Result;

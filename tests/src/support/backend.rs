@@ -17,22 +17,25 @@ static CHOSEN: OnceLock<Backend> = OnceLock::new();
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Backend {
     Module,
+    Bpf,
 }
 
 impl Backend {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Module].into_iter().find(|backend| backend.name() == name)
+        [Self::Module, Self::Bpf].into_iter().find(|backend| backend.name() == name)
     }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Module => "module",
+            Self::Bpf => "bpf",
         }
     }
 
     pub(crate) fn root(self) -> &'static str {
         match self {
             Self::Module => "/proc/iotracer",
+            Self::Bpf => "/run/iotracer",
         }
     }
 
@@ -44,6 +47,7 @@ impl Backend {
     pub(crate) fn start_command(self, max_events: Option<u64>) -> String {
         let (command, option) = match self {
             Self::Module => ("insmod /opt/iotracer/iotracer.ko", "MAX_EVENTS"),
+            Self::Bpf => ("iotracectl serve --daemon", "--max-events"),
         };
         max_events.map_or(command.into(), |count| format!("{command} {option}={count}"))
     }
@@ -55,6 +59,7 @@ impl Backend {
     pub(crate) fn stop(self) {
         match self {
             Self::Module => sh!("rmmod iotracer"),
+            Self::Bpf => sh!("kill $(cat /run/iotracer.pid); flock /run/iotracer.pid true"),
         };
         assert!(!self.is_running());
     }

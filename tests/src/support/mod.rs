@@ -10,7 +10,10 @@ pub(crate) mod watch;
 
 use backend::Backend;
 use libtest_mimic::Trial;
-use std::time::{Duration, Instant};
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::{Duration, Instant},
+};
 
 pub(crate) const KIB: u64 = 1 << 10;
 pub(crate) const MIB: u64 = 1 << 20;
@@ -23,15 +26,39 @@ macro_rules! trials {
 }
 pub(crate) use trials;
 
-pub(crate) fn trial(module: &str, name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
+/// How the failure begins of a test that needs every event, when the backend has counted a loss.
+pub(crate) const LOSS_COUNTED: &str = "events were lost";
+
+/// From 7.x on an eBPF program can be preempted, and the kernel then skips it for other tasks on
+/// that CPU. The backend cannot prevent that, only count it, so such a run is made again.
+pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + 'static) -> Trial {
     let module = module.trim_start_matches("conformance::");
+    let uses_bpf = backend::backend() == Backend::Bpf
+        || name.starts_with("both_backends")
+        || module.starts_with("levels");
+    let repeats = if uses_bpf && kernel().starts_with('7') { 4 } else { 0 };
     Trial::test(format!("{module}::{name}"), move || {
         let start = Instant::now();
-        backend::ensure_running();
-        test();
+        for repeats_left in (0..=repeats).rev() {
+            if module.starts_with("tree") {
+                backend::ensure_running();
+            }
+            let Err(failure) = panic::catch_unwind(AssertUnwindSafe(&test)) else { break };
+            let message = failure.downcast_ref::<String>();
+            if repeats_left == 0 || !message.is_some_and(|text| text.starts_with(LOSS_COUNTED)) {
+                panic::resume_unwind(failure);
+            }
+            print!("again, ");
+        }
         print!("{:.1} s, ", start.elapsed().as_secs_f64());
         Ok(())
     })
+}
+
+/// The kernel's series, such as `6.12`.
+pub(crate) fn kernel() -> String {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    release.split('.').take(2).collect::<Vec<_>>().join(".")
 }
 
 pub(crate) fn set_up(backend: Backend) {

@@ -1,6 +1,9 @@
 //! A watch, and a strict reader of its log.
 
-use super::backend::{self, Backend, backend};
+use super::{
+    LOSS_COUNTED,
+    backend::{self, Backend, backend},
+};
 use std::fs;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,7 +123,9 @@ impl Watch {
     #[track_caller]
     pub(crate) fn lines(&self) -> Vec<Line> {
         let lines = self.held();
-        assert_eq!((self.stat("overwritten"), self.stat("missed")), (0, 0), "events were lost");
+        let [overwritten, missed] = ["overwritten", "missed"].map(|key| self.stat(key));
+        assert_eq!(overwritten, 0, "the log is too small");
+        assert!(missed == 0, "{LOSS_COUNTED}: {missed}");
         lines
     }
 

@@ -34,6 +34,7 @@ pub(super) fn trials() -> Vec<Trial> {
         a_uring_read_that_may_not_wait_ends_short,
         uring_modes_give_each_request_once,
         a_loop_devices_io_is_on_its_file,
+        a_loop_device_reads_directly_into_the_cache_above_it,
         a_virtual_machines_io_is_on_its_image,
     ];
     for kind in ["ext4", "xfs", "btrfs", "tmpfs", "overlay"] {
@@ -161,6 +162,15 @@ fn a_loop_devices_io_is_on_its_file() {
         assert_eq!(watch.vfs(), [('W', 8192, 4096), ('R', 65536, 4096)], "{options}");
         assert!(bytes(&watch.blk(), 'W') >= 4096);
     }
+}
+
+fn a_loop_device_reads_directly_into_the_cache_above_it() {
+    let path = file(0);
+    let mount = Device::looped(&path, "--direct-io=on").format("ext4");
+    let inner = file_in(&mount.path, "f", MIB);
+    let (backing, watch) = (Watch::add(&path), Watch::add(&inner));
+    files::read_all(&files::open(&inner, 0));
+    assert_eq!((bytes(&watch.blk(), 'R'), bytes(&backing.blk(), 'R')), (MIB, MIB));
 }
 
 fn a_virtual_machines_io_is_on_its_image() {

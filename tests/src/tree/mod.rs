@@ -1,5 +1,6 @@
 //! The file tree and its seven-field logs.
 
+mod backends;
 mod block;
 mod calls;
 mod commands;
@@ -11,6 +12,7 @@ mod profiles;
 mod stacks;
 mod tool;
 
+pub(crate) use backends::last_trials;
 use libtest_mimic::Trial;
 
 pub(crate) fn trials() -> Vec<Trial> {
@@ -25,6 +27,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         identity::trials(),
         loss::trials(),
         lifetime::trials(),
+        backends::trials(),
     ]
     .into_iter()
     .flatten()

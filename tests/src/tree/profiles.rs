@@ -61,7 +61,8 @@ fn identify(engine: &str, depth: u32) {
         let report = sh!("exec iotracectl report --json - < {}", watch.file("log"));
         let profile = &serde_json::from_str::<Value>(&report).unwrap()["files"][0];
         assert_eq!(profile["vfs"]["profile"], format!("{name}, {kib} KiB"), "{job:?}");
-        if direct == 1 {
+        // io_uring leaves some writes to its workers, so they reach the device out of order.
+        if direct == 1 && (engine, kind) != ("io_uring", 'W') {
             assert_eq!(profile["blk"]["profile"], profile["vfs"]["profile"], "{job:?}");
         }
     }

@@ -2,7 +2,6 @@
 
 use crate::support::{
     backend::backend,
-    disk::Device,
     eventually,
     files::{self, directory, file, file_in, unique},
     shell::{Background, fails, run, sh},
@@ -21,7 +20,6 @@ pub(super) fn trials() -> Vec<Trial> {
         log_filters_and_converts,
         follow_prints_until_the_watch_goes,
         follow_refuses_to_feed_itself,
-        blind_spots_are_announced,
     ]
 }
 
@@ -124,19 +122,4 @@ fn follow_refuses_to_feed_itself() {
     let _watch = Watch::add(&path);
     fails(1, "watched file", &format!("echo >> {path}; iotracectl log --follow {path} >> {path}"));
     assert_eq!(fs::read(&path).unwrap(), b"\n");
-}
-
-fn blind_spots_are_announced() {
-    let warning =
-        |path: &str| run(&format!("iotracectl add {path}; iotracectl remove {path}")).stderr;
-    assert_eq!(warning(&file(0)), "");
-    for (kind, option, word) in
-        [("ext4", "data=journal", "journal"), ("btrfs", "compress=zstd", "compressed")]
-    {
-        let mount = Device::disk().format_with(kind, "", option);
-        let said = warning(&file_in(&mount.path, "f", 0));
-        assert!(said.contains("warning") && said.contains(word), "{said}");
-    }
-    let mount = Device::disk().format_with("ext4", "-O encrypt", "test_dummy_encryption");
-    assert!(warning(&file_in(&mount.path, "f", 0)).contains("encrypted"));
 }

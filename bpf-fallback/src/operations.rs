@@ -1,0 +1,99 @@
+//! From an open file to the names of the functions that serve it.
+
+use crate::programs::{Programs, Runnable};
+use anyhow::Result;
+use iotracer_common::capture::files::{BLOCK_DEVICE, TYPE};
+use nix::sys::stat::fstat;
+use std::{
+    ffi::CStr,
+    os::fd::{AsRawFd, BorrowedFd},
+};
+
+/// Looks at the kernel's memory, through programs that are run on request.
+pub(crate) struct Inspector {
+    peek: Runnable,
+    name_function: Runnable,
+}
+
+/// A function's name, and that of its module or else nothing.
+pub(crate) struct Symbol {
+    pub name: String,
+    pub module: String,
+}
+
+impl Inspector {
+    pub(crate) fn new(programs: &Programs) -> Result<Self> {
+        Ok(Self {
+            peek: programs.runnable("peek")?,
+            name_function: programs.runnable("name_function")?,
+        })
+    }
+
+    /// Follows the pointer in each of `fields` in turn.
+    pub(crate) fn follow(&self, programs: &Programs, from: u64, fields: &[&str]) -> Result<u64> {
+        fields.iter().try_fold(from, |at, field| match at {
+            0 => Ok(0),
+            _ => programs.ask(&self.peek, &[at + programs.types.offset(field)?]),
+        })
+    }
+
+    /// The address of one of this process's open files.
+    pub(crate) fn file(&self, programs: &Programs, descriptor: u64) -> Result<u64> {
+        let task = programs.ask(&self.peek, &[0])?;
+        // Another thread can replace the table with a larger one at any moment.
+        let table = || {
+            self.follow(programs, task, &["task_struct.files", "files_struct.fdt", "fdtable.fd"])
+        };
+        loop {
+            let before = table()?;
+            let file = programs.ask(&self.peek, &[before + descriptor * 8])?;
+            if table()? == before {
+                return Ok(file);
+            }
+        }
+    }
+
+    /// The name of the superblock that a file is in, padded with NULs.
+    pub(crate) fn filesystem_name(
+        &self,
+        programs: &Programs,
+        file: BorrowedFd<'_>,
+    ) -> Result<Vec<u8>> {
+        let file = self.file(programs, file.as_raw_fd().try_into()?)?;
+        let superblock = self.follow(programs, file, &["file.f_inode", "inode.i_sb"])?;
+        let name = superblock + programs.types.offset("super_block.s_id")?;
+        let words = (0..4).map(|index| programs.ask(&self.peek, &[name + index * 8]));
+        Ok(words.collect::<Result<Vec<_>>>()?.into_iter().flat_map(u64::to_ne_bytes).collect())
+    }
+
+    /// The address of a file's `struct file_operations`. One that is not a block device may have
+    /// been opened with `O_PATH`.
+    pub(crate) fn table(&self, programs: &Programs, file: BorrowedFd<'_>) -> Result<u64> {
+        let address = self.file(programs, file.as_raw_fd().try_into()?)?;
+        if u64::from(fstat(file)?.st_mode) & TYPE == BLOCK_DEVICE {
+            self.follow(programs, address, &["file.f_op"])
+        } else {
+            self.follow(programs, address, &["file.f_inode", "inode.i_fop"])
+        }
+    }
+
+    /// The function in a member of a table, if there is one.
+    pub(crate) fn operation(
+        &self,
+        programs: &Programs,
+        table: u64,
+        member: &str,
+    ) -> Result<Option<Symbol>> {
+        match self.follow(programs, table, &[&format!("file_operations.{member}")])? {
+            0 => Ok(None),
+            address => self.symbol(programs, address).map(Some),
+        }
+    }
+
+    pub(crate) fn symbol(&self, programs: &Programs, address: u64) -> Result<Symbol> {
+        let answer = programs.run(&self.name_function, &[address])?;
+        let text = CStr::from_bytes_until_nul(&answer)?.to_string_lossy();
+        let (name, module) = text.split_once(" [").unwrap_or((&text, ""));
+        Ok(Symbol { name: name.into(), module: module.trim_end_matches(']').into() })
+    }
+}

@@ -1,0 +1,77 @@
+//! `iotracectl serve`.
+
+use super::watch::capacity_parser;
+use crate::tell;
+use anyhow::{Result, bail};
+use clap::Args;
+use iotracer_bpf::serve::{ROOT, Server};
+use iotracer_common::limits::DEFAULT_EVENTS;
+use nix::unistd::{ForkResult, chdir, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
+use std::{
+    env,
+    fs::File,
+    io::{self, Read, Write},
+    os::unix::net::UnixDatagram,
+    process,
+};
+
+/// What the daemon tells its parent instead of an error.
+const READY: &str = "ready";
+
+#[derive(Debug, Args)]
+pub(crate) struct Serve {
+    /// How many events a log holds when `add` names no number
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_EVENTS, value_parser = capacity_parser())]
+    max_events: usize,
+
+    /// Return once the tree is ready, and serve it in the background
+    #[arg(long)]
+    daemon: bool,
+}
+
+impl Serve {
+    pub(crate) fn run(&self) -> Result<()> {
+        if self.daemon {
+            return self.daemonize();
+        }
+        let server = Server::start(self.max_events, |error| tell(format_args!("{error:#}")))?;
+        tell(format_args!("serving {ROOT}"));
+        if let Some(systemd) = env::var_os("NOTIFY_SOCKET") {
+            let _ = UnixDatagram::unbound()?.send_to(b"READY=1", systemd);
+        }
+        server.run()
+    }
+
+    fn daemonize(&self) -> Result<()> {
+        let (mut reader, mut writer) = io::pipe()?;
+        // SAFETY: No other thread has been started.
+        if let ForkResult::Parent { .. } = unsafe { fork() }? {
+            drop(writer);
+            let mut said = String::new();
+            reader.read_to_string(&mut said)?;
+            match &*said {
+                READY => return Ok(()),
+                "" => bail!("the server ended before it was ready"),
+                _ => bail!(said),
+            }
+        }
+        drop(reader);
+        let start = || {
+            setsid()?;
+            chdir("/")?;
+            let null = File::options().read(true).write(true).open("/dev/null")?;
+            [dup2_stdin, dup2_stdout, dup2_stderr].iter().try_for_each(|replace| replace(&null))?;
+            Server::start(self.max_events, log)
+        };
+        let server = start();
+        let said = server.as_ref().map_or_else(|error| format!("{error:#}"), |_| READY.into());
+        let _ = writer.write_all(said.as_bytes());
+        drop(writer);
+        process::exit(server.and_then(Server::run).is_err().into());
+    }
+}
+
+/// A daemon has no terminal. The module's complaints are in the kernel's log too.
+fn log(error: &anyhow::Error) {
+    let _ = std::fs::write("/dev/kmsg", format!("<3>iotracer: {error:#}\n"));
+}

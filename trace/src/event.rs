@@ -1,0 +1,257 @@
+//! One thing that happened.
+
+/// Declares an enum whose numbers are part of the format, so variants are only ever appended.
+macro_rules! listed {
+    ($(#[$doc:meta])* $name:ident { $($(#[$own:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$own])* #[doc = concat!("(`", $text, "`)")] $variant,)* }
+
+        impl $name {
+            /// All of them, in order of their numbers.
+            pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
+
+            /// What exports call it.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+
+            /// The one with that number.
+            #[inline]
+            pub fn numbered(number: u64) -> Option<Self> {
+                Self::ALL.get(usize::try_from(number).ok()?).copied()
+            }
+        }
+
+        impl From<$name> for u64 {
+            fn from(listed: $name) -> Self {
+                listed as u64
+            }
+        }
+    };
+}
+pub(crate) use listed;
+
+listed! {
+    /// Where an event was seen.
+    Level {
+        Vfs = "VFS",
+        Blk = "BLK",
+        Uring = "URING",
+        User = "USER",
+        Meta = "META",
+    }
+}
+
+listed! {
+    /// What was done.
+    Op {
+        /// It is in [`Field::Name`].
+        Named = "named",
+        Read = "read",
+        Write = "write",
+        Fsync = "fsync",
+        Fdatasync = "fdatasync",
+        Msync = "msync",
+        SyncFileRange = "sync_file_range",
+        Open = "open",
+        Close = "close",
+        Truncate = "truncate",
+        Fallocate = "fallocate",
+        Unlink = "unlink",
+        Rename = "rename",
+        Fault = "fault",
+        Flush = "flush",
+        Discard = "discard",
+        Link = "link",
+        Stat = "stat",
+        Lseek = "lseek",
+        Readahead = "readahead",
+        Fadvise = "fadvise",
+        Mkdir = "mkdir",
+        GetXattr = "getxattr",
+        SetXattr = "setxattr",
+        ListXattr = "listxattr",
+        RemoveXattr = "removexattr",
+        Start = "start",
+        /// [`Field::Count`] events were lost, and [`Field::Name`] says why.
+        Lost = "lost",
+    }
+}
+
+listed! {
+    /// Where a read found its data.
+    Cache {
+        Hit = "hit",
+        Miss = "miss",
+        Partial = "partial",
+        Hole = "hole",
+        Direct = "direct",
+    }
+}
+
+listed! {
+    /// Why a bio was made.
+    Cause {
+        Demand = "demand",
+        Readahead = "readahead",
+        Direct = "direct",
+        Writeback = "writeback",
+        Sync = "sync",
+        Fault = "fault",
+        Journal = "journal",
+        Metadata = "metadata",
+    }
+}
+
+listed! {
+    /// How io_uring carried a request out.
+    Route {
+        Inline = "inline",
+        Queued = "queued",
+        Poll = "poll",
+        Worker = "worker",
+    }
+}
+
+listed! {
+    /// What an event may have. Those that change most often come first, which keeps masks short.
+    Field {
+        Duration = "duration_ns",
+        Parent = "parent",
+        Offset = "offset",
+        Sector = "sector",
+        Queue = "queue_ns",
+        /// The number of a [`crate::Task`].
+        Task = "task",
+        Size = "size",
+        /// The number of a [`crate::FileName`].
+        File = "file",
+        Handle = "handle",
+        Cache = "cache",
+        Cause = "cause",
+        Requested = "requested",
+        InDevice = "device_ns",
+        /// The number of a text.
+        Flags = "flags",
+        UserData = "user_data",
+        /// The number of a text.
+        Name = "name",
+        /// A signed number.
+        Result = "result",
+        Route = "route",
+        Errno = "errno",
+        Origin = "origin_pid",
+        /// The number of a text.
+        Device = "device",
+        Ring = "ring",
+        /// The number of a [`crate::FileName`].
+        NewFile = "new_path",
+        Count = "count",
+        Completed = "completed",
+    }
+}
+
+/// One call, bio, request or loss.
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct Event {
+    /// Greater than that of any event that began earlier, and so than its parent's.
+    pub id: u64,
+    /// When it began, since the recording did.
+    pub time_ns: u64,
+    /// Where it was seen.
+    pub level: Level,
+    /// What was done.
+    pub op: Op,
+    pub(crate) present: u32,
+    /// Those of absent fields mean nothing.
+    pub(crate) values: [u64; Field::ALL.len()],
+}
+
+impl Event {
+    /// An event with no fields.
+    #[inline]
+    pub const fn new(id: u64, time_ns: u64, level: Level, op: Op) -> Self {
+        Self { id, time_ns, level, op, present: 0, values: [0; Field::ALL.len()] }
+    }
+
+    /// Makes this another event with no fields, which is quicker than making a new one.
+    #[inline]
+    pub fn reuse(&mut self, id: u64, time_ns: u64, level: Level, op: Op) {
+        (self.id, self.time_ns, self.level, self.op, self.present) = (id, time_ns, level, op, 0);
+    }
+
+    /// A field, if it applies and is known.
+    #[inline]
+    pub fn get(&self, field: Field) -> Option<u64> {
+        (self.present & 1 << field as u8 != 0).then_some(self.values[field as usize])
+    }
+
+    /// Sets a field.
+    #[inline]
+    pub fn set(&mut self, field: Field, value: impl Into<u64>) {
+        self.present |= 1 << field as u8;
+        self.values[field as usize] = value.into();
+    }
+
+    /// Sets a field if there is a value.
+    #[inline]
+    pub fn set_some(&mut self, field: Field, value: Option<impl Into<u64>>) {
+        if let Some(value) = value {
+            self.set(field, value);
+        }
+    }
+
+    /// This event with one more field.
+    #[must_use]
+    pub fn with(mut self, field: Field, value: impl Into<u64>) -> Self {
+        self.set(field, value);
+        self
+    }
+
+    /// When it ended, or else when it began.
+    #[inline]
+    pub fn end_ns(&self) -> u64 {
+        self.time_ns.saturating_add(self.get(Field::Duration).unwrap_or(0))
+    }
+
+    /// The bytes moved.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.get(Field::Size).unwrap_or(0)
+    }
+
+    /// [`Field::Cache`].
+    #[inline]
+    pub fn cache(&self) -> Option<Cache> {
+        Cache::numbered(self.get(Field::Cache)?)
+    }
+
+    /// [`Field::Cause`].
+    #[inline]
+    pub fn cause(&self) -> Option<Cause> {
+        Cause::numbered(self.get(Field::Cause)?)
+    }
+
+    /// [`Field::Route`].
+    #[inline]
+    pub fn route(&self) -> Option<Route> {
+        Route::numbered(self.get(Field::Route)?)
+    }
+}
+
+impl Op {
+    /// Whether it is one of the calls that make data durable, or start to.
+    #[inline]
+    pub fn is_sync(self) -> bool {
+        matches!(self, Self::Fsync | Self::Fdatasync | Self::Msync | Self::SyncFileRange)
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        let head = |event: &Self| (event.id, event.time_ns, event.level, event.op);
+        head(self) == head(other) && Field::ALL.iter().all(|&f| self.get(f) == other.get(f))
+    }
+}

@@ -1,0 +1,125 @@
+//! Writing a trace file as the recording goes.
+
+use crate::{
+    Definition, Event, Header, Trailer,
+    chunk::{Frame, Kind, MAGIC, MOST_BYTES, VERSION},
+    codec::{Buffer, History},
+};
+use std::io::{self, Write};
+
+/// Where a recording's events go, in order of their start.
+pub trait Sink {
+    /// Gives the next number of a kind its meaning, before any event uses it.
+    fn define(&mut self, definition: Definition);
+    /// An event. One that is `unfinished` is amended later.
+    fn event(&mut self, event: &Event, unfinished: bool);
+    /// The final form of an event that was unfinished.
+    fn amend(&mut self, event: &Event);
+}
+
+/// Writes a trace. After an error it writes nothing more, and [`Writer::flush`] says why.
+pub struct Writer<W> {
+    out: W,
+    error: Option<io::Error>,
+    written: u64,
+    definitions: Vec<u8>,
+    events: (History, Buffer),
+    amendments: (History, Buffer),
+    /// Whole chunks, which go out in one write.
+    pending: Vec<u8>,
+}
+
+fn append(pending: &mut Vec<u8>, kind: Kind, contents: &[u8]) {
+    if !contents.is_empty() {
+        pending.extend_from_slice(&Frame::around(kind, contents));
+        pending.extend_from_slice(contents);
+    }
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the start of the file.
+    pub fn new(out: W, header: &Header) -> io::Result<Self> {
+        let mut writer = Self {
+            out,
+            error: None,
+            written: 0,
+            definitions: Vec::new(),
+            events: Default::default(),
+            amendments: Default::default(),
+            pending: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+        };
+        writer.write_json(Kind::Header, header)?;
+        Ok(writer)
+    }
+
+    fn write_json(&mut self, kind: Kind, value: &impl serde::Serialize) -> io::Result<()> {
+        let json = serde_json::to_vec(value)?;
+        if json.len() > MOST_BYTES {
+            return Err(io::Error::other(format!("the trace's {} is too long", kind.name())));
+        }
+        append(&mut self.pending, kind, &json);
+        self.flush()
+    }
+
+    fn write_out(&mut self) {
+        append(&mut self.pending, Kind::Definitions, &self.definitions);
+        self.definitions.clear();
+        for (kind, (history, buffer)) in
+            [(Kind::Events, &mut self.events), (Kind::Amendments, &mut self.amendments)]
+        {
+            append(&mut self.pending, kind, buffer.take());
+            *history = History::default();
+        }
+        if self.error.is_none() {
+            self.error = self.out.write_all(&self.pending).err();
+            self.written += self.pending.len() as u64;
+        }
+        self.pending.clear();
+    }
+
+    /// Writes out everything so far.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.write_out();
+        match &self.error {
+            Some(error) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => self.out.flush(),
+        }
+    }
+
+    /// The bytes written so far.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Writes the end of the file.
+    pub fn finish(&mut self, trailer: &Trailer) -> io::Result<()> {
+        self.flush()?;
+        self.write_json(Kind::Trailer, trailer)
+    }
+}
+
+impl<W: Write> Sink for Writer<W> {
+    fn define(&mut self, definition: Definition) {
+        definition.encode(&mut self.definitions);
+        if self.definitions.len() > 1 << 20 {
+            self.write_out();
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event, unfinished: bool) {
+        let (history, buffer) = &mut self.events;
+        history.encode(event, unfinished, buffer);
+        if buffer.is_full() {
+            self.write_out();
+        }
+    }
+
+    fn amend(&mut self, event: &Event) {
+        let (history, buffer) = &mut self.amendments;
+        history.encode(event, false, buffer);
+        if buffer.is_full() {
+            self.write_out();
+        }
+    }
+}

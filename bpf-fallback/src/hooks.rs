@@ -83,12 +83,10 @@ impl BpfHooks {
             ("bio_ended", "block_bio_complete"),
             ("request_done", "block_rq_complete"),
             ("request_issued", "block_rq_issue"),
-            ("task_freed", "sched_process_free"),
-            ("task_forked", "sched_process_fork"),
         ] {
-            let found = self.programs.hook_tracepoint(program, tracepoint)?;
-            ensure!(found, "this kernel is not supported: it has no tracepoint {tracepoint}");
+            self.programs.require_tracepoint(program, tracepoint)?;
         }
+        self.programs.follow_processes()?;
         self.require("cache_missed", CACHE_MISS)?;
         self.require("direct_bio_made", DIRECT_BIO)?;
         let scope = self.scope;

@@ -2,6 +2,7 @@
 
 mod btf;
 mod hooks;
+mod levels;
 mod operations;
 mod programs;
 pub mod requirements;
@@ -9,3 +10,4 @@ pub mod serve;
 mod sys;
 
 pub use hooks::BpfHooks;
+pub use levels::Levels;

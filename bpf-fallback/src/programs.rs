@@ -115,6 +115,24 @@ impl Programs {
         Ok(true)
     }
 
+    pub(crate) fn require_tracepoint(&mut self, program: &str, name: &str) -> Result<()> {
+        let found = self.hook_tracepoint(program, name)?;
+        ensure!(found, "this kernel is not supported: it has no tracepoint {name}");
+        Ok(())
+    }
+
+    /// Has the children of followed processes followed too.
+    pub(crate) fn follow_processes(&mut self) -> Result<()> {
+        self.require_tracepoint("task_freed", "sched_process_free")?;
+        self.require_tracepoint("task_forked", "sched_process_fork")
+    }
+
+    /// Loads a program for probes in user space.
+    pub(crate) fn probe(&self, program: &str) -> Result<OwnedFd> {
+        let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+        load(&self.object, &self.btf, program, Purpose { kind, ..Purpose::default() })
+    }
+
     /// Since when a function has been hooked.
     pub(crate) fn hooked_since_ns(&self, name: &str) -> Option<u64> {
         self.attached.iter().find(|known| known.target == name).map(|known| known.since_ns)

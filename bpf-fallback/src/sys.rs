@@ -5,7 +5,7 @@
 
 use aya_obj::{
     Function,
-    generated::{bpf_attr, bpf_btf_info, bpf_cmd, bpf_prog_info},
+    generated::{bpf_attach_type, bpf_attr, bpf_btf_info, bpf_cmd, bpf_prog_info, perf_event_attr},
 };
 use std::{
     ffi::CStr,
@@ -237,6 +237,51 @@ pub(crate) fn attach(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     attributes.raw_tracepoint.prog_fd = number(program);
     // SAFETY: There are no addresses, and it makes a descriptor.
     unsafe { open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }
+}
+
+/// Puts a probe into a file, for every process. One that is only some processes' would not pass to
+/// their children.
+pub(crate) fn open_uprobe(
+    source: u32,
+    config: u64,
+    path: &CStr,
+    offset: u64,
+) -> io::Result<OwnedFd> {
+    const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
+    // SAFETY: It is all integers.
+    let mut event: perf_event_attr = unsafe { mem::zeroed() };
+    (event.type_, event.size, event.config) = (source, size_of_val(&event) as u32, config);
+    event.__bindgen_anon_3.config1 = path.as_ptr() as u64;
+    event.__bindgen_anon_4.config2 = offset;
+    // SAFETY: It reads the structure and the path, and makes a descriptor.
+    unsafe {
+        match libc::syscall(
+            libc::SYS_perf_event_open,
+            &raw const event,
+            -1,
+            0,
+            -1,
+            PERF_FLAG_FD_CLOEXEC,
+        ) {
+            ..0 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
+        }
+    }
+}
+
+/// Attaches a program to a probe, which then lasts until the result is closed.
+pub(crate) fn attach_to_event(
+    program: BorrowedFd<'_>,
+    event: BorrowedFd<'_>,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let mut attributes = attributes();
+    attributes.link_create.__bindgen_anon_1.prog_fd = number(program);
+    attributes.link_create.__bindgen_anon_2.target_fd = number(event);
+    attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    // SAFETY: There are no addresses, and it makes a descriptor.
+    unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
 }
 
 /// Runs a program once, in this thread.

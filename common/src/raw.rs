@@ -255,6 +255,42 @@ records! {
         /// The filesystem's magic number, and how many [`Name`] records make up the path in it.
         magic_names,
     }
+    /// Something happens on an io_uring.
+    Uring {
+        /// The process and thread id.
+        thread,
+        /// A detail such as the opcode, result or count; and the [`uring`] bits.
+        step,
+        /// The ring's address, or 0.
+        ring,
+        /// The request's address, or 0.
+        request,
+        /// The request's `user_data`, or a result.
+        value,
+        /// The first half of the thread's name.
+        comm_start,
+        /// The second half.
+        comm_end,
+        /// The id of the thread's cgroup.
+        cgroup,
+    }
+    /// A program's function is called, or returns.
+    User {
+        /// The process and thread id.
+        thread,
+        /// The probe's number, and 1 for a return.
+        probe_returns,
+        /// The program's stack pointer.
+        stack,
+        /// The register that holds the result.
+        result,
+        /// The first half of the thread's name.
+        comm_start,
+        /// The second half.
+        comm_end,
+        /// The id of the thread's cgroup.
+        cgroup,
+    }
     /// A watched inode is freed.
     Freed {
         /// Its key.
@@ -352,4 +388,59 @@ pub mod landmark {
     pub const DIRECT_BIO: u64 = 1;
     /// A sync waits for the journal.
     pub const JOURNAL_WAIT: u64 = 2;
+}
+
+/// The bits of [`Uring::step`].
+pub mod uring {
+    /// The bits that are one of the numbers below.
+    pub const KIND: u32 = 0xff;
+    /// The thread is a followed process's.
+    pub const FOLLOWED: u32 = 1 << 8;
+
+    /// `io_uring_setup` is called.
+    pub const SETUP: u32 = 0;
+    /// `io_uring_register` is called.
+    pub const REGISTER: u32 = 1;
+    /// `io_uring_enter` is called.
+    pub const ENTER: u32 = 2;
+    /// A batch of requests is about to be submitted.
+    pub const BATCH: u32 = 3;
+    /// A worker takes up a request.
+    pub const WORK: u32 = 4;
+    /// The innermost of those is over.
+    pub const LEAVE: u32 = 5;
+    /// The ring has been made.
+    pub const CREATE: u32 = 6;
+    /// Something has been registered with it.
+    pub const REGISTERED: u32 = 7;
+    /// A request is submitted.
+    pub const SUBMIT: u32 = 8;
+    /// A request's descriptor is looked up.
+    pub const FILE_GET: u32 = 9;
+    /// A request is left to a worker.
+    pub const QUEUE_WORK: u32 = 10;
+    /// A request waits for those before it.
+    pub const DEFER: u32 = 11;
+    /// A request is linked behind another.
+    pub const LINK: u32 = 12;
+    /// A request is cancelled because the one before it has failed.
+    pub const FAIL_LINK: u32 = 13;
+    /// A request waits for its file to be ready.
+    pub const POLL_ARM: u32 = 14;
+    /// That file is ready.
+    pub const TASK_ADD: u32 = 15;
+    /// A request is refused.
+    pub const FAILED: u32 = 16;
+    /// A write has to be continued.
+    pub const SHORT_WRITE: u32 = 17;
+    /// A result is posted.
+    pub const COMPLETE: u32 = 18;
+    /// A result finds the completion queue full.
+    pub const OVERFLOW: u32 = 19;
+    /// A thread waits for results.
+    pub const WAIT: u32 = 20;
+    /// A thread has done the work that was queued for it.
+    pub const TASK_WORK: u32 = 21;
+    /// A thread has done a ring's deferred work.
+    pub const LOCAL_WORK: u32 = 22;
 }

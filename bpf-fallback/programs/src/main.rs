@@ -12,6 +12,7 @@ mod calls;
 mod control;
 mod events;
 mod kernel;
+mod levels;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

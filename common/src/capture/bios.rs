@@ -122,12 +122,13 @@ pub(super) fn examine_page(k: impl Kernel, words: &mut Words) -> Option<u32> {
     }
 
     let superblock = k.read(inode, f::I_SB);
+    let own = k.read(superblock, f::S_DEV);
     let is_holder = || {
         holder == superblock
             || holder == k.read(superblock, f::S_FS_INFO)
-            || holder == k.read(superblock, f::S_TYPE)
+            || (own >> 20 == 0 && holder == k.read(superblock, f::S_TYPE))
     };
-    if k.read(superblock, f::S_DEV) != device && !(holder != 0 && is_holder()) {
+    if own != device && !(holder != 0 && is_holder()) {
         // A loop device reads straight into the cache of the filesystem above it.
         return Some(bits::OF_CALL);
     }

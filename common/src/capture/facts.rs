@@ -176,6 +176,15 @@ facts! {
         TASK_FLAGS: Task, 4, "task_struct.flags";
         TASK_COMM_START: Task, 8, "task_struct.comm+0";
         TASK_COMM_END: Task, 8, "task_struct.comm+8";
+        // Only some recordings need these, and the loader checks for them then.
+        REQUEST_RING: Other, 8, "io_kiocb.ctx|0";
+        REQUEST_OPCODE: Other, 1, "io_kiocb.opcode|0";
+        REQUEST_DATA: Other, 8, "io_kiocb.cqe.user_data|0";
+        REQUEST_RESULT: Other, 4, "io_kiocb.cqe.res|0";
+        REQUEST_WORK: Other, 1, "io_kiocb.work+0|0";
+        // As on x86-64, riscv64 and arm64.
+        STACK_REGISTER: Other, 8, "pt_regs.sp|0";
+        RESULT_REGISTER: Other, 8, "pt_regs.ax|pt_regs.a0|pt_regs.regs+0|0";
     }
     links {
         KI_FILE: Kiocb => File, "kiocb.ki_filp";

@@ -199,7 +199,10 @@ pub(super) fn reach_verdict(k: impl Kernel, words: &mut Words) -> Option<Verdict
     let (mut roles, mut overlay) = (before, 0);
     if above != 0 {
         let key = key_at(k, above);
-        if remembered(k, key) == Some(Verdict::Yes) || k.roles(key) & role::WATCHED != 0 {
+        if k.has(option::ANY_FILE)
+            || remembered(k, key) == Some(Verdict::Yes)
+            || k.roles(key) & role::WATCHED != 0
+        {
             (roles, overlay) = (roles | role::LAYER, key);
         }
     }

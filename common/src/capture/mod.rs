@@ -12,6 +12,7 @@ pub mod control;
 pub mod facts;
 pub mod files;
 pub mod jobs;
+pub mod levels;
 pub mod paths;
 pub mod ring;
 pub mod set;
@@ -59,6 +60,8 @@ pub struct State<W> {
     recorder: W,
     /// The devices of watched filesystems, and watched devices.
     devices: Set<W, 4, { 1 << 10 }>,
+    /// The io_urings of followed processes.
+    rings: Set<W, 8, { 1 << 10 }>,
     /// The threads in a watched call that is direct or a sync.
     busy: Set<W, 4, { 1 << 14 }>,
     /// The kiocbs of watched asynchronous calls.

@@ -91,7 +91,7 @@ sites! {
     /// `lseek`.
     Seek: Metadata, Operation("llseek");
     /// `readahead` and `posix_fadvise`.
-    Advise: Metadata, Core(c"vfs_fadvise");
+    Advise: Metadata, Core(c"generic_fadvise");
     /// `mkdir`.
     Mkdir: Metadata, Core(c"vfs_mkdir");
     /// `getxattr`.

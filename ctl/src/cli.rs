@@ -1,7 +1,7 @@
 //! The command line.
 
 use crate::{
-    commands::{doctor, log, report, serve, watch},
+    commands::{diagnose, doctor, export, log, manual, record, report, serve, ship, top, watch},
     tree::{BackendChoice, Tree},
 };
 use anyhow::Result;
@@ -23,6 +23,18 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Record the I/O of files, directories, block devices or a command to a trace
+    Record(Box<record::Record>),
+    /// Say who did what I/O, and where the time went
+    Report(report::Report),
+    /// Name wasteful or dangerous patterns, with evidence
+    Diagnose(diagnose::Diagnose),
+    /// Show each file's I/O live
+    Top(top::Top),
+    /// Convert a trace or a log for other tools
+    Export(export::Export),
+    /// Send events to OpenSearch or Elasticsearch
+    Ship(ship::Ship),
     /// Watch files
     Add(watch::Add),
     /// Stop watching files and discard their logs
@@ -41,8 +53,9 @@ enum Command {
     Serve(serve::Serve),
     /// Say which backends work on this machine, and prove it with a little I/O
     Doctor(doctor::Doctor),
-    /// Profile the I/O in a saved log
-    Report(report::Report),
+    /// Write the manual pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Manual),
 }
 
 impl Cli {
@@ -50,6 +63,12 @@ impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         let tree = || Tree::open(self.backend);
         match self.command {
+            Command::Record(record) => return record.run(self.backend),
+            Command::Diagnose(diagnose) => diagnose.run(),
+            Command::Top(top) => top.run(self.backend),
+            Command::Ship(ship) => ship.run(),
+            Command::Manual(manual) => manual.run(),
+            Command::Export(export) => export.run(),
             Command::Add(add) => add.run(&tree()?),
             Command::Remove(paths) => paths.remove(&tree()?),
             Command::List(list) => list.run(&tree()?),

@@ -9,6 +9,9 @@ fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(usage) = error.downcast_ref::<clap::Error>() {
+                usage.exit();
+            }
             iotracectl::tell(format_args!("{error:#}"));
             ExitCode::FAILURE
         }

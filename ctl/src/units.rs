@@ -1,6 +1,7 @@
 //! Numbers and names as people read them.
 
 use iotracer_common::escape::octal;
+use std::{os::unix::ffi::OsStrExt, path::Path};
 
 /// A size such as `512 B`, `4 KiB` or `1.5 MiB`.
 pub(crate) fn bytes(count: u64) -> String {
@@ -48,6 +49,17 @@ pub(crate) fn duration(nanoseconds: u64) -> String {
 /// A name with whatever could command a terminal, or is not UTF-8, written as `\ooo`.
 pub(crate) fn printable(name: &[u8]) -> String {
     let mut text = String::with_capacity(name.len());
+    push_printable(&mut text, name);
+    text
+}
+
+/// A path as [`printable`] gives it.
+pub(crate) fn shown(path: &Path) -> String {
+    printable(path.as_os_str().as_bytes())
+}
+
+/// Appends what [`printable`] gives.
+pub(crate) fn push_printable(text: &mut String, name: &[u8]) {
     let escape = |text: &mut String, bytes: &[u8]| {
         text.extend(bytes.iter().flat_map(|&byte| octal(byte)).map(char::from));
     };
@@ -55,14 +67,13 @@ pub(crate) fn printable(name: &[u8]) -> String {
         for character in chunk.valid().chars() {
             let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
             if character.is_control() || reorders {
-                escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
+                escape(text, character.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 text.push(character);
             }
         }
-        escape(&mut text, chunk.invalid());
+        escape(text, chunk.invalid());
     }
-    text
 }
 
 /// A CSV cell that a spreadsheet will not run as a formula: a first `=`, `+`, `-` or `@` is

@@ -74,7 +74,7 @@ macro_rules! each_field {
             [Duration Parent Offset Sector Queue Task Size File Handle Cache Cause Requested InDevice Flags]);
         if $mask >> Field::UserData as u8 != 0 {
             each_field!(@ $mask, $field, $body,
-                [UserData Name Result Route Errno Origin Device Ring NewFile Count Completed]);
+                [UserData Name Result Route Errno Origin Device Ring NewFile Count Completed DeviceNumber]);
         }
     };
     (@ $mask:expr, $field:ident, $body:expr, [$($name:ident)*]) => {$(

@@ -150,6 +150,8 @@ listed! {
         NewFile = "new_path",
         Count = "count",
         Completed = "completed",
+        /// The kernel's number of [`Field::Device`].
+        DeviceNumber = "device_number",
     }
 }
 

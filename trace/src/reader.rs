@@ -121,6 +121,11 @@ impl<S: Source> Reader<S> {
         &self.names
     }
 
+    /// The definitions, when there is nothing more to read.
+    pub fn into_names(self) -> Names {
+        self.names
+    }
+
     /// Why the events ended early, if they did.
     pub fn damage(&self) -> Option<Damage> {
         self.damage

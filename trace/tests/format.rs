@@ -50,7 +50,7 @@ fn write(steps: &[Step]) -> (Vec<u8>, Vec<(usize, usize)>) {
         writer.define(Definition::Text(event.id.to_string().into()));
         match delay {
             Some(_) => {
-                writer.event(&Event::new(event.id, event.time_ns, event.level, event.op), true)
+                writer.event(&Event::new(event.id, event.time_ns, event.level, event.op), true);
             }
             None => writer.event(event, false),
         }

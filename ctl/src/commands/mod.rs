@@ -1,9 +1,16 @@
 //! Each command's arguments and what it does with them.
 
+pub(crate) mod arguments;
+pub(crate) mod diagnose;
 pub(crate) mod doctor;
+pub(crate) mod export;
 pub(crate) mod log;
+pub(crate) mod manual;
+pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod serve;
+pub(crate) mod ship;
+pub(crate) mod top;
 pub(crate) mod watch;
 
 use anyhow::Result;
@@ -11,6 +18,8 @@ use std::io::{self, Write};
 
 /// Prints `value` as one JSON document.
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    let text = serde_json::to_string_pretty(value)?;
-    Ok(writeln!(io::stdout(), "{text}")?)
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
 }

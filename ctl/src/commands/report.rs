@@ -2,54 +2,70 @@
 
 use super::print_json;
 use crate::{
-    report::{self, FileProfile},
-    saved_log::SavedLog,
-    tree::Watch,
-    units::printable,
+    diagnose::Diagnosis,
+    input,
+    output_file::write_whole,
+    report::{Analysis, html, text::Grouping},
+    tell,
+    units::shown,
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use std::{
-    fs::File,
-    io::{self, Read},
-    os::unix::ffi::OsStrExt,
-    path::PathBuf,
-};
+use std::{io, path::PathBuf};
 
 #[derive(Debug, Args)]
 pub(crate) struct Report {
-    /// A seven-field log, or - for standard input
-    input: PathBuf,
+    #[command(flatten)]
+    input: input::Arguments,
 
-    /// Print JSON instead of tables
+    /// What the first table has a row for
+    #[arg(long, value_enum, default_value_t)]
+    by: Grouping,
+
+    /// How many rows a table has at most
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    limit: usize,
+
+    /// Print JSON, with all rows, instead of tables
     #[arg(long)]
     json: bool,
+
+    /// Write a page with findings and charts instead
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    html: Option<PathBuf>,
 }
 
 impl Report {
     pub(crate) fn run(&self) -> Result<()> {
-        let mut name = printable(self.input.as_os_str().as_bytes());
-        let input: Box<dyn Read> = if name == "-" {
-            name = "standard input".into();
-            Box::new(io::stdin().lock())
-        } else {
-            Box::new(File::open(&self.input).with_context(|| format!("cannot open {name}"))?)
-        };
-        let mut log = SavedLog::new(input, &name);
-        let mut file = FileProfile::new(name);
-        let mut lost = 0;
-        // A log that is still in its tree has a name and counters beside it.
-        if let Some(watch) = Watch::owning(&self.input) {
-            let state = watch.state()?;
-            lost = state.overwritten + state.missed;
-            if let Some(path) = watch.paths()?.first() {
-                file.path = printable(path.as_os_str().as_bytes());
+        let (input, mut analysis) = (self.input.open()?, Analysis::default());
+        let Some(page) = &self.html else {
+            let summary = input.read(|event, names| {
+                analysis.add(event, names);
+                Ok(())
+            })?;
+            let report = analysis.finish(&summary);
+            if self.json {
+                return print_json(&report);
             }
-        }
-        for event in &mut log {
-            file.add(&event?);
-        }
-        let report = report::Report::new(vec![file], lost.saturating_add(log.lost()));
-        if self.json { print_json(&report) } else { Ok(report.write(&mut io::stdout().lock())?) }
+            return Ok(report.write(&mut io::stdout().lock(), self.by, self.limit)?);
+        };
+
+        input.check_output(Some(page))?;
+        write_whole(Some(page), |out| {
+            let (name, mut diagnosis, mut timeline) =
+                (input.name.clone(), Diagnosis::new(), html::Timeline::default());
+            let summary = input.read(|event, names| {
+                analysis.add(event, names);
+                diagnosis.add(event, names);
+                timeline.add(event, names);
+                Ok(())
+            })?;
+            summary.warn();
+            let report = analysis.finish(&summary);
+            let verdict = diagnosis.finish(&report, &summary);
+            Ok(out.write_all(html::page(&name, &report, &verdict, timeline)?.as_bytes())?)
+        })?;
+        tell(format_args!("wrote {}", shown(page)));
+        Ok(())
     }
 }

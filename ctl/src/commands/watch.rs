@@ -6,14 +6,13 @@ use crate::{
     table::Table,
     tell,
     tree::{Tree, WatchState},
-    units::{count, printable},
+    units::{count, shown},
 };
 use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::RangedU64ValueParser};
 use iotracer_common::{command::LogCommand, limits::EVENTS_PER_LOG};
 use std::{
     fs, io,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -62,10 +61,6 @@ struct Listed {
 
 pub(crate) fn capacity_parser() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=EVENTS_PER_LOG as u64)
-}
-
-fn shown(path: &Path) -> String {
-    printable(path.as_os_str().as_bytes())
 }
 
 impl Add {

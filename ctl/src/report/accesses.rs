@@ -1,16 +1,15 @@
 //! The reads and writes of one file at one level: how many, how large, and in what order.
 
+use super::model::Traffic;
 use crate::units;
-use iotracer_common::event::Direction;
 use serde::{Serialize, Serializer};
 
 /// How many different sizes are counted exactly. Further ones count only in their class.
 const EXACT_SIZES: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Accesses {
-    pub reads: Totals,
-    pub writes: Totals,
+pub(crate) struct Accesses {
+    pub traffic: Traffic,
     /// The earliest and the latest start.
     span_ns: Option<(u64, u64)>,
     previous_end: Option<u64>,
@@ -20,7 +19,7 @@ pub(super) struct Accesses {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Totals {
+pub(crate) struct Totals {
     pub operations: u64,
     pub bytes: u64,
     pub sequential: u64,
@@ -33,16 +32,22 @@ pub(super) struct SizeClass {
     pub count: u64,
 }
 
+impl Totals {
+    #[inline]
+    pub(super) fn add(&mut self, other: Self) {
+        self.operations += other.operations;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.sequential += other.sequential;
+    }
+}
+
 impl Accesses {
-    /// Counts an access at byte `position`. They must come in order of time.
-    pub(super) fn add(&mut self, direction: Direction, time_ns: u64, position: u64, size: u64) {
-        let totals = match direction {
-            Direction::Read => &mut self.reads,
-            Direction::Write => &mut self.writes,
-        };
-        totals.operations += 1;
-        totals.bytes = totals.bytes.saturating_add(size);
-        totals.sequential += u64::from(self.previous_end.is_none_or(|end| end == position));
+    /// Counts an access at byte `position`, and returns whether it is sequential. They must come in
+    /// order of time.
+    #[inline]
+    pub(super) fn add(&mut self, writes: bool, time_ns: u64, position: u64, size: u64) -> bool {
+        let is_sequential = self.previous_end.is_none_or(|end| end == position);
+        self.traffic.add(writes, size, is_sequential);
         self.previous_end = Some(position.wrapping_add(size));
         let (first, last) = self.span_ns.unwrap_or((time_ns, time_ns));
         self.span_ns = Some((first.min(time_ns), last.max(time_ns)));
@@ -53,6 +58,7 @@ impl Accesses {
         }
         self.classes[class] += 1;
         self.count_size(size);
+        is_sequential
     }
 
     /// Misra and Gries's summary: exact until there are too many sizes, and after that it still
@@ -71,7 +77,7 @@ impl Accesses {
     }
 
     pub(super) fn operations(&self) -> u64 {
-        self.reads.operations + self.writes.operations
+        self.traffic.reads.operations + self.traffic.writes.operations
     }
 
     /// The time from the first start to the last.
@@ -93,12 +99,12 @@ impl Accesses {
     pub(super) fn profile(&self) -> Option<String> {
         let all = Some(self.operations()).filter(|&all| all > 0)?;
         let share = |part: u64| part as f64 / all as f64;
-        let order = match share(self.reads.sequential + self.writes.sequential) {
+        let order = match share(self.traffic.reads.sequential + self.traffic.writes.sequential) {
             0.7.. => "sequential",
             ..=0.3 => "random",
             _ => "partly sequential",
         };
-        let direction = match share(self.reads.operations) {
+        let direction = match share(self.traffic.reads.operations) {
             0.9.. => "read",
             ..=0.1 => "write",
             _ => "read/write",
@@ -115,14 +121,8 @@ impl Serialize for Accesses {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Json {
-            read_bytes: u64,
-            write_bytes: u64,
-            reads: u64,
-            writes: u64,
-            sequential_reads: u64,
-            sequential_writes: u64,
-            random_reads: u64,
-            random_writes: u64,
+            #[serde(flatten)]
+            traffic: Traffic,
             duration_ns: u64,
             #[serde(skip_serializing_if = "Option::is_none")]
             iops: Option<f64>,
@@ -133,19 +133,11 @@ impl Serialize for Accesses {
             sizes: Vec<SizeClass>,
         }
 
-        let Self { reads, writes, .. } = self;
         Json {
-            read_bytes: reads.bytes,
-            write_bytes: writes.bytes,
-            reads: reads.operations,
-            writes: writes.operations,
-            sequential_reads: reads.sequential,
-            sequential_writes: writes.sequential,
-            random_reads: reads.operations - reads.sequential,
-            random_writes: writes.operations - writes.sequential,
+            traffic: self.traffic,
             duration_ns: self.duration_ns(),
             iops: self.rate(self.operations()),
-            bytes_per_second: self.rate(reads.bytes.saturating_add(writes.bytes)),
+            bytes_per_second: self.rate(self.traffic.bytes()),
             profile: self.profile(),
             sizes: self.size_classes().collect(),
         }

@@ -1,0 +1,71 @@
+//! The kinds of argument that several commands take.
+
+use clap::{ValueEnum, error::ErrorKind};
+use iotracer_trace::Level;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum LevelChoice {
+    User,
+    Uring,
+    Vfs,
+    Blk,
+}
+
+impl From<LevelChoice> for Level {
+    fn from(choice: LevelChoice) -> Self {
+        match choice {
+            LevelChoice::User => Self::User,
+            LevelChoice::Uring => Self::Uring,
+            LevelChoice::Vfs => Self::Vfs,
+            LevelChoice::Blk => Self::Blk,
+        }
+    }
+}
+
+/// Seconds, or a number with a unit.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed.ok_or_else(|| "expected seconds, or such as 500ms, 10s or 2m".into())
+}
+
+/// Bytes, or a number of binary units.
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_lowercase();
+    let power =
+        ["", "k", "m", "g"].iter().position(|&known| known == unit.trim_end_matches(['i', 'b']));
+    let bytes = digits
+        .parse::<u64>()
+        .ok()
+        .zip(power)
+        .and_then(|(n, power)| n.checked_mul(1 << (10 * power)));
+    bytes.filter(|&bytes| bytes > 0).ok_or_else(|| "expected a size such as 512K, 64M or 1G".into())
+}
+
+/// An error that ends the program as bad usage does.
+pub(crate) fn usage(message: String) -> anyhow::Error {
+    clap::Error::raw(ErrorKind::InvalidValue, message + "\n").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_and_sizes_take_units() {
+        let milliseconds =
+            ["2", "0.5", "30ms", "1m"].map(|text| duration(text).unwrap().as_millis());
+        assert_eq!(milliseconds, [2000, 500, 30, 60_000]);
+        assert_eq!(
+            ["7", "2k", "3MiB", "1GB"].map(|text| size(text).unwrap()),
+            [7, 2048, 3 << 20, 1 << 30]
+        );
+        assert!(["-1", "nan", "soon", ""].iter().all(|text| duration(text).is_err()));
+        assert!(["0", "M", "1.5M", "1T", "99999999999G"].iter().all(|text| size(text).is_err()));
+    }
+}

@@ -1,0 +1,320 @@
+//! `iotracectl record`.
+
+use super::arguments::{self, LevelChoice};
+use crate::{
+    output_file::OutputFile,
+    progress::StatusLine,
+    record::{
+        self, Filter, POLL_INTERVAL, Plan, Prepared, Recording, probes,
+        processes::{self, Identity},
+    },
+    signals::Signals,
+    tell,
+    tree::BackendChoice,
+    units::{bytes, count, duration, printable, shown},
+};
+use anyhow::{Context, Result, anyhow};
+use clap::{ArgGroup, Args};
+use iotracer_trace::Writer;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::{Pid, fchown},
+};
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, ErrorKind, Write},
+    os::unix::{ffi::OsStrExt, process::ExitStatusExt},
+    path::PathBuf,
+    process::{Child, ExitCode},
+    time::{Duration, Instant},
+};
+
+/// How long a command gets to end once it has been asked to.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("subject").args(["paths", "pid", "command"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("processes").args(["pid", "command"]).multiple(true)))]
+pub(crate) struct Record {
+    /// The files, directories and block devices to record; by default the files that COMMAND or
+    /// --pid uses
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// The trace file to write
+    #[arg(short, long, value_name = "FILE", default_value = "iotracer.trace")]
+    output: PathBuf,
+
+    /// Overwrite that file if it exists
+    #[arg(long)]
+    force: bool,
+
+    /// Stop after so long: seconds, or such as 500ms or 2m
+    #[arg(long, value_name = "D", value_parser = arguments::duration)]
+    duration: Option<Duration>,
+
+    /// Only this process and its children
+    #[arg(long, value_delimiter = ',')]
+    pid: Vec<u32>,
+
+    /// Only the threads with this name
+    #[arg(long, value_name = "NAME")]
+    comm: Vec<OsString>,
+
+    /// Only these levels
+    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true)]
+    level: Vec<LevelChoice>,
+
+    /// Only these operations, such as write,fsync
+    #[arg(long, value_delimiter = ',')]
+    op: Vec<String>,
+
+    /// Keep one request in N, whole with its children
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    sample: Option<u64>,
+
+    /// Add stat, lseek, readahead, fadvise, mkdir and xattr calls
+    #[arg(long)]
+    metadata: bool,
+
+    /// Add io_uring's requests
+    #[arg(long)]
+    uring: bool,
+
+    /// Add the C library's file calls
+    #[arg(long, requires = "processes")]
+    libc: bool,
+
+    /// Add a function of a program or library
+    #[arg(long, value_name = "BINARY:SYMBOL", requires = "processes")]
+    probe: Vec<String>,
+
+    /// The size of the kernel's buffers, such as 64M [default: 16M for each CPU, at most 256M]
+    #[arg(long, value_name = "SIZE", value_parser = arguments::size)]
+    buffer: Option<u64>,
+
+    /// Whom COMMAND runs as, and who owns the trace [default: the user who called sudo]
+    #[arg(long, value_name = "USER")]
+    run_as: Option<String>,
+
+    /// The command to run; the recording ends with it
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+/// Why a recording has ended.
+enum Ending {
+    /// The command has, with this status.
+    Status(u8),
+    /// The command, if there is one, is to get this signal.
+    Stopped(Signal),
+}
+
+impl Record {
+    pub(crate) fn run(&self, backend: BackendChoice) -> Result<ExitCode> {
+        iotracer_bpf::requirements::privileges()?;
+        let (plan, identity) = (self.plan(backend)?, Identity::choose(self.run_as.as_deref())?);
+        let output = OutputFile::check(&self.output, self.force)?;
+        let signals = Signals::block()?;
+        let mut prepared = Prepared::new(plan)?;
+        prepared.header.command =
+            self.command.iter().map(|word| printable(word.as_bytes())).collect();
+        prepared.header.filters = self.filters();
+        prepared
+            .header
+            .warnings
+            .iter()
+            .for_each(|warning| tell(format_args!("warning: {warning}")));
+        let backend = prepared.header.backend.clone();
+
+        let file = output.create()?;
+        if file.metadata()?.is_file() {
+            prepared.exclude(&file)?;
+            // Some filesystems have no owners.
+            let _ =
+                fchown(&file, identity.as_ref().map(|i| i.uid), identity.as_ref().map(|i| i.gid));
+        }
+        let failure = || format!("cannot write {}", shown(&self.output));
+        let mut recording =
+            prepared.start(|header| Writer::new(file, header).with_context(failure))?;
+        let _ = writeln!(
+            io::stderr(),
+            "Recording {} to {} ({backend} backend)",
+            self.subject(),
+            shown(&self.output)
+        );
+
+        let (mut child, mut ending) = (None, None);
+        if let Some(program) = self.command.first() {
+            match processes::spawn(&self.command, identity.as_ref()) {
+                Ok(started) => child = Some(started),
+                Err(error) => {
+                    tell(format_args!("cannot run {}: {error}", printable(program.as_bytes())));
+                    ending = Some(Ending::Status(if error.kind() == ErrorKind::NotFound {
+                        127
+                    } else {
+                        126
+                    }));
+                }
+            }
+        }
+        let ending =
+            ending.map_or_else(|| self.follow(&mut recording, child.as_mut(), &signals), Ok);
+        let outcome = ending.and_then(|ending| self.finish(&mut recording).map(|()| ending));
+        drop(recording);
+        match (outcome, child) {
+            (Ok(Ending::Status(status)), _) => Ok(status.into()),
+            (Ok(Ending::Stopped(signal)), child) => {
+                child.into_iter().try_for_each(|child| stop(child, signal, &signals))?;
+                Ok(ExitCode::SUCCESS)
+            }
+            (Err(error), None) => Err(error),
+            (Err(error), Some(mut child)) => {
+                tell(format_args!("{error:#}; the command goes on"));
+                signals.unblock()?;
+                child.wait()?;
+                Ok(ExitCode::FAILURE)
+            }
+        }
+    }
+
+    fn plan(&self, backend: BackendChoice) -> Result<Plan> {
+        self.pid.iter().try_for_each(|&pid| processes::check_pid(pid))?;
+        let mut probes: Vec<_> =
+            self.probe.iter().map(|probe| probes::named(probe)).collect::<Result<_>>()?;
+        if self.libc {
+            probes.extend(probes::of_libc(self.pid.first().copied())?);
+        }
+        let is_known = |op: &&String| {
+            self.uring
+                || iotracer_trace::Op::ALL.iter().any(|o| o.name() == *op)
+                || probes.iter().any(|p| p.name == **op)
+        };
+        if let Some(op) = self.op.iter().find(|op| !is_known(op)) {
+            return Err(arguments::usage(format!("--op: there is no operation {op}")));
+        }
+        // The kernel keeps only so much of a name.
+        let comms = self.comm.iter().map(|comm| comm.as_bytes().iter().take(15).copied().collect());
+        Ok(Plan {
+            backend,
+            roots: self.paths.iter().map(|path| record::check_root(path)).collect::<Result<_>>()?,
+            pids: self.pid.clone(),
+            spawns: !self.command.is_empty(),
+            filter: Filter {
+                levels: self.level.iter().map(|&level| level.into()).collect(),
+                ops: self.op.clone(),
+                comms: comms.collect(),
+                sample: self.sample.filter(|&every| every > 1),
+                ..Filter::default()
+            },
+            metadata: self.metadata,
+            uring: self.uring,
+            probes,
+            buffer: self.buffer,
+        })
+    }
+
+    fn filters(&self) -> Vec<String> {
+        let pids = self.pid.iter().map(|pid| format!("--pid {pid}"));
+        let comms = self.comm.iter().map(|comm| format!("--comm {}", printable(comm.as_bytes())));
+        let levels = self.level.iter().map(|level| format!("--level {level:?}").to_lowercase());
+        pids.chain(comms)
+            .chain(levels)
+            .chain(self.op.iter().map(|op| format!("--op {op}")))
+            .collect()
+    }
+
+    fn subject(&self) -> String {
+        match (&self.paths[..], self.command.first()) {
+            ([], Some(program)) => format!("the files of {}", printable(program.as_bytes())),
+            ([], None) => format!("the files of process {}", self.pid[0]),
+            ([path], _) => shown(path),
+            (paths, _) => format!("{} paths", paths.len()),
+        }
+    }
+
+    fn write_failure(&self, error: io::Error) -> anyhow::Error {
+        anyhow!("cannot write {}: {error}; it holds the events until then", shown(&self.output))
+    }
+
+    fn follow(
+        &self,
+        recording: &mut Recording<Writer<File>>,
+        mut child: Option<&mut Child>,
+        signals: &Signals,
+    ) -> Result<Ending> {
+        let start = Instant::now();
+        let (mut status_line, mut last) = (StatusLine::new(), (Duration::ZERO, 0));
+        loop {
+            if let Some(elapsed) = recording.poll()? {
+                recording.sink().flush().map_err(|error| self.write_failure(error))?;
+                let (events, lost) = recording.counts();
+                let rate = (events - last.1) as f64 / (elapsed - last.0).as_secs_f64();
+                status_line.show(|| {
+                    format!(
+                        "{} events, {}/s, {} lost",
+                        count(events),
+                        count(rate as u64),
+                        count(lost)
+                    )
+                });
+                last = (elapsed, events);
+                if child.is_none()
+                    && !self.pid.is_empty()
+                    && !self.pid.iter().any(|&p| processes::is_running(p))
+                {
+                    return Ok(Ending::Status(0));
+                }
+            }
+            if self.duration.is_some_and(|limit| start.elapsed() >= limit) {
+                return Ok(Ending::Stopped(Signal::SIGTERM));
+            }
+            match (signals.wait(POLL_INTERVAL)?, &mut child) {
+                (Some(Signal::SIGCHLD), Some(child)) => {
+                    if let Some(status) = child.try_wait()? {
+                        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+                        return Ok(Ending::Status(code.unwrap_or(1) as u8));
+                    }
+                }
+                (Some(Signal::SIGCHLD) | None, _) => {}
+                (Some(signal), _) => return Ok(Ending::Stopped(signal)),
+            }
+        }
+    }
+
+    fn finish(&self, recording: &mut Recording<Writer<File>>) -> Result<()> {
+        let trailer = recording.finish()?;
+        recording.sink().finish(&trailer).map_err(|error| self.write_failure(error))?;
+        trailer.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+        let ((events, lost), size) = (recording.counts(), bytes(recording.sink().written()));
+        let losses = match lost {
+            0 => "none lost".into(),
+            _ => format!("up to {} LOST; `iotracectl report` says why", count(lost)),
+        };
+        let (events, time, name) =
+            (count(events), duration(trailer.duration_ns), shown(&self.output));
+        let _ = writeln!(
+            io::stderr(),
+            "Recorded {events} events in {time} to {name} ({size}), {losses}"
+        );
+        Ok(())
+    }
+}
+
+/// Asks a command to end. One that does not is left alone, because it may be saving its data.
+fn stop(mut child: Child, signal: Signal, signals: &Signals) -> Result<()> {
+    let start = Instant::now();
+    // The terminal has sent its SIGINT to the command as well, and a second one may mean more.
+    if child.try_wait()?.is_none() && !signals.came_from_terminal() {
+        kill(Pid::from_raw(child.id().cast_signed()), signal)?;
+    }
+    while child.try_wait()?.is_none() {
+        if start.elapsed() > COMMAND_PATIENCE {
+            tell(format_args!("the command is still running, as process {}", child.id()));
+            break;
+        }
+        signals.wait(POLL_INTERVAL)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! The patterns that waste time or endanger data. `docs/diagnose.md` gives each rule's thresholds.
+
+mod contention;
+mod handles;
+mod repeats;
+mod stale_offset;
+mod totals;
+mod writes;
+
+use crate::{
+    input::Summary,
+    report::model::Report,
+    table::wrap,
+    units::{bytes, duration, printable},
+};
+use iotracer_trace::{Event, Field, Level, Names};
+use serde::Serialize;
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
+
+/// How many findings of one rule are told in text. JSON has them all.
+pub(crate) const TOLD: usize = 3;
+
+#[derive(Serialize)]
+pub(crate) struct Finding {
+    pub rule: &'static str,
+    pub path: String,
+    pub summary: String,
+    /// The numbers behind it, by name.
+    pub evidence: serde_json::Value,
+    pub cost: Cost,
+    pub advice: &'static str,
+}
+
+/// An estimate of what a remedy would save.
+#[derive(Clone, Copy, Default, Serialize)]
+pub(crate) struct Cost {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<u64>,
+    /// The bytes are not waste, but data that is or may be lost.
+    data_at_risk: bool,
+}
+
+/// Everything that `diagnose` says. It serializes as `diagnose --json`.
+#[derive(Serialize)]
+pub(crate) struct Verdict {
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    /// Why there may be more to find.
+    pub caveats: Vec<String>,
+}
+
+/// A call, and what most rules want to know of it.
+struct Call<'a> {
+    event: &'a Event,
+    names: &'a Names,
+    /// The numbers of the file's identity and of its name.
+    file: usize,
+    name: u64,
+    pid: u32,
+    offset: u64,
+    duration_ns: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Diagnosis {
+    contention: contention::Contention,
+    handles: handles::Handles,
+    repeats: repeats::Repeats,
+    stale_offsets: stale_offset::StaleOffsets,
+    writes: writes::Writes,
+}
+
+fn path_of(name: u64, names: &Names) -> String {
+    names.file_numbered(name).map(|file| printable(&file.path)).unwrap_or_default()
+}
+
+impl Call<'_> {
+    fn has_flag(&self, flag: &[u8]) -> bool {
+        crate::report::has_flag(self.event, self.names, flag)
+    }
+}
+
+impl Cost {
+    /// A log has no durations, so there it is unknown.
+    fn time(time_ns: u64) -> Self {
+        Self { time_ns: Some(time_ns).filter(|&time_ns| time_ns > 0), ..Self::default() }
+    }
+
+    fn risk(bytes: u64) -> Self {
+        Self { time_ns: None, bytes: Some(bytes), data_at_risk: true }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        match (self.time_ns.map(duration), self.bytes.map(bytes)) {
+            (_, Some(size)) if self.data_at_risk => format!("{size} of data at risk"),
+            (Some(time), Some(size)) => format!("about {time}, and {size} read for nothing"),
+            (Some(time), None) => format!("about {time}"),
+            (None, Some(size)) => format!("{size} read for nothing"),
+            (None, None) => "unknown without durations".into(),
+        }
+    }
+}
+
+impl Finding {
+    /// Such as `opens 12, writes 12`.
+    pub(crate) fn describe_evidence(&self) -> String {
+        let describe = |(name, value): (&String, &serde_json::Value)| {
+            let text = match (value.as_u64(), name.strip_suffix("_ns"), name.ends_with("bytes")) {
+                (Some(time_ns), Some(name), _) => format!("{name} {}", duration(time_ns)),
+                (Some(size), None, true) => format!("{name} {}", bytes(size)),
+                _ => format!(
+                    "{name} {}",
+                    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+                ),
+            };
+            text.replace('_', " ")
+        };
+        self.evidence.as_object().into_iter().flatten().map(describe).collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl Diagnosis {
+    pub(crate) fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn add(&mut self, event: &Event, names: &Names) {
+        self.contention.add(event, names);
+        let (Some(file), Some(name)) = (names.identity(event), event.get(Field::File)) else {
+            return;
+        };
+        if event.level == Level::Blk {
+            self.writes.add_bio(file, event);
+        } else if event.level == Level::Vfs {
+            let pid = names.task(event).map_or(0, |task| task.pid);
+            let [offset, duration_ns] =
+                [Field::Offset, Field::Duration].map(|f| event.get(f).unwrap_or(0));
+            let call = Call { event, names, file, name, pid, offset, duration_ns };
+            self.handles.add(&call);
+            self.repeats.add(&call);
+            self.stale_offsets.add(&call);
+            self.writes.add(&call);
+        }
+    }
+
+    pub(crate) fn finish(self, report: &Report, summary: &Summary) -> Verdict {
+        let (names, mut caveats) = (&summary.names, summary.caveats());
+        let mut findings = totals::findings(report);
+        findings.extend(self.contention.findings(names));
+        findings.extend(self.handles.findings(names));
+        findings.extend(self.repeats.findings(names));
+        findings.extend(self.stale_offsets.findings(names));
+        findings.extend(self.writes.findings(names));
+
+        let is_thinned = |header: &iotracer_trace::Header| {
+            header.sample.is_some()
+                || header.filters.iter().any(|f| f.starts_with("--op") || f.starts_with("--level"))
+        };
+        if summary.header.as_ref().is_none_or(is_thinned) {
+            // The others draw conclusions from what did not happen.
+            let sound: &[_] = match &summary.header {
+                None => &["small-writes", "repeated-sequence"],
+                Some(_) => &[
+                    "read-modify-write",
+                    "background-contention",
+                    "uring-no-batching",
+                    "uring-worker-storm",
+                ],
+            };
+            findings.retain(|finding| sound.contains(&finding.rule));
+            let what =
+                if summary.header.is_none() { "A seven-field log" } else { "A thinned trace" };
+            caveats.push(format!(
+                "{what} lacks events that most rules need. Only these were tried: {}.",
+                sound.join(", ")
+            ));
+        }
+        findings.sort_by_cached_key(|f| {
+            (Reverse((f.cost.data_at_risk, f.cost.time_ns, f.cost.bytes)), f.rule, f.path.clone())
+        });
+        Verdict { findings, caveats }
+    }
+}
+
+impl Verdict {
+    /// The first few findings of each rule, and with the last of them how many more there are.
+    pub(crate) fn told(&self) -> Vec<(&Finding, usize)> {
+        let mut counts = std::collections::BTreeMap::<_, (usize, usize)>::new();
+        self.findings.iter().for_each(|finding| counts.entry(finding.rule).or_default().0 += 1);
+        let told = self.findings.iter().filter_map(|finding| {
+            let (all, seen) = counts.get_mut(finding.rule)?;
+            *seen += 1;
+            (*seen <= TOLD).then(|| (finding, if *seen == TOLD { *all - TOLD } else { 0 }))
+        });
+        told.collect()
+    }
+
+    pub(crate) fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        self.caveats.iter().try_for_each(|caveat| writeln!(out, "{}", wrap(caveat, "")))?;
+        match self.findings.len() {
+            0 => writeln!(out, "No findings.")?,
+            1 => writeln!(out, "1 finding")?,
+            count => writeln!(out, "{count} findings")?,
+        }
+        for (finding, more) in self.told() {
+            writeln!(out, "\n{}: {}", finding.rule, finding.path)?;
+            let (evidence, cost) = (finding.describe_evidence(), finding.cost.describe());
+            for line in [
+                &finding.summary,
+                &format!("Evidence: {evidence}."),
+                &format!("Cost: {cost}."),
+                &format!("Remedy: {}", finding.advice),
+            ] {
+                writeln!(out, "{}", wrap(line, "  "))?;
+            }
+            if more > 0 {
+                writeln!(out, "  There are {more} more like this; --json has them all.")?;
+            }
+        }
+        Ok(())
+    }
+}

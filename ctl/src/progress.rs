@@ -1,0 +1,31 @@
+//! A line on the terminal that says how things are going.
+
+use std::io::{self, IsTerminal, Write};
+
+/// It is drawn over and over, and goes when this is dropped. Without a terminal there is none.
+pub(crate) struct StatusLine {
+    on_terminal: bool,
+    shown: bool,
+}
+
+impl StatusLine {
+    pub(crate) fn new() -> Self {
+        Self { on_terminal: io::stderr().is_terminal(), shown: false }
+    }
+
+    pub(crate) fn show(&mut self, text: impl FnOnce() -> String) {
+        if self.on_terminal {
+            // The cursor goes back, so that other output takes the line's place.
+            let _ = io::stderr().write_all(format!("\x1b[K{}\r", text()).as_bytes());
+            self.shown = true;
+        }
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        if self.shown {
+            let _ = io::stderr().write_all(b"\x1b[K");
+        }
+    }
+}

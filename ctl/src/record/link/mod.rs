@@ -1,0 +1,153 @@
+//! From the records of the hooks to events that name their files and their parents.
+
+mod bios;
+mod calls;
+mod files;
+mod fills;
+mod flags;
+mod origins;
+mod output;
+mod threads;
+mod uring;
+mod user;
+mod window;
+
+use iotracer_common::raw::Record;
+use iotracer_trace::Sink;
+pub(crate) use output::Filter;
+use rustc_hash::FxHashMap;
+
+/// A request on a ring that has not touched a watched file after so long is not kept.
+const RING_PATIENCE_NS: u64 = 250_000_000;
+
+/// What the linker needs to ask of the machine. Device numbers are the kernel's.
+pub(crate) trait World {
+    /// Which `raw::callback` a `ki_complete` was at that time.
+    fn classify(&mut self, callback: u64, time_ns: u64) -> u64;
+    /// The absolute form of a path in the filesystem of `device`, which process `pid` has used.
+    fn absolute(&mut self, device: u32, inside: Vec<u8>, pid: u32) -> Vec<u8>;
+    /// A watched regular file is in use on a filesystem with that magic number.
+    fn uses(&mut self, magic: u32, path: &[u8]);
+    /// Has the hooks announce each watched file again when it is next used.
+    fn announce_again(&mut self);
+    /// The path of a cgroup, or nothing.
+    fn cgroup(&mut self, id: u64) -> Vec<u8>;
+    fn device_name(&mut self, device: u32) -> String;
+    fn has_write_cache(&mut self, device: u32) -> bool;
+    /// The name of the function that a probe is on.
+    fn function(&self, probe: u32) -> &str;
+    /// What that function has returned, given its register.
+    fn result(&self, probe: u32, register: u64) -> i64;
+}
+
+/// Takes records in order of time, and gives events to its sink in order of their start.
+pub(crate) struct Linker<S, W> {
+    pub world: W,
+    out: output::Output<S>,
+    threads: threads::Threads,
+    files: files::Files,
+    fills: fills::Fills,
+    /// By kiocb.
+    transfers: FxHashMap<u64, calls::Pending>,
+    /// The oldest first.
+    syncs: Vec<calls::Sync>,
+    /// By vector, or by address for those that have none.
+    flights: FxHashMap<u64, bios::Family>,
+    /// The key and the address of the last bio that may not wait.
+    last_nowait: (u64, u64),
+    urings: uring::Urings,
+}
+
+impl<S: Sink, W: World> Linker<S, W> {
+    /// `start_ns` is the clock of the records at time 0.
+    pub(crate) fn new(sink: S, world: W, filter: Filter, start_ns: u64) -> Self {
+        Self {
+            world,
+            out: output::Output::new(sink, filter, start_ns),
+            threads: threads::Threads::default(),
+            files: files::Files::default(),
+            fills: fills::Fills::default(),
+            transfers: FxHashMap::default(),
+            syncs: Vec::new(),
+            flights: FxHashMap::default(),
+            last_nowait: (0, 0),
+            urings: uring::Urings::default(),
+        }
+    }
+
+    /// Makes a block device known, by the keys of its own inode and of its node.
+    pub(crate) fn add_device(&mut self, keys: [u64; 2], number: u32, path: &[u8]) {
+        self.files.add_device(&mut self.out, keys, number, path);
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(&mut self, time_ns: u64, record: Record) {
+        match record {
+            Record::Begin(begin) => self.begin_call(time_ns, &begin),
+            Record::Return(returned) => self.end_call(time_ns, &returned),
+            Record::Complete(end) => self.end_attempt(time_ns, &end),
+            Record::Posted(posted) => self.post(time_ns, posted.kiocb),
+            Record::Bio(bio) => self.begin_bio(time_ns, &bio),
+            Record::Piece(piece) => self.advance_bio(time_ns, &piece),
+            Record::Landmark(passed) => self.pass_landmark(&passed),
+            Record::Name(name) => self.threads.get(name.thread).take_name(&name),
+            Record::File(file) => {
+                let thread = self.threads.get(file.thread);
+                self.files.announce(&file, thread, &mut self.out, &mut self.world);
+            }
+            Record::Freed(freed) => self.files.freed(freed.file),
+            Record::Uring(uring) => self.take_uring(time_ns, &uring),
+            Record::User(user) => self.take_user(time_ns, &user),
+        }
+    }
+
+    /// Writes what can be written, given that no record from before `now_ns` is still to come.
+    pub(crate) fn catch_up(&mut self, now_ns: u64) {
+        let mut oldest_call_ns = u64::MAX;
+        for thread in self.threads.iter_mut() {
+            if let Some(fault) = thread.fault.take_if(|fault| fault.is_over(now_ns)) {
+                fault.release(&mut self.out);
+            }
+            oldest_call_ns =
+                thread.calls.iter().fold(oldest_call_ns, |t, c| t.min(c.access.time_ns));
+        }
+        let transfers = self.transfers.values().filter(|pending| !pending.access.direct);
+        self.fills.forget(|| transfers.fold(oldest_call_ns, |t, p| t.min(p.access.time_ns)));
+        self.forget_other_rings(now_ns.saturating_sub(RING_PATIENCE_NS));
+        self.forget_old_bios();
+        self.threads.forget_idle();
+        self.out.window.catch_up(now_ns.saturating_sub(self.out.start_ns), &mut self.out.sink);
+    }
+
+    /// Records that so many events were lost, shortly before `now_ns`.
+    pub(crate) fn lose(&mut self, now_ns: u64, cause: &str, count: u64) {
+        self.out.lose(now_ns, cause, count);
+    }
+
+    /// How many events the linker has found a part of missing.
+    pub(crate) fn missing(&self) -> u64 {
+        self.out.missing
+    }
+
+    /// How many events have been written, and how many are recorded as lost.
+    pub(crate) fn counts(&self) -> (u64, u64) {
+        let (notices, lost) = self.out.losses;
+        (self.out.window.written.saturating_sub(notices), lost)
+    }
+
+    /// Lets no more events begin. Returns whether some have not ended.
+    pub(crate) fn close(&mut self) -> bool {
+        self.out.closed = true;
+        self.out.window.has_open()
+    }
+
+    /// Writes everything, ended or not.
+    pub(crate) fn finish(&mut self) {
+        self.forget_other_rings(u64::MAX);
+        self.out.window.finish(&mut self.out.sink);
+    }
+
+    pub(crate) fn sink(&mut self) -> &mut S {
+        &mut self.out.sink
+    }
+}

@@ -1,0 +1,123 @@
+//! What is known of each thread, and what it is in the middle of.
+
+use super::{
+    World,
+    calls::{Call, Fault},
+    output::{Link, Output},
+    uring::Submitter,
+    user::Frame,
+};
+use iotracer_capture::comm;
+use iotracer_common::raw::halves;
+use iotracer_trace::{Definition, Sink, Task};
+use rustc_hash::FxHashMap;
+
+/// Threads that are in the middle of nothing are forgotten when there are so many.
+const MOST_IDLE: usize = 1 << 13;
+
+#[derive(Default)]
+pub(super) struct Thread {
+    /// The process and thread id.
+    pub id: u64,
+    /// The name and cgroup that `task` was defined for.
+    described: Option<[u64; 3]>,
+    pub task: u64,
+    /// Its name passes the filter.
+    pub admitted: bool,
+    /// It has made a call, so its process is followed.
+    pub followed: bool,
+    /// It is one of ext4's journal threads.
+    pub journals: bool,
+    /// The innermost last.
+    pub calls: Vec<Call>,
+    pub fault: Option<Fault>,
+    /// The functions that it is in, the innermost last.
+    pub frames: Vec<Frame>,
+    pub submitter: Submitter,
+    /// The components of the path that it is announcing, the last first.
+    pub path: Vec<Vec<u8>>,
+    /// How many records those came in, and whether the last component goes on.
+    pub path_records: (u32, bool),
+}
+
+#[derive(Default)]
+pub(super) struct Threads {
+    all: Vec<Thread>,
+    by_id: FxHashMap<u64, usize>,
+    last: usize,
+}
+
+impl Threads {
+    #[inline(always)]
+    pub(super) fn get(&mut self, id: u64) -> &mut Thread {
+        if self.all.get(self.last).is_none_or(|thread| thread.id != id) {
+            self.last = self.find(id);
+        }
+        &mut self.all[self.last]
+    }
+
+    fn find(&mut self, id: u64) -> usize {
+        *self.by_id.entry(id).or_insert_with(|| {
+            self.all.push(Thread { id, ..Thread::default() });
+            self.all.len() - 1
+        })
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Thread> {
+        self.all.iter_mut()
+    }
+
+    pub(super) fn forget_idle(&mut self) {
+        if self.all.len() > MOST_IDLE {
+            // A thread that is killed inside a function never returns from it.
+            let is_full = self.all.len() > 8 * MOST_IDLE;
+            self.all.retain(|thread| {
+                let is_busy = !thread.calls.is_empty()
+                    || thread.fault.is_some()
+                    || thread.path_records.0 != 0;
+                is_busy || (!is_full && (!thread.frames.is_empty() || thread.submitter.is_busy()))
+            });
+            self.by_id = self.all.iter().enumerate().map(|(index, t)| (t.id, index)).collect();
+        }
+    }
+}
+
+impl Thread {
+    /// Brings `task` up to date with a record's name and cgroup.
+    #[inline(always)]
+    pub(super) fn describe(
+        &mut self,
+        who: [u64; 3],
+        out: &mut Output<impl Sink>,
+        world: &mut impl World,
+    ) {
+        if self.described != Some(who) {
+            self.define(who, out, world);
+        }
+    }
+
+    #[cold]
+    fn define(&mut self, who: [u64; 3], out: &mut Output<impl Sink>, world: &mut impl World) {
+        let ((pid, tid), comm) = (halves(self.id), comm(who[0], who[1]).as_bytes().to_vec());
+        self.admitted = out.filter.comms.is_empty() || out.filter.comms.contains(&comm);
+        self.journals = comm.starts_with(b"jbd2/");
+        self.task =
+            out.define(Definition::Task(Task { pid, tid, comm, cgroup: world.cgroup(who[2]) }));
+        self.described = Some(who);
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        halves(self.id).0
+    }
+
+    /// What a call that this thread makes now is part of, if it is inside no other.
+    #[inline]
+    pub(super) fn context(&self) -> Link {
+        match (self.submitter.request(), self.frames.last()) {
+            _ if !self.admitted => Link::DROPPED,
+            (Some(request), _) => request,
+            (None, Some(frame)) => frame.link,
+            (None, None) => Link::default(),
+        }
+    }
+}

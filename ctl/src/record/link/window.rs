@@ -1,0 +1,152 @@
+//! The events that have begun, until they can be written in order.
+
+use iotracer_trace::{Event, Level, Op, Sink};
+use std::collections::BTreeMap;
+
+/// How many events can wait for an earlier one to end. It is a power of two.
+const MOST_WAITING: usize = 1 << 17;
+/// How many of those that were written unfinished are still awaited.
+const MOST_LATE: usize = 1 << 16;
+/// After so long an event is written unfinished, so that the file keeps up.
+const PATIENCE_NS: u64 = 500_000_000;
+
+/// Events by id. Ids count up from [`Window::FIRST_ID`].
+pub(super) struct Window {
+    /// A ring whose length is a power of two. It holds the ids from `first` up to `next`.
+    slots: Vec<(Event, State)>,
+    first: u64,
+    next: u64,
+    late: BTreeMap<u64, Event>,
+    /// Late events that have ended.
+    amended: Vec<Event>,
+    /// How many events have been written.
+    pub written: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    Ended,
+    Cancelled,
+}
+
+const EMPTY: (Event, State) = (Event::new(0, 0, Level::Meta, Op::Named), State::Cancelled);
+
+impl Window {
+    /// Exports give 1 to the event that stands for the trace's header.
+    const FIRST_ID: u64 = 2;
+
+    pub(super) fn new() -> Self {
+        let (first, next, slots) = (Self::FIRST_ID, Self::FIRST_ID, vec![EMPTY; 256]);
+        Self { slots, first, next, late: BTreeMap::new(), amended: Vec::new(), written: 0 }
+    }
+
+    #[inline(always)]
+    fn slot(&mut self, id: u64) -> &mut (Event, State) {
+        let mask = self.slots.len() - 1;
+        &mut self.slots[id as usize & mask]
+    }
+
+    /// Begins an event. No earlier one may have a later time.
+    #[inline]
+    pub(super) fn open(
+        &mut self,
+        time_ns: u64,
+        level: Level,
+        op: Op,
+        sink: &mut dyn Sink,
+    ) -> &mut Event {
+        if self.next - self.first == self.slots.len() as u64 {
+            self.make_room(time_ns, sink);
+        }
+        let id = self.next;
+        self.next += 1;
+        let (event, state) = self.slot(id);
+        *state = State::Open;
+        event.reuse(id, time_ns, level, op);
+        event
+    }
+
+    fn make_room(&mut self, now_ns: u64, sink: &mut dyn Sink) {
+        self.write(now_ns.saturating_sub(PATIENCE_NS), sink);
+        if self.next - self.first < self.slots.len() as u64 {
+            return;
+        }
+        if self.slots.len() < MOST_WAITING {
+            // An id's slot in the longer ring is one of its two copies.
+            self.slots.extend_from_within(..);
+        } else {
+            let before_ns = self.slot(self.first).0.time_ns + 1;
+            self.write(before_ns, sink);
+        }
+    }
+
+    /// An event that has not ended.
+    #[inline]
+    pub(super) fn get(&mut self, id: u64) -> Option<&mut Event> {
+        if id < self.first {
+            return self.late.get_mut(&id);
+        }
+        let (event, state) = self.slot(id);
+        (*state == State::Open).then_some(event)
+    }
+
+    /// Lets an event be written as it is.
+    #[inline]
+    pub(super) fn end(&mut self, id: u64) {
+        self.close(id, State::Ended);
+    }
+
+    /// Takes an event back, if it is not too late for that.
+    pub(super) fn cancel(&mut self, id: u64) {
+        self.close(id, State::Cancelled);
+    }
+
+    #[inline]
+    fn close(&mut self, id: u64, how: State) {
+        if id < self.first {
+            self.amended.extend(self.late.remove(&id));
+        } else if let (_, state @ State::Open) = self.slot(id) {
+            *state = how;
+        }
+    }
+
+    pub(super) fn has_open(&self) -> bool {
+        self.first != self.next || !self.late.is_empty()
+    }
+
+    /// Writes what has ended or is overdue.
+    pub(super) fn catch_up(&mut self, now_ns: u64, sink: &mut dyn Sink) {
+        self.write(now_ns.saturating_sub(PATIENCE_NS), sink);
+    }
+
+    /// Writes events up to the first that is open and began at or after `before_ns`.
+    fn write(&mut self, before_ns: u64, sink: &mut dyn Sink) {
+        while self.first < self.next {
+            let mask = self.slots.len() - 1;
+            let (event, state) = &self.slots[self.first as usize & mask];
+            match state {
+                State::Ended => sink.event(event, false),
+                State::Cancelled => {}
+                State::Open if event.time_ns >= before_ns => break,
+                State::Open => {
+                    sink.event(event, true);
+                    self.late.insert(event.id, *event);
+                    if self.late.len() > MOST_LATE {
+                        self.late.pop_first().inspect(|(_, oldest)| sink.amend(oldest));
+                    }
+                }
+            }
+            self.written += u64::from(*state != State::Cancelled);
+            self.first += 1;
+        }
+        self.amended.drain(..).for_each(|event| sink.amend(&event));
+    }
+
+    /// Writes everything, ended or not.
+    pub(super) fn finish(&mut self, sink: &mut dyn Sink) {
+        (self.first..self.next).for_each(|id| self.end(id));
+        self.write(0, sink);
+        std::mem::take(&mut self.late).values().for_each(|event| sink.amend(event));
+    }
+}

@@ -1,0 +1,276 @@
+//! A recording: the hooks, the linker, and the losses between them.
+
+mod link;
+mod machine;
+mod mounts;
+pub(crate) mod probes;
+pub(crate) mod processes;
+mod scope;
+
+use crate::{
+    backend::{self, Attached},
+    tree::BackendChoice,
+    units::{duration, shown},
+};
+use anyhow::{Context, Result};
+use iotracer_bpf::Levels;
+use iotracer_capture::{Geometry, Rings, Settings, monotonic_ns};
+use iotracer_common::{
+    capture::{
+        control::Verb,
+        files::{process_key, role},
+        option,
+        sites::Scope as Sites,
+    },
+    raw::Loss,
+};
+use iotracer_trace::{Header, Sink, Trailer};
+pub(crate) use link::Filter;
+use link::Linker;
+use machine::Machine;
+use probes::Probe;
+use scope::Scope;
+pub(crate) use scope::check_root;
+use std::{
+    fs::File,
+    hash::{BuildHasher, RandomState},
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+/// How often the rings should be read.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// How often the things are looked at that take system calls to look at.
+const SLOW_INTERVAL_NS: u64 = 200_000_000;
+/// How long the I/O that is in flight at the end is waited for.
+const GRACE_NS: u64 = 300_000_000;
+const MOST_WARNINGS: usize = 100;
+
+/// Why events are lost, as `docs/recording.md` lists it.
+const CAUSES: [&str; 6] =
+    ["buffer-full", "end-lost", "table-full", "skipped", "unpaired", "unhooked"];
+
+/// What to record.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub backend: BackendChoice,
+    /// What [`check_root`] gave. If there is none, the files that followed processes use.
+    pub roots: Vec<PathBuf>,
+    pub pids: Vec<u32>,
+    /// The processes that this one starts are followed.
+    pub spawns: bool,
+    pub filter: Filter,
+    pub metadata: bool,
+    pub uring: bool,
+    pub probes: Vec<Probe>,
+    pub buffer: Option<u64>,
+}
+
+/// Hooks that are attached, and watch nothing yet.
+pub(crate) struct Prepared {
+    plan: Plan,
+    scope: Scope,
+    levels: Option<Levels>,
+    rings: Rings,
+    /// All but what only the caller knows.
+    pub header: Header,
+}
+
+pub(crate) struct Recording<S> {
+    linker: Linker<S, Machine>,
+    levels: Option<Levels>,
+    rings: Rings,
+    start_ns: u64,
+    slow_ns: u64,
+    /// How many have been recorded of each of [`CAUSES`].
+    lost: [u64; CAUSES.len()],
+    hooks: Vec<String>,
+}
+
+impl Prepared {
+    pub(crate) fn new(mut plan: Plan) -> Result<Self> {
+        plan.filter.only_followed = plan.roots.is_empty() || !plan.pids.is_empty();
+        plan.filter.narrowed =
+            !plan.filter.comms.is_empty() || !(plan.pids.is_empty() || plan.roots.is_empty());
+        let options = [
+            (option::RECORD, true),
+            (option::ANY_FILE, plan.roots.is_empty()),
+            (option::ONLY_FOLLOWED, plan.filter.only_followed),
+            (option::FOLLOW_SPAWNED, plan.spawns),
+        ];
+        let settings = Settings {
+            options: options.iter().filter(|option| option.1).map(|option| option.0).sum(),
+            scope: if plan.metadata { Sites::Metadata } else { Sites::Record },
+            geometry: Geometry::new(plan.buffer)?,
+        };
+        let Attached { backend, hooks, mut rings } = backend::attach(plan.backend, &settings)?;
+        hooks.ask(Verb::Adopt, 0, 0)?;
+        let scope = Scope::new(hooks, plan.roots.clone())?;
+        let mut names = scope.hooks.names();
+
+        let mut levels = None;
+        if plan.uring || !plan.probes.is_empty() {
+            let (mut upper, more) = Levels::new(&settings)?;
+            rings.join(more);
+            upper.ask(Verb::Adopt, 0, 0)?;
+            if plan.uring {
+                upper.hook_uring()?;
+            }
+            for (number, Probe { name, binary, offset, .. }) in (0..).zip(&plan.probes) {
+                upper
+                    .hook_user(binary, *offset, number)
+                    .with_context(|| format!("cannot probe {name}"))?;
+            }
+            names.extend(
+                upper.names().into_iter().chain(plan.probes.iter().map(|p| p.name.clone())),
+            );
+            levels = Some(upper);
+        }
+
+        let system = nix::sys::utsname::uname()?;
+        let header = Header {
+            recording: format!("{:016x}", RandomState::new().hash_one(SystemTime::now())),
+            host: system.nodename().to_string_lossy().into_owned(),
+            kernel: system.release().to_string_lossy().into_owned(),
+            backend: backend.into(),
+            hooks: names,
+            paths: plan.roots.iter().map(|root| shown(root)).collect(),
+            sample: plan.filter.sample,
+            warnings: scope.warnings.clone(),
+            ..Header::default()
+        };
+        Ok(Self { plan, scope, levels, rings, header })
+    }
+
+    /// Leaves a file out, wherever it is.
+    pub(crate) fn exclude(&self, file: &File) -> Result<()> {
+        self.scope.exclude(file)
+    }
+
+    /// Starts watching. Everything that begins after this returns is seen.
+    pub(crate) fn start<S: Sink>(
+        self,
+        sink: impl FnOnce(&Header) -> Result<S>,
+    ) -> Result<Recording<S>> {
+        let Self { plan, mut scope, levels, mut rings, mut header } = self;
+        let start_ns = rings.drain(|_, _| {})?;
+        header.wall_clock_ns =
+            SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64 - (monotonic_ns() - start_ns);
+        scope.warnings.clear();
+        let devices = scope.watch()?;
+        processes::follow_all(&plan.pids, |pid| {
+            let key = process_key(pid.into());
+            levels
+                .iter()
+                .try_for_each(|levels| levels.ask(Verb::SetRoles, key, role::WATCHED).map(drop))?;
+            scope.hooks.add_roles(key, role::WATCHED)
+        })?;
+        let mut linker =
+            Linker::new(sink(&header)?, Machine::new(scope, plan.probes), plan.filter, start_ns);
+        for device in devices {
+            linker.add_device(device.keys, device.number, device.path.as_os_str().as_bytes());
+        }
+        let (lost, hooks) = ([0; CAUSES.len()], header.hooks);
+        let mut recording =
+            Recording { linker, levels, rings, start_ns, slow_ns: start_ns, lost, hooks };
+        recording.lost[3] = recording.skipped()?;
+        Ok(recording)
+    }
+}
+
+impl<S: Sink> Recording<S> {
+    /// Passes on what has happened. Returns the time since the start, every so often.
+    pub(crate) fn poll(&mut self) -> Result<Option<Duration>> {
+        self.look_at_mounts();
+        let now_ns = self.rings.drain(|time_ns, record| self.linker.take(time_ns, record))?;
+        let is_slow_due = now_ns >= self.slow_ns + SLOW_INTERVAL_NS;
+        self.count_losses(now_ns, is_slow_due)?;
+        self.linker.catch_up(now_ns);
+
+        let machine = &mut self.linker.world;
+        for (_, path) in machine.unhooked.drain() {
+            // It is counted again each time that it is used.
+            let _ = machine.scope.cover(&path);
+        }
+        if is_slow_due {
+            self.slow_ns = now_ns;
+            machine.refresh();
+            machine.scope.hooks.catch_up()?;
+        }
+        Ok(is_slow_due.then(|| Duration::from_nanos(now_ns - self.start_ns)))
+    }
+
+    fn look_at_mounts(&mut self) {
+        let scope = &mut self.linker.world.scope;
+        for (point, outcome) in
+            scope.follow_mounts().into_iter().take(MOST_WARNINGS - scope.warnings.len())
+        {
+            let (point, since) = (shown(&point), duration(monotonic_ns() - self.start_ns));
+            scope.warnings.push(match outcome {
+                Ok(()) => format!(
+                    "{point} was mounted during the recording, and is watched only from {since} on"
+                ),
+                Err(error) => format!(
+                    "{point} was mounted during the recording, and is not watched: {error:#}"
+                ),
+            });
+        }
+    }
+
+    fn skipped(&self) -> Result<u64> {
+        Ok(self.linker.world.scope.hooks.skipped()?
+            + self.levels.as_ref().map_or(Ok(0), Levels::skipped)?)
+    }
+
+    fn count_losses(&mut self, now_ns: u64, thoroughly: bool) -> Result<()> {
+        let [buffer, ending, table] =
+            [Loss::Buffer, Loss::Ending, Loss::Table].map(|l| self.rings.lost(l));
+        let skipped = if thoroughly { self.skipped()? } else { self.lost[3] };
+        let counts = [
+            buffer,
+            ending,
+            table,
+            skipped,
+            self.linker.missing(),
+            self.linker.world.unhooked_uses,
+        ];
+        for ((cause, count), recorded) in CAUSES.iter().zip(counts).zip(&mut self.lost) {
+            if count > *recorded {
+                self.linker.lose(now_ns, cause, count - std::mem::replace(recorded, count));
+            }
+        }
+        Ok(())
+    }
+
+    /// The events written so far, and those lost.
+    pub(crate) fn counts(&self) -> (u64, u64) {
+        self.linker.counts()
+    }
+
+    pub(crate) fn sink(&mut self) -> &mut S {
+        self.linker.sink()
+    }
+
+    /// Takes in what has begun, waits a moment for it to end, and passes everything on.
+    pub(crate) fn finish(&mut self) -> Result<Trailer> {
+        self.poll()?;
+        let end_ns = self.rings.drain(|time_ns, record| self.linker.take(time_ns, record))?;
+        self.count_losses(end_ns, true)?;
+        while self.linker.close() && monotonic_ns() < end_ns + GRACE_NS {
+            thread::sleep(POLL_INTERVAL);
+            let now_ns = self.rings.drain(|time_ns, record| self.linker.take(time_ns, record))?;
+            self.linker.catch_up(now_ns);
+        }
+        self.linker.finish();
+        let scope = &mut self.linker.world.scope;
+        let hooks =
+            scope.hooks.names().into_iter().filter(|name| !self.hooks.contains(name)).collect();
+        Ok(Trailer {
+            duration_ns: end_ns - self.start_ns,
+            hooks,
+            warnings: std::mem::take(&mut scope.warnings),
+        })
+    }
+}

@@ -2,18 +2,26 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: help demo test lint test-host test-guest format module clean
+.PHONY: help demo tool test lint test-host test-guest test-tools bench format module clean
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo    boot a guest, trace a workload, and print its log and profile'
-	@echo 'make test    run the linters, the host tests and the guest tests'
-	@echo 'make module  build target/module/local/iotracer.ko for the kernel in KDIR'
-	@echo 'make format  format the Rust sources'
-	@echo 'make clean   remove what was built, but not the cache'
+	@echo 'make demo        boot a guest, trace fio and SQLite, and explain what they did'
+	@echo 'make tool        build iotracectl as target/tree/release/iotracectl'
+	@echo 'make module      build target/module/local/iotracer.ko for the kernel in KDIR'
+	@echo 'make test        run the linters, the host tests and the guest tests'
+	@echo 'make test-tools  check the exports with their own readers'
+	@echo 'make bench       measure the speed of report and the cost of record'
+	@echo 'make format      format the Rust sources'
+	@echo 'make clean       remove what was built, but not the cache'
 
 demo:
-	@vm/run < scripts/demo
+	@mkdir -p target/demo
+	@vm/run --share target/demo < scripts/demo
+	@echo; echo 'The trace and the page are in target/demo.'
+
+tool:
+	@scripts/build tool
 
 test: lint test-host test-guest
 
@@ -26,6 +34,12 @@ test-host:
 
 test-guest:
 	@tests/run-all
+
+test-tools:
+	@tests/tools/run
+
+bench:
+	@tests/bench/run
 
 format:
 	@scripts/lint --fix

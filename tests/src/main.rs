@@ -1,13 +1,16 @@
 //! The conformance suite. It formats disks and loads code into the kernel, so it runs only in a
-//! guest of `vm/run`: `conformance module|bpf [FILTER]`.
+//! guest of `vm/run`: `conformance module|bpf [FILTER]...`.
 //!
 //! Expected values come from outside the tracer: fio's own log, FIEMAP, the device's counters, or
 //! what the test itself did. It shares no code with the product.
 
+mod answers;
+mod levels;
+mod record;
 mod support;
 mod tree;
 
-use libtest_mimic::Arguments;
+use libtest_mimic::{Arguments, Trial};
 use std::{env, path::Path, process::ExitCode};
 use support::backend::Backend;
 
@@ -15,12 +18,24 @@ fn main() -> ExitCode {
     let mut arguments: Vec<String> = env::args().collect();
     let backend = arguments.get(1).and_then(|name| Backend::named(name));
     let (Some(backend), true) = (backend, Path::new("/opt/iotracer/vm").exists()) else {
-        eprintln!("usage, inside a guest of vm/run only: conformance module|bpf [FILTER]");
+        eprintln!("usage, inside a guest of vm/run only: conformance module|bpf [FILTER]...");
         return ExitCode::from(2);
     };
     arguments.remove(1);
+    // The library takes one filter.
+    let filters: Vec<_> =
+        arguments.extract_if(1.., |argument| !argument.starts_with('-')).collect();
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_iter(arguments) };
     support::set_up(backend);
-    let trials = [tree::trials(), tree::last_trials()].into_iter().flatten().collect();
+    let is_wanted =
+        |trial: &Trial| filters.is_empty() || filters.iter().any(|f| trial.name().contains(f));
+    let trials = [
+        tree::trials(),
+        answers::trials(),
+        record::trials(),
+        levels::trials(),
+        tree::last_trials(),
+    ];
+    let trials = trials.into_iter().flatten().filter(is_wanted).collect();
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -93,6 +93,16 @@ pub(crate) fn ensure_running() {
     }
 }
 
+/// Leaves what a recording needs, and no watch.
+pub(crate) fn ensure_recordable() {
+    match (backend(), backend().is_running()) {
+        (Backend::Module, false) => backend().start(None),
+        (Backend::Module, true) => drop(backend().command(format!("remove {ANCHOR}"))),
+        (Backend::Bpf, true) => backend().stop(),
+        (Backend::Bpf, false) => {}
+    }
+}
+
 /// Stops the backend until this is dropped. The next test finds it as it was.
 pub(crate) struct Stopped(());
 

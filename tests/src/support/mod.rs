@@ -6,6 +6,7 @@ pub(crate) mod disk;
 pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod shell;
+pub(crate) mod trace;
 pub(crate) mod watch;
 
 use backend::Backend;
@@ -30,18 +31,24 @@ pub(crate) use trials;
 pub(crate) const LOSS_COUNTED: &str = "events were lost";
 
 /// From 7.x on an eBPF program can be preempted, and the kernel then skips it for other tasks on
-/// that CPU. The backend cannot prevent that, only count it, so such a run is made again.
+/// that CPU. The backend cannot prevent that, only count it, so such a run is made again, with
+/// less preemption.
 pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + 'static) -> Trial {
     let module = module.trim_start_matches("conformance::");
     let uses_bpf = backend::backend() == Backend::Bpf
         || name.starts_with("both_backends")
-        || module.starts_with("levels");
+        || module.starts_with("levels")
+        || name.contains("uring_rules")
+        || name.contains("a_sample");
     let repeats = if uses_bpf && kernel().starts_with('7') { 4 } else { 0 };
     Trial::test(format!("{module}::{name}"), move || {
         let start = Instant::now();
+        let mut _calm = None;
         for repeats_left in (0..=repeats).rev() {
             if module.starts_with("tree") {
                 backend::ensure_running();
+            } else {
+                backend::ensure_recordable();
             }
             let Err(failure) = panic::catch_unwind(AssertUnwindSafe(&test)) else { break };
             let message = failure.downcast_ref::<String>();
@@ -49,10 +56,22 @@ pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + '
                 panic::resume_unwind(failure);
             }
             print!("again, ");
+            _calm.get_or_insert_with(preempt_seldom);
         }
         print!("{:.1} s, ", start.elapsed().as_secs_f64());
         Ok(())
     })
+}
+
+fn preempt_seldom() -> shell::Undo {
+    let set = |feature: &str, slice_ns: &str| {
+        format!(
+            "cd /sys/kernel/debug/sched; echo {feature} > features; echo {slice_ns} > base_slice_ns"
+        )
+    };
+    let before = shell::succeed("cat /sys/kernel/debug/sched/base_slice_ns");
+    shell::succeed(&set("NO_WAKEUP_PREEMPTION", "100000000"));
+    shell::Undo(set("WAKEUP_PREEMPTION", &before))
 }
 
 /// The kernel's series, such as `6.12`.

@@ -19,7 +19,7 @@ pub(super) fn trials() -> Vec<Trial> {
     let mut trials = trials![the_doctor_tries_each_hook];
     match backend() {
         Backend::Module => {
-            trials.extend(trials![both_backends_agree_line_for_line, blind_spots_are_announced])
+            trials.extend(trials![both_backends_agree_line_for_line, blind_spots_are_announced]);
         }
         Backend::Bpf => trials.extend(trials![
             a_second_server_is_refused,

@@ -1,0 +1,182 @@
+//! The URING and USER levels, which are eBPF programs beside either backend.
+
+use crate::support::{
+    MIB,
+    files::{directory, file, file_in, unique},
+    fio::FIO,
+    shell::{fails, sh},
+    trace::{Event, Recorder, Trace, record, texts, total},
+    trials,
+};
+use io_uring::{IoUring, opcode, squeue::Flags, types};
+use libtest_mimic::Trial;
+use serde_json::Value;
+use std::{io::Write, os::fd::AsRawFd};
+
+pub(crate) fn trials() -> Vec<Trial> {
+    trials![requests_lead_down_to_their_bios, functions_lead_down_to_their_writes]
+}
+
+fn json(command: &str) -> Value {
+    serde_json::from_str(&sh!("{command}")).unwrap()
+}
+
+/// Has a ring touch `path`, and then go through what befalls requests that name no file.
+fn exercise_ring(path: &str) {
+    let (file, (reader, mut writer)) =
+        (std::fs::File::open(path).unwrap(), std::io::pipe().unwrap());
+    let (mut ring, mut buffer) = (IoUring::new(2).unwrap(), [0; 8]);
+    let mut read = |fd: i32| opcode::Read::new(types::Fd(fd), buffer.as_mut_ptr(), 8).build();
+    let (nop, time) = (opcode::Nop::new().build(), types::Timespec::new().nsec(1_000_000));
+    let batches = [
+        vec![read(file.as_raw_fd()).user_data(1)],
+        vec![read(reader.as_raw_fd()).user_data(6)],
+        vec![read(-1).flags(Flags::IO_LINK).user_data(2), nop.clone().user_data(3)],
+        vec![
+            opcode::Timeout::new(&time).build().user_data(4),
+            nop.clone().flags(Flags::IO_DRAIN).user_data(5),
+        ],
+    ];
+    for batch in batches {
+        // SAFETY: What the requests point to outlives them, because each batch is waited for.
+        unsafe { ring.submission().push_multiple(&batch) }.unwrap();
+        ring.submit().unwrap();
+        if batch[0].get_user_data() == 6 {
+            writer.write_all(b"x").unwrap();
+        }
+        ring.submit_and_wait(batch.len()).unwrap();
+        ring.completion().for_each(drop);
+    }
+    for user_data in 7..13 {
+        // SAFETY: The request has no buffer.
+        unsafe { ring.submission().push(&nop.clone().user_data(user_data)) }.unwrap();
+        ring.submit().unwrap();
+    }
+}
+
+fn requests_lead_down_to_their_bios() {
+    let (directory, elsewhere) = (directory(), file(MIB));
+    let modes = [("", "queued"), ("--force_async=1", "worker"), ("--sqthread_poll=1", "queued")];
+    let paths = ["plain", "async", "polled", "cached"].map(|name| file_in(&directory, name, MIB));
+    std::fs::read(&paths[3]).unwrap();
+    let recorder = Recorder::start(&format!("--uring {directory}"));
+    let jobs = paths
+        .iter()
+        .zip(modes)
+        .map(|(path, (mode, _))| format!("--name=job --stonewall --filename={path} {mode}"));
+    let done = json(&format!(
+        "{FIO} --output-format=json --ioengine=io_uring --rw=randread --bs=4k --direct=1 --iodepth=8 {} \
+         --name=other --stonewall --filename={elsewhere}",
+        jobs.collect::<Vec<_>>().join(" ")
+    ));
+    exercise_ring(&paths[3]);
+    let file = recorder.file.clone();
+    let trace = recorder.stop();
+
+    let reads = trace.all("URING", "read");
+    for (index, (path, (_, route))) in paths.iter().zip(modes).enumerate() {
+        let requests = trace.on(path, "URING", "read");
+        assert_eq!(Some(requests.len() as u64), done["jobs"][index]["read"]["total_ios"].as_u64());
+        assert_eq!(texts(&requests, "route"), vec![route; requests.len()]);
+        let bios = trace.on(path, "BLK", "read");
+        assert_eq!(bios.len(), requests.len());
+        for bio in bios {
+            let request = trace.parent(trace.parent(bio));
+            assert_eq!(
+                (request.range(), request.number("ring")),
+                (bio.range(), requests[0].number("ring"))
+            );
+            assert!(request.is("URING", "read") && bio.end_ns() <= request.end_ns());
+        }
+    }
+    assert_eq!(reads.len(), 3 * 256 + 3, "another ring's requests are there");
+    let works = trace.all("URING", "work");
+    assert!(
+        works.len() >= 256 && works.iter().all(|work| work.text("comm").starts_with("iou-wrk"))
+    );
+    let of_ring = |op, path: &String| {
+        let ring = &trace.on(path, "URING", "read")[0].0["ring"];
+        trace
+            .all("URING", op)
+            .into_iter()
+            .filter(|event| event.0["ring"] == *ring)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(total(&of_ring("io_uring_enter", &paths[0]), "count"), 256);
+    assert_eq!(total(&of_ring("sq_poll", &paths[2]), "count"), 256);
+
+    let request = |data: u64| {
+        let is_it = |e: &&Event| {
+            e.has("route")
+                && e.0["user_data"] == data
+                && e.0["ring"] == of_ring("nop", &paths[3])[0].0["ring"]
+        };
+        trace.events.iter().find(is_it).unwrap_or_else(|| panic!("no request {data}"))
+    };
+    let told =
+        [1, 2, 3, 4, 6, 12].map(request).map(|e| (e.text("op"), e.0["result"].as_i64().unwrap()));
+    assert_eq!(
+        told,
+        [("read", 8), ("read", -9), ("nop", -125), ("timeout", -62), ("read", 1), ("nop", 0)]
+    );
+    assert_eq!([1, 6].map(|data| request(data).text("route")), ["inline", "poll"]);
+    for op in ["link", "fail_link", "defer", "poll_arm", "task_add", "cqe_overflow", "cqring_wait"]
+    {
+        assert!(!of_ring(op, &paths[3]).is_empty(), "no {op}");
+    }
+    let report = json(&format!("iotracectl report --json {file}"));
+    assert_eq!(report["rings"][1]["routes"]["worker"], 256, "{}", report["rings"]);
+    assert!(report["rings"][1]["workers"].as_u64() > Some(0));
+}
+
+const PROGRAM: &str = r#"
+#include <stdio.h>
+#include <unistd.h>
+void save(const char *path) {
+    char line[100] = "";
+    FILE *file = fopen(path, "w");
+    for (int count = 0; count < 10000; count++) fwrite(line, 100, 1, file);
+    fflush(file);
+    fsync(fileno(file));
+    fclose(file);
+}
+int main(int count, char **words) { save(words[1]); }
+"#;
+
+fn functions_lead_down_to_their_writes() {
+    let (path, program, trace) = (file(0), unique("/tmp/program"), unique("/tmp/trace"));
+    std::fs::write(format!("{program}.c"), PROGRAM).unwrap();
+    sh!(
+        "gcc -o {program} {program}.c; objcopy --add-section .gopclntab={program}.c {program} {program}.go"
+    );
+    fails(1, "Go program", &format!("{} --probe {program}.go:save -- true", record()));
+    let writes = sh!("strace -e write {program} {path} 2>&1 | grep -c ^write");
+    sh!("{} -o {trace} --libc --probe {program}:save {path} -- {program} {path}", record());
+    let report = json(&format!("iotracectl report --json {trace}"));
+    let trace = Trace::export(&trace).complete();
+
+    let (calls, fwrites) = (trace.on(&path, "VFS", "write"), trace.all("USER", "fwrite"));
+    assert_eq!(
+        (fwrites.len(), calls.len().to_string(), total(&calls, "size")),
+        (10_000, writes, 1_000_000)
+    );
+    assert!(
+        fwrites
+            .iter()
+            .all(|fwrite| trace.parent(fwrite).is("USER", "save") && fwrite.0["result"] == 1)
+    );
+    let callers: Vec<_> = calls.iter().map(|call| trace.parent(trace.parent(call))).collect();
+    assert_eq!(texts(&callers, "op"), [vec!["fwrite"; calls.len() - 1], vec!["fflush"]].concat());
+    let bio = trace.on(&path, "BLK", "write")[0];
+    assert!(trace.parent(trace.parent(bio)).is("USER", "fsync"));
+
+    let save = report["functions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|function| function["name"] == "save")
+        .unwrap();
+    assert_eq!([&save["calls"], &save["vfs_bytes"]], [1, 1_000_000]);
+    assert!(save["blk_bytes"].as_u64() >= Some(1_000_000) && save["device_ns"].as_u64() > Some(0));
+    assert_eq!(report["slowest_bios"][0]["functions"][0], "save");
+}

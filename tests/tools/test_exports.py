@@ -1,0 +1,101 @@
+"""Each format is read by its own reader, and must hold what the JSON export does."""
+
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import duckdb
+from conftest import run
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+
+
+def test_duckdb_reads_the_same_events_from_parquet(export, events):
+    table = duckdb.read_parquet(str(export("parquet", "events.parquet")))
+    rows = [zip(table.columns, row, strict=True) for row in table.fetchall()]
+    assert [{name: cell for name, cell in row if cell is not None} for row in rows] == events
+
+
+def test_duckdb_reads_the_same_columns_from_csv(export, events):
+    table = duckdb.read_csv(str(export("csv", "events.csv")))
+    assert table.columns == duckdb.read_parquet(str(export("parquet", "p"))).columns
+    sizes = [event["size"] for event in events if "size" in event]
+    assert table.aggregate("count(*), sum(size)").fetchone() == (len(events), sum(sizes))
+
+
+def test_the_queries_in_the_docs_give_rows(export, tmp_path, monkeypatch):
+    export("parquet", "events.parquet")
+    monkeypatch.chdir(tmp_path)
+    queries = re.findall(r"```sql\n(.*?)```", Path("/src/docs/export.md").read_text(), re.DOTALL)
+    assert len(queries) >= 3
+    for query in queries:
+        assert duckdb.sql(query).fetchall()
+
+
+def test_perfetto_has_nested_slices_and_an_arrow_to_each_bio(export, events):
+    trace = Trace.FromString(export("perfetto", "trace.pftrace").read_bytes())
+    size = trace.ByteSize()
+    trace.DiscardUnknownFields()
+    assert trace.ByteSize() == size
+    tracks = [p.track_descriptor for p in trace.packet if p.HasField("track_descriptor")]
+    names = {track.uuid: track.name or track.thread.thread_name for track in tracks}
+    assert {"device vda", "ring 1", "sqlite3"} <= set(names.values())
+    assert any(name.startswith("iou-wrk") for name in names.values())
+
+    # This is how the viewer pairs them.
+    stacks, slices, sources, targets = defaultdict(list), {}, {}, {}
+    packets = [packet for packet in trace.packet if packet.HasField("track_event")]
+    for packet in sorted(packets, key=lambda packet: packet.timestamp):
+        event, stack = packet.track_event, stacks[packet.track_event.track_uuid]
+        assert event.track_uuid in names
+        if event.type == TrackEvent.TYPE_SLICE_END:
+            number, start = stack.pop()
+            slices[number] = (start, packet.timestamp - start)
+            continue
+        number = next(a.uint_value for a in event.debug_annotations if a.name == "id")
+        sources |= dict.fromkeys(event.flow_ids, number)
+        targets |= dict.fromkeys(event.terminating_flow_ids, number)
+        if event.type == TrackEvent.TYPE_SLICE_BEGIN:
+            stack.append((number, packet.timestamp))
+    assert slices == {e["id"]: (e["time_ns"], e["duration_ns"]) for e in events if "duration_ns" in e}
+    arrows = {(sources[flow], target) for flow, target in targets.items()}
+    linked = {(e["parent"], e["id"]) for e in events if e["level"] == "BLK" and "parent" in e}
+    assert len(linked) > 4000 and linked <= arrows
+
+
+def test_fio_replays_every_read_and_write(export, events, tmp_path):
+    log, target = export("fio", "replay.log"), tmp_path / "target"
+    target.write_bytes(bytes(16 << 20))
+    options = [f"--read_iolog={log}", f"--replay_redirect={target}", "--replay_no_stall=1"]
+    said = run("fio", "--name=replay", "--ioengine=psync", *options, cwd=tmp_path).stdout
+    done = Counter(e["op"] for e in events if e["level"] == "VFS" and e.get("size"))
+    assert f"issued rwts: total={done['read']},{done['write']}," in said
+    assert "bad iolog" not in said
+
+
+def test_blkparse_and_btt_read_the_bios(export, events, tmp_path):
+    export("blktrace", "vda.blktrace.0")
+    line = "%a %d %S %N %C\n"
+    parsed = run("blkparse", "-q", "-i", "vda", "-d", "merged", "-f", line, cwd=tmp_path).stdout
+    lines = [line.split(" ") for line in parsed.splitlines() if line[1:2] == " "]
+    bios = [event for event in events if event["level"] == "BLK"]
+    queued = [(int(line[2]), int(line[3]), line[4]) for line in lines if line[0] == "Q"]
+    assert queued == [(bio.get("sector", 0), bio.get("size", 0), bio["comm"]) for bio in bios]
+    assert Counter(line[0] for line in lines) == dict.fromkeys("QGDC", len(bios))
+
+    summary = run("btt", "-i", "merged", cwd=tmp_path).stdout
+    longest, count = re.search(r"^Q2C +\S+ +\S+ +(\S+) +(\d+)", summary, re.MULTILINE).groups()
+    durations = [bio["duration_ns"] for bio in bios if bio.get("size")]
+    assert int(count) >= 0.99 * len(durations)
+    assert abs(float(longest) * 1e9 - max(durations)) < 2
+
+
+def test_otf2_print_has_no_warning(export, events):
+    archive = export("otf2", "archive") / "traces.otf2"
+    printed = run("otf2-print", "--show-all", "--warnings-as-errors", archive)
+    assert printed.stderr == "" and "INVALID" not in printed.stdout
+    records = Counter(line.split(" ")[0] for line in printed.stdout.splitlines())
+    kinds = ("read", "write", "fsync", "fdatasync", "flush")
+    operations = sum(e["level"] in ("VFS", "BLK") and e["op"] in kinds for e in events)
+    for record in ("BEGIN", "ISSUED", "COMPLETE"):
+        assert records[f"IO_OPERATION_{record}"] == operations
+    assert 'Handle: "/dev/vda"' in printed.stdout and 'Handle: "/mnt/shop.db"' in printed.stdout

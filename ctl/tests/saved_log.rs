@@ -71,14 +71,18 @@ fn the_profile_has_a_name() {
 #[test]
 fn the_terminal_report_shows_the_same() {
     let text = String::from_utf8(report(&[], LOG.as_bytes()).stdout).unwrap();
-    let row = text.lines().find(|line| line.contains("VFS read")).unwrap();
+    let row = text.lines().rfind(|line| line.contains("VFS read")).unwrap();
     let cells: Vec<_> = row.split("  ").map(str::trim).filter(|cell| !cell.is_empty()).collect();
     assert_eq!(cells, ["VFS read", "3", "12 KiB", "3", "12 KiB/s", "67%", "33%"]);
 }
 
 #[test]
 fn an_empty_log_is_an_empty_report() {
-    assert_eq!(json(""), json!({"events": 0, "lost": 0, "files": []}));
+    let report = json("");
+    assert_eq!(
+        [&report["events"], &report["lost"], &report["files"]],
+        [&json!(0), &json!(0), &json!([])]
+    );
 }
 
 #[test]

@@ -27,7 +27,7 @@ use kernel::{
     prelude::*,
     sync::{
         Arc,
-        atomic::{Atomic, Full, Relaxed},
+        atomic::{Atomic, Full},
     },
 };
 
@@ -147,15 +147,19 @@ unsafe impl Send for Capture {}
 // SAFETY: As above.
 unsafe impl Sync for Capture {}
 
+// The kernel crate's atomics are calls into C. A volatile access is what those do for a relaxed
+// load or store, `READ_ONCE` and `WRITE_ONCE`, without the call.
 impl Word for Cell {
     #[inline(always)]
     fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        // SAFETY: The word is valid and aligned.
+        unsafe { self.0.as_ptr().read_volatile() }
     }
 
     #[inline(always)]
     fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
+        // SAFETY: The word is valid and aligned.
+        unsafe { self.0.as_ptr().write_volatile(value) };
     }
 
     #[inline(always)]

@@ -37,7 +37,19 @@ fn exercise_ring(path: &str) {
             nop.clone().flags(Flags::IO_DRAIN).user_data(5),
         ],
     ];
-    for batch in batches {
+    for (index, batch) in batches.into_iter().enumerate() {
+        if index == 1 {
+            // More results than the completion queue holds.
+            for user_data in 7..13 {
+                // SAFETY: The request has no buffer.
+                unsafe { ring.submission().push(&nop.clone().user_data(user_data)) }.unwrap();
+                ring.submit().unwrap();
+            }
+            for _ in 0..6 {
+                ring.submit_and_wait(1).unwrap();
+                ring.completion().next().unwrap();
+            }
+        }
         // SAFETY: What the requests point to outlives them, because each batch is waited for.
         unsafe { ring.submission().push_multiple(&batch) }.unwrap();
         ring.submit().unwrap();
@@ -46,11 +58,6 @@ fn exercise_ring(path: &str) {
         }
         ring.submit_and_wait(batch.len()).unwrap();
         ring.completion().for_each(drop);
-    }
-    for user_data in 7..13 {
-        // SAFETY: The request has no buffer.
-        unsafe { ring.submission().push(&nop.clone().user_data(user_data)) }.unwrap();
-        ring.submit().unwrap();
     }
 }
 
@@ -92,7 +99,10 @@ fn requests_lead_down_to_their_bios() {
     assert_eq!(reads.len(), 3 * 256 + 3, "another ring's requests are there");
     let works = trace.all("URING", "work");
     assert!(
-        works.len() >= 256 && works.iter().all(|work| work.text("comm").starts_with("iou-wrk"))
+        works.len() >= 256 && works.iter().all(|work| work.text("comm").starts_with("iou-wrk")),
+        "{} {:?}",
+        works.len(),
+        works.iter().find(|work| !work.text("comm").starts_with("iou-wrk"))
     );
     let of_ring = |op, path: &String| {
         let ring = &trace.on(path, "URING", "read")[0].0["ring"];

@@ -11,7 +11,9 @@ TRACES = [Path(f"/src/target/tools/{backend}.trace") for backend in ("module", "
 
 
 def run(*command, status=0, **options):
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
+    done = subprocess.run(
+        command, check=False, capture_output=True, text=True, errors="replace", **options
+    )
     assert done.returncode == status, done.stderr
     return done
 

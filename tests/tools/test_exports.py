@@ -19,7 +19,7 @@ def test_duckdb_reads_the_same_columns_from_csv(export, events):
     table = duckdb.read_csv(str(export("csv", "events.csv")))
     assert table.columns == duckdb.read_parquet(str(export("parquet", "p"))).columns
     sizes = [event["size"] for event in events if "size" in event]
-    assert table.aggregate("count(*), sum(size)").fetchone() == (len(events), sum(sizes))
+    assert table.aggregate("count(*), sum(size)").fetchall() == [(len(events), sum(sizes))]
 
 
 def test_the_queries_in_the_docs_give_rows(export, tmp_path, monkeypatch):
@@ -56,7 +56,9 @@ def test_perfetto_has_nested_slices_and_an_arrow_to_each_bio(export, events):
         targets |= dict.fromkeys(event.terminating_flow_ids, number)
         if event.type == TrackEvent.TYPE_SLICE_BEGIN:
             stack.append((number, packet.timestamp))
-    assert slices == {e["id"]: (e["time_ns"], e["duration_ns"]) for e in events if "duration_ns" in e}
+    assert slices == {
+        e["id"]: (e["time_ns"], e["duration_ns"]) for e in events if "duration_ns" in e
+    }
     arrows = {(sources[flow], target) for flow, target in targets.items()}
     linked = {(e["parent"], e["id"]) for e in events if e["level"] == "BLK" and "parent" in e}
     assert len(linked) > 4000 and linked <= arrows
@@ -80,10 +82,11 @@ def test_blkparse_and_btt_read_the_bios(export, events, tmp_path):
     bios = [event for event in events if event["level"] == "BLK"]
     queued = [(int(line[2]), int(line[3]), line[4]) for line in lines if line[0] == "Q"]
     assert queued == [(bio.get("sector", 0), bio.get("size", 0), bio["comm"]) for bio in bios]
-    assert Counter(line[0] for line in lines) == dict.fromkeys("QGDC", len(bios))
+    assert Counter(line[0] for line in lines) == dict.fromkeys("QGIDC", len(bios))
 
     summary = run("btt", "-i", "merged", cwd=tmp_path).stdout
-    longest, count = re.search(r"^Q2C +\S+ +\S+ +(\S+) +(\d+)", summary, re.MULTILINE).groups()
+    # btt adds "dm" to the name for major 254, which the guest's virtio disk has.
+    longest, count = re.search(r"^Q2C\w* +\S+ +\S+ +(\S+) +(\d+)", summary, re.MULTILINE).groups()
     durations = [bio["duration_ns"] for bio in bios if bio.get("size")]
     assert int(count) >= 0.99 * len(durations)
     assert abs(float(longest) * 1e9 - max(durations)) < 2

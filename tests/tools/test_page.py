@@ -6,10 +6,18 @@ import re
 
 from conftest import TOOL, TRACES, run
 
-CHROMIUM = (
-    "chromium --headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync"
-    " --disable-background-networking --disable-component-update --dump-dom"
-).split()
+CHROMIUM = [
+    "chromium",
+    "--headless",
+    "--no-sandbox",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-sync",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--dump-dom",
+]
 
 # Uses the page as a reader would, and leaves what it saw in the title.
 PROBE = """<script>
@@ -44,6 +52,6 @@ def test_the_page_draws_sorts_and_keeps_names_text(tmp_path):
     assert seen["headings"][:2] == ["Findings", "Over time"]
     maps = [f"{level}: place in the file" for level in ("VFS", "BLK")]
     assert seen["charts"][:4] == ["Throughput", "Latency", *maps] and "VFS read" in seen["charts"]
-    assert [seen[order][0] for order in ("paths", "descending")] == ["/mnt/table", "/mnt/shop.db"]
-    assert seen["ascending"][-1] == "/mnt/shop.db"
+    assert [seen[order][0] for order in ("paths", "descending")] == ["/mnt/table", "/mnt/shop.db-journal"]
+    assert seen["ascending"][-1] == "/mnt/shop.db-journal"
     assert (seen["requests"], seen["overflows"]) == (0, False)

@@ -167,7 +167,17 @@ class Moody(http.server.BaseHTTPRequestHandler):
 
 def test_tls_credentials_and_failures_of_single_events(events, tmp_path):
     key, certificate, secret = tmp_path / "key", tmp_path / "certificate", tmp_path / "secret"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext".split()
+    request = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-addext",
+    ]
     uses = ["subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
     run(*request, *uses, "-keyout", key, "-out", certificate)
     secret.write_text("user:secret\r\n")

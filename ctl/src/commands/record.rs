@@ -290,7 +290,7 @@ impl Record {
         let ((events, lost), size) = (recording.counts(), bytes(recording.sink().written()));
         let losses = match lost {
             0 => "none lost".into(),
-            _ => format!("up to {} LOST; `iotracectl report` says why", count(lost)),
+            _ => format!("up to {} LOST ({})", count(lost), recording.causes().join(", ")),
         };
         let (events, time, name) =
             (count(events), duration(trailer.duration_ns), shown(&self.output));

@@ -1,4 +1,4 @@
-//! The patterns that waste time or endanger data. `docs/diagnose.md` gives each rule's thresholds.
+//! The patterns that waste time or endanger data. `docs/analysis.md` gives each rule's thresholds.
 
 mod contention;
 mod handles;
@@ -183,6 +183,9 @@ impl Diagnosis {
         findings.sort_by_cached_key(|f| {
             (Reverse((f.cost.data_at_risk, f.cost.time_ns, f.cost.bytes)), f.rule, f.path.clone())
         });
+        // A path that is recreated again and again would be found once for each file.
+        let mut told = std::collections::BTreeSet::new();
+        findings.retain(|finding| told.insert((finding.rule, finding.path.clone())));
         Verdict { findings, caveats }
     }
 }

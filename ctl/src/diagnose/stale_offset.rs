@@ -58,6 +58,10 @@ impl StaleOffsets {
         {
             file.resumed.get_or_insert((call.pid, call.offset, event.time_ns));
         }
+        // A look beyond the end is no place to go on from.
+        if size == 0 {
+            return;
+        }
         file.places.retain(|place| place.0 != call.pid);
         file.places.insert(0, (call.pid, end));
         file.places.truncate(MOST_READERS);

@@ -23,6 +23,7 @@ const FILESYSTEM: u32 = 1 << 24;
 const DISCARD: u32 = 1 << 29;
 const QUEUED: u32 = 1 | 1 << 20;
 const GOT_REQUEST: u32 = 4 | 1 << 20;
+const INSERTED: u32 = 12 | 1 << 20;
 const ISSUED: u32 = 7 | 1 << 22;
 const COMPLETED: u32 = 8 | 1 << 23;
 const PROCESS_NAME: u32 = 1 << 26;
@@ -118,6 +119,7 @@ impl Stream<'_> {
             let errno = (bio.get(Field::Errno).unwrap_or(0) as u16).wrapping_neg();
             let steps = [
                 (bio.time_ns, GOT_REQUEST, 0),
+                (bio.time_ns, INSERTED, 0),
                 (issued_ns, ISSUED, 0),
                 (bio.end_ns(), COMPLETED, errno),
             ];

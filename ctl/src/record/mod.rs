@@ -52,6 +52,8 @@ const MOST_WARNINGS: usize = 100;
 const CAUSES: [&str; 6] =
     ["buffer-full", "end-lost", "table-full", "skipped", "unpaired", "unhooked"];
 
+const SKIPPED: usize = 3;
+
 /// What to record.
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -86,6 +88,8 @@ pub(crate) struct Recording<S> {
     slow_ns: u64,
     /// How many have been recorded of each of [`CAUSES`].
     lost: [u64; CAUSES.len()],
+    /// The hooks that were skipped before the start, which `lost` includes.
+    skipped_before: u64,
     hooks: Vec<String>,
 }
 
@@ -173,9 +177,18 @@ impl Prepared {
             linker.add_device(device.keys, device.number, device.path.as_os_str().as_bytes());
         }
         let (lost, hooks) = ([0; CAUSES.len()], header.hooks);
-        let mut recording =
-            Recording { linker, levels, rings, start_ns, slow_ns: start_ns, lost, hooks };
-        recording.lost[3] = recording.skipped()?;
+        let mut recording = Recording {
+            linker,
+            levels,
+            rings,
+            start_ns,
+            slow_ns: start_ns,
+            lost,
+            skipped_before: 0,
+            hooks,
+        };
+        recording.skipped_before = recording.skipped()?;
+        recording.lost[SKIPPED] = recording.skipped_before;
         Ok(recording)
     }
 }
@@ -227,7 +240,7 @@ impl<S: Sink> Recording<S> {
     fn count_losses(&mut self, now_ns: u64, thoroughly: bool) -> Result<()> {
         let [buffer, ending, table] =
             [Loss::Buffer, Loss::Ending, Loss::Table].map(|l| self.rings.lost(l));
-        let skipped = if thoroughly { self.skipped()? } else { self.lost[3] };
+        let skipped = if thoroughly { self.skipped()? } else { self.lost[SKIPPED] };
         let counts = [
             buffer,
             ending,
@@ -247,6 +260,16 @@ impl<S: Sink> Recording<S> {
     /// The events written so far, and those lost.
     pub(crate) fn counts(&self) -> (u64, u64) {
         self.linker.counts()
+    }
+
+    /// Why events have been lost.
+    pub(crate) fn causes(&self) -> Vec<&str> {
+        let counts = self
+            .lost
+            .iter()
+            .enumerate()
+            .map(|(at, &lost)| lost - if at == SKIPPED { self.skipped_before } else { 0 });
+        CAUSES.into_iter().zip(counts).filter(|cause| cause.1 > 0).map(|cause| cause.0).collect()
     }
 
     pub(crate) fn sink(&mut self) -> &mut S {

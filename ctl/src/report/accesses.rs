@@ -61,6 +61,26 @@ impl Accesses {
         is_sequential
     }
 
+    /// Takes in those of another file.
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.traffic.merge(&other.traffic);
+        self.span_ns = self
+            .span_ns
+            .into_iter()
+            .chain(other.span_ns)
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        self.classes.resize(self.classes.len().max(other.classes.len()), 0);
+        self.classes.iter_mut().zip(&other.classes).for_each(|(count, more)| *count += more);
+        for &(size, more) in &other.sizes {
+            match self.sizes.iter_mut().find(|(known, _)| *known == size) {
+                Some((_, count)) => *count += more,
+                None => self.sizes.push((size, more)),
+            }
+        }
+        self.sizes.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        self.sizes.truncate(EXACT_SIZES);
+    }
+
     /// Misra and Gries's summary: exact until there are too many sizes, and after that it still
     /// holds any size that most accesses have.
     fn count_size(&mut self, size: u64) {

@@ -42,10 +42,16 @@ impl Analysis {
         let mut files = self.files;
         files.retain(|file| file.bytes() > 0 || file.syncs > 0);
         for file in &mut files {
-            if let Some(name) = names.file_numbered(file.numbers.0) {
-                (file.path, file.file) = (printable(&name.path), name.identity.clone());
-            }
+            file.path = names
+                .file_numbered(file.numbers.0)
+                .map(|name| printable(&name.path))
+                .unwrap_or_default();
+            file.incarnations = 1;
             file.readahead.give_up();
+        }
+        files.sort_by(|a, b| (&a.path, b.bytes()).cmp(&(&b.path, a.bytes())));
+        files.dedup_by(|file, kept| (file.path == kept.path).then(|| kept.merge(file)).is_some());
+        for file in &mut files {
             let (vfs, blk) = (file.vfs.traffic, file.blk.traffic);
             file.read_amplification = amplification(vfs.reads, blk.reads);
             file.write_amplification = amplification(vfs.writes, blk.writes);

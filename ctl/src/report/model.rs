@@ -39,8 +39,8 @@ pub(crate) struct Report {
 pub(crate) struct File {
     /// The last that it had.
     pub path: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub file: String,
+    /// How many files have had that path in turn. They are added up.
+    pub incarnations: u64,
     pub vfs: Accesses,
     pub blk: Accesses,
     pub syncs: u64,
@@ -113,6 +113,16 @@ pub(crate) struct Slow {
 }
 
 impl File {
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.vfs.merge(&other.vfs);
+        self.blk.merge(&other.blk);
+        self.readahead.merge(&other.readahead);
+        (self.incarnations, self.syncs) = (self.incarnations + 1, self.syncs + other.syncs);
+        let counts = self.cache.0.iter_mut().chain(&mut self.read_for_writes);
+        let more = other.cache.0.into_iter().chain(other.read_for_writes);
+        counts.zip(more).for_each(|(count, more)| *count = count.saturating_add(more));
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.vfs.traffic.bytes().saturating_add(self.blk.traffic.bytes())
     }

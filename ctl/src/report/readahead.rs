@@ -91,6 +91,14 @@ impl Readahead {
         bios.into_iter().rev().for_each(&mut brought_by);
     }
 
+    /// Takes in the totals of another file.
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.unused_bytes = self.unused_bytes.saturating_add(other.unused_bytes);
+        self.unused_by_faults = self.unused_by_faults.saturating_add(other.unused_by_faults);
+        self.unused_stretches += other.unused_stretches;
+    }
+
     /// Counts all that has not been used so far as unused.
     pub(super) fn give_up(&mut self) {
         for (start, stretch) in std::mem::take(&mut self.waiting) {

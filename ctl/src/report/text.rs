@@ -326,6 +326,9 @@ impl File {
                 None => writeln!(out, "  {level}: nothing")?,
             }
         }
+        if self.incarnations > 1 {
+            writeln!(out, "  {} files have had this path in turn", count(self.incarnations))?;
+        }
         let kinds = iotracer_trace::Cache::ALL.iter().zip(self.cache.0).filter(|kind| kind.1 > 0);
         let kinds: Vec<_> =
             kinds.map(|(cache, reads)| format!("{} {}", count(reads), cache.name())).collect();

@@ -16,7 +16,8 @@ use std::{
 pub(crate) const SHARED: &str = "/mnt/shared";
 
 pub(crate) fn set_up() {
-    sh!("mkfs.ext4 -qF -E lazy_itable_init=0,nodiscard -J size=32 -N 40000 /dev/vda
+    sh!("modprobe dm-mod
+         mkfs.ext4 -qF -E lazy_itable_init=0,nodiscard -J size=32 -N 40000 /dev/vda
          mkdir -p {SHARED}
          mount -o noatime /dev/vda {SHARED}");
 }

@@ -70,7 +70,7 @@ fn preempt_seldom() -> shell::Undo {
         )
     };
     let before = shell::succeed("cat /sys/kernel/debug/sched/base_slice_ns");
-    shell::succeed(&set("NO_WAKEUP_PREEMPTION", "100000000"));
+    shell::succeed(&set("NO_WAKEUP_PREEMPTION", "24000000"));
     shell::Undo(set("WAKEUP_PREEMPTION", &before))
 }
 

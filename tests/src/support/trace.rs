@@ -193,7 +193,7 @@ impl Recorder {
 pub(crate) fn with_shared<T>(user: impl FnOnce(&mut Recorder) -> T) -> T {
     let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
     user(shared.get_or_insert_with(|| {
-        sh!("modprobe dm-mod; modprobe null_blk memory_backed=1 gb=1; sync -f {}", files::SHARED);
+        sh!("modprobe null_blk memory_backed=1 gb=1; sync -f {}", files::SHARED);
         Recorder::start(&format!("--metadata /mnt {DEVICE}"))
     }))
 }

@@ -1,17 +1,19 @@
 //! The VFS level: pairing each call's beginning with its end.
 
 use super::{
-    Linker, World, flags,
+    Linker, World,
+    fields::{op_of, set_error, set_range},
+    flags,
     output::{Link, Output},
+    transfers::Pending,
 };
 use iotracer_common::{
     capture::sites::Site,
-    errno::{EAGAIN, EOPNOTSUPP},
     event::{Direction, Task},
     raw::{Begin, Complete, Landmark, Return, call, callback, halves, landmark},
     transfer::{Attempt, QUEUED, Transfer},
 };
-use iotracer_trace::{Cache, Event, Field, Level, Op, Sink};
+use iotracer_trace::{Field, Level, Op, Sink};
 
 // The results of a fault's stages.
 const VM_FAULT_ERROR: u32 = 0x873;
@@ -19,7 +21,6 @@ const VM_FAULT_NOPAGE: u32 = 0x100;
 const VM_FAULT_RETRY: u32 = 0x400;
 /// A fault whose next stage has not come by now has none.
 const FAULT_PATIENCE_NS: u64 = 100_000_000;
-const POSIX_FADV_WILLNEED: u32 = 3;
 
 /// A bio's vector and position in it, and its offset in the file.
 type LastBio = ((u64, u64), u64);
@@ -59,17 +60,6 @@ pub(super) struct Access {
     pub read_blindly: bool,
 }
 
-/// A read or write that can outlast its call.
-pub(super) struct Pending {
-    transfer: Transfer,
-    pub access: Access,
-    syncs: bool,
-    /// The key and the address of its last bio that may not wait.
-    pub last_nowait: (u64, u64),
-    /// The result of its last attempt.
-    result: i64,
-}
-
 /// A fault whose next stage may be still to come.
 #[derive(Clone, Copy)]
 pub(super) struct Fault {
@@ -103,64 +93,6 @@ impl Call {
 
 fn is_range(site: Site) -> bool {
     matches!(site, Site::SpliceRead | Site::SpliceWrite | Site::Copy | Site::Remap)
-}
-
-fn op_of(site: Site, begin: &Begin) -> Op {
-    let (detail, bits) = halves(begin.call);
-    let is_whole = begin.length == i64::MAX as u64;
-    match site {
-        Site::Read => Op::Read,
-        Site::Write => Op::Write,
-        Site::SpliceRead | Site::SpliceWrite | Site::Copy | Site::Remap => {
-            if bits & call::TARGET != 0 { Op::Write } else { Op::Read }
-        }
-        Site::Sync if detail == 0 => Op::Fsync,
-        // Of a program's own calls, only msync gives the filesystem a part of the file.
-        Site::Sync if is_whole || bits & (call::KERNEL_THREAD | call::URING_THREAD) != 0 => {
-            Op::Fdatasync
-        }
-        Site::Sync => Op::Msync,
-        Site::SyncRange => Op::SyncFileRange,
-        Site::Open => Op::Open,
-        Site::Close => Op::Close,
-        Site::Truncate => Op::Truncate,
-        Site::Fallocate => Op::Fallocate,
-        Site::Unlink => Op::Unlink,
-        Site::Rename => Op::Rename,
-        Site::Link => Op::Link,
-        Site::MapPages | Site::Fault | Site::MakeWritable => Op::Fault,
-        Site::Stat => Op::Stat,
-        Site::Seek => Op::Lseek,
-        Site::Advise if detail == POSIX_FADV_WILLNEED => Op::Readahead,
-        Site::Advise => Op::Fadvise,
-        Site::Mkdir => Op::Mkdir,
-        Site::GetXattr => Op::GetXattr,
-        Site::SetXattr => Op::SetXattr,
-        Site::ListXattr => Op::ListXattr,
-        Site::RemoveXattr => Op::RemoveXattr,
-    }
-}
-
-#[inline(always)]
-fn set_range(event: &mut Event, site: Site, begin: &Begin) {
-    let (offset, length) = match site {
-        Site::Sync if begin.length == i64::MAX as u64 => return,
-        Site::Sync => (begin.offset, Some(begin.length.wrapping_sub(begin.offset).wrapping_add(1))),
-        Site::Truncate => (begin.offset, None),
-        Site::SyncRange | Site::Fallocate | Site::Advise => (begin.offset, Some(begin.length)),
-        Site::MapPages | Site::Fault | Site::MakeWritable => (begin.offset, Some(begin.length)),
-        _ if site as u8 <= Site::Remap as u8 => (begin.offset, Some(begin.length)),
-        _ => return,
-    };
-    event.set(Field::Offset, offset);
-    event.set_some(Field::Requested, length);
-}
-
-#[inline(always)]
-fn set_error(event: &mut Event, result: i64) {
-    if (-4095..0).contains(&result) {
-        event.set(Field::Errno, result.unsigned_abs());
-    }
 }
 
 impl Fault {
@@ -485,87 +417,6 @@ impl<S: Sink, W: World> Linker<S, W> {
             self.threads.get(returned.thread).fault = Some(Fault { access, since_ns: time_ns });
         } else {
             self.out.release(access.link);
-        }
-    }
-
-    #[inline]
-    fn note_writer(&mut self, access: &Access, bytes: u64) {
-        if let Some(file) = self.files.get(access.file).filter(|_| !access.link.dropped) {
-            file.writers.note(access.pid, access.offset, access.offset.saturating_add(bytes));
-        }
-    }
-
-    #[inline(always)]
-    fn finish_access(&mut self, access: &Access, result: i64, time_ns: u64) {
-        let bytes = u64::try_from(result).unwrap_or(0);
-        let cache = if access.writes {
-            if bytes > 0 && !access.direct {
-                self.note_writer(access, bytes);
-            }
-            None
-        } else if access.direct {
-            Some(Cache::Direct)
-        } else {
-            (bytes > 0).then(|| self.classify_read(access, bytes))
-        };
-        self.out.end(access.link, time_ns, |event| {
-            event.set(Field::Offset, access.offset);
-            event.set(Field::Size, bytes);
-            event.set_some(Field::Cache, cache);
-            set_error(event, result);
-        });
-    }
-
-    #[inline(always)]
-    fn classify_read(&mut self, access: &Access, bytes: u64) -> Cache {
-        let end = access.offset.saturating_add(bytes);
-        match self.fills.classify(access.file, access.time_ns, access.offset, end) {
-            Some(waited) => waited,
-            None if !access.missed => Cache::Hit,
-            None if access.read_blindly => Cache::Miss,
-            None if self.files.get(access.file).is_some_and(|file| file.on_device) => Cache::Hole,
-            None => Cache::Miss,
-        }
-    }
-
-    /// An attempt is over, by its return or by its completion.
-    pub(super) fn end_attempt(&mut self, time_ns: u64, end: &Complete) {
-        let Some(pending) = self.transfers.get_mut(&end.kiocb) else { return };
-        pending.result = end.result.cast_signed();
-        let (link, bio, result) = (pending.access.link, pending.last_nowait, pending.result);
-        if pending.transfer.end_attempt(result, end.position).finished {
-            self.post(time_ns, end.kiocb);
-        }
-        if result < 0 {
-            self.withdraw_refused(link, bio, result);
-        }
-    }
-
-    /// There will be no more attempts.
-    pub(super) fn post(&mut self, time_ns: u64, kiocb: u64) {
-        if let Some(pending) = self.transfers.remove(&kiocb) {
-            self.finish_transfer(&pending, Some(time_ns));
-        }
-    }
-
-    fn finish_transfer(&mut self, pending: &Pending, time_ns: Option<u64>) {
-        let Pending { transfer, access, result, .. } = pending;
-        match (transfer.event(), time_ns) {
-            (_, None) => self.out.give_up(access.link),
-            (Some(moved), Some(time_ns)) => {
-                let access = Access { offset: moved.address, ..*access };
-                self.finish_access(&access, moved.size.cast_signed(), time_ns);
-            }
-            (None, Some(time_ns)) if *result == QUEUED => {
-                self.out.end(access.link, time_ns, |_| {})
-            }
-            (None, Some(time_ns)) => self.finish_access(access, *result, time_ns),
-        }
-    }
-
-    fn withdraw_refused(&mut self, link: Link, bio: (u64, u64), result: i64) {
-        if result == -i64::from(EAGAIN) || result == -i64::from(EOPNOTSUPP) {
-            self.withdraw_bio(link, bio);
         }
     }
 

@@ -2,12 +2,14 @@
 
 mod bios;
 mod calls;
+mod fields;
 mod files;
 mod fills;
 mod flags;
 mod origins;
 mod output;
 mod threads;
+mod transfers;
 mod uring;
 mod user;
 mod window;
@@ -48,7 +50,7 @@ pub(crate) struct Linker<S, W> {
     files: files::Files,
     fills: fills::Fills,
     /// By kiocb.
-    transfers: FxHashMap<u64, calls::Pending>,
+    transfers: FxHashMap<u64, transfers::Pending>,
     /// The oldest first.
     syncs: Vec<calls::Sync>,
     /// By vector, or by address for those that have none.

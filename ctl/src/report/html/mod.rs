@@ -118,7 +118,7 @@ pub(crate) fn page(
         page.push_str("</section>");
     }
     for file in report.files.iter().take(MAPPED) {
-        if let Some(maps) = timeline.maps.remove(&file.numbers.1) {
+        if let Some(maps) = timeline.take_maps(file.numbers.1) {
             write!(page, "<h2>Where and when: {}</h2><section>", Text(&file.path))?;
             timeline.heat_maps(&mut page, maps)?;
             page.push_str("</section>");

@@ -19,7 +19,9 @@ pub(crate) struct Timeline {
     pub(super) shift: u32,
     pub(super) columns: Vec<Column>,
     /// By file: its accesses at VFS and at BLK.
-    pub(super) maps: FxHashMap<usize, [HeatMap; 2]>,
+    maps: FxHashMap<usize, [HeatMap; 2]>,
+    /// By path, and by file: the first file that had that path, whose maps the later ones share.
+    firsts: (FxHashMap<Vec<u8>, usize>, FxHashMap<usize, usize>),
     cells: usize,
 }
 
@@ -114,7 +116,11 @@ impl Timeline {
         let total = &mut column.bytes[2 * level + usize::from(writes)];
         *total = total.saturating_add(event.size());
 
-        let Some(file) = names.identity(event) else { return };
+        let Some((file, name)) = names.identity(event).zip(names.file(event)) else { return };
+        let (by_path, by_file) = &mut self.firsts;
+        let file = *by_file
+            .entry(file)
+            .or_insert_with(|| *by_path.entry(name.path.clone()).or_insert(file));
         let map = &mut self.maps.entry(file).or_default()[level];
         map.by_sector = event.get(Field::Offset).is_none();
         let first = event
@@ -127,6 +133,10 @@ impl Timeline {
         if self.cells > MOST_CELLS || self.maps.len() > MOST_CELLS / 32 {
             self.drop_small_maps();
         }
+    }
+
+    pub(super) fn take_maps(&mut self, file: usize) -> Option<[HeatMap; 2]> {
+        self.maps.remove(self.firsts.1.get(&file)?)
     }
 
     fn drop_small_maps(&mut self) {

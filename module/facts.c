@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * What the compiler knows of this kernel's structures, under the names that
- * common/src/capture/facts.rs asks for.
+ * What the compiler knows of this kernel's structures, for each Fact of
+ * common/src/capture/facts.rs. Like asm-offsets.c, this is only compiled to assembly, from which
+ * Kbuild takes the marked lines as Rust.
  */
 
 #include <linux/blk-mq.h>
@@ -11,122 +12,96 @@
 #include <linux/sched.h>
 #include <linux/uio.h>
 
-/* Only Rust calls this file's function, so no header declares it. */
-#pragma GCC diagnostic ignored "-Wmissing-prototypes"
-#pragma GCC diagnostic ignored "-Wmissing-declarations"
+#define FACT(name, value, bytes)                                     \
+	asm volatile("\n.ascii \"->(Fact::" #name ", %c0, %c1),\"" \
+		     : : "i"(value), "i"(bytes))
+#define FIELD(name, type, member) \
+	FACT(name, offsetof(struct type, member), sizeof_field(struct type, member))
+#define VALUE(name, value) FACT(name, (__force u64)(value), 0)
 
-#define FIELD(type, member) \
-	{ #type "." #member, offsetof(struct type, member), sizeof_field(struct type, member) }
-#define SIZE(type) { #type, sizeof(struct type) }
-#define CONSTANT(name) { #name, (__force u64)name }
-
-static const struct {
-	const char *name;
-	u64 value;
-	u64 bytes;
-} facts[] = {
-	FIELD(kiocb, ki_pos),
-	FIELD(kiocb, ki_flags),
-	FIELD(kiocb, ki_complete),
-	FIELD(iov_iter, count),
-	FIELD(file, f_flags),
-	FIELD(file, f_iocb_flags),
-	FIELD(file, f_mode),
-	FIELD(file, f_inode),
-	FIELD(file, f_path.dentry),
-	FIELD(inode, i_mode),
-	FIELD(inode, i_ino),
-	FIELD(inode, i_generation),
-	FIELD(inode, i_nlink),
-	FIELD(inode, i_rdev),
-	FIELD(inode, i_sb),
-	FIELD(inode, i_dentry.first),
-	FIELD(dentry, d_parent),
-	FIELD(dentry, d_inode),
-	FIELD(dentry, d_sb),
-	FIELD(dentry, d_name.name),
-	FIELD(dentry, d_name.len),
-	FIELD(dentry, d_alias.next),
-	FIELD(super_block, s_dev),
-	FIELD(super_block, s_magic),
-	FIELD(super_block, s_type),
-	FIELD(super_block, s_fs_info),
-	FIELD(path, dentry),
-	FIELD(renamedata, old_dentry),
-	FIELD(renamedata, new_dentry),
-	FIELD(vm_fault, vma),
-	FIELD(vm_fault, pgoff),
-	FIELD(vm_fault, flags),
-	FIELD(vm_area_struct, vm_file),
-	FIELD(readahead_control, mapping),
-	FIELD(bio, bi_next),
-	FIELD(bio, bi_opf),
-	FIELD(bio, bi_status),
-	FIELD(bio, __bi_remaining),
-	FIELD(bio, bi_iter.bi_sector),
-	FIELD(bio, bi_iter.bi_size),
-	FIELD(bio, bi_iter.bi_idx),
-	FIELD(bio, bi_iter.bi_offset),
-	FIELD(bio, bi_io_vec),
-	FIELD(bio, bi_vcnt),
-	FIELD(bio, bi_max_vecs),
-	FIELD(bio, bi_private),
-	FIELD(bio_vec, bv_page),
-	FIELD(bio_vec, bv_len),
-	FIELD(bio_vec, bv_offset),
-	FIELD(block_device, bd_dev),
-	FIELD(block_device, bd_holder),
-	FIELD(request, rq_flags),
-	FIELD(page, flags),
-	FIELD(page, compound_info),
-	FIELD(folio, mapping),
-	FIELD(folio, index),
-	FIELD(task_struct, pid),
-	FIELD(task_struct, tgid),
-	FIELD(task_struct, flags),
-	FIELD(task_struct, comm),
-	FIELD(kiocb, ki_filp),
-	FIELD(file, f_mapping),
-	FIELD(address_space, host),
-	FIELD(bio, bi_bdev),
-	FIELD(request, bio),
-	SIZE(page),
-	SIZE(bio_vec),
-	CONSTANT(PG_locked),
-	CONSTANT(PG_uptodate),
-	CONSTANT(PG_writeback),
-	CONSTANT(__REQ_SYNC),
-	CONSTANT(__REQ_META),
-	CONSTANT(__REQ_IDLE),
-	CONSTANT(__REQ_FUA),
-	CONSTANT(__REQ_PREFLUSH),
-	CONSTANT(__REQ_RAHEAD),
-	CONSTANT(__REQ_NOWAIT),
-	CONSTANT(REQ_OP_ZONE_APPEND),
-	CONSTANT(__RQF_FLUSH_SEQ),
-};
-
-static bool is_named(const char *known, const char *name, size_t length)
+static void __used facts(void)
 {
-	return strlen(known) == length && !memcmp(known, name, length);
-}
-
-bool iotracer_fact(const char *name, size_t length, u64 *value, u64 *bytes)
-{
-	/* This structure is private, but the function only adds to the pointer that it is given. */
-	if (is_named("backing_file.user_path.dentry", name, length)) {
-		const struct file *file = ERR_PTR(-MAX_ERRNO);
-
-		*value = (u64)backing_file_user_path(file) - (u64)file + offsetof(struct path, dentry);
-		*bytes = sizeof(struct dentry *);
-		return true;
-	}
-	for (size_t index = 0; index < ARRAY_SIZE(facts); index++) {
-		if (is_named(facts[index].name, name, length)) {
-			*value = facts[index].value;
-			*bytes = facts[index].bytes;
-			return true;
-		}
-	}
-	return false;
+	FIELD(KI_POS, kiocb, ki_pos);
+	FIELD(KI_FLAGS, kiocb, ki_flags);
+	FIELD(KI_COMPLETE, kiocb, ki_complete);
+	FIELD(ITER_COUNT, iov_iter, count);
+	FIELD(F_FLAGS, file, f_flags);
+	FIELD(F_IOCB_FLAGS, file, f_iocb_flags);
+	FIELD(F_MODE, file, f_mode);
+	FIELD(F_INODE, file, f_inode);
+	FIELD(F_DENTRY, file, f_path.dentry);
+	FIELD(I_MODE, inode, i_mode);
+	FIELD(I_INO, inode, i_ino);
+	FIELD(I_GENERATION, inode, i_generation);
+	FIELD(I_NLINK, inode, i_nlink);
+	FIELD(I_RDEV, inode, i_rdev);
+	FIELD(I_SB, inode, i_sb);
+	FIELD(I_ALIASES, inode, i_dentry.first);
+	FIELD(D_PARENT, dentry, d_parent);
+	FIELD(D_INODE, dentry, d_inode);
+	FIELD(D_SB, dentry, d_sb);
+	FIELD(D_NAME, dentry, d_name.name);
+	FIELD(D_LENGTH, dentry, d_name.len);
+	FIELD(D_NEXT_ALIAS, dentry, d_alias.next);
+	FIELD(S_DEV, super_block, s_dev);
+	FIELD(S_MAGIC, super_block, s_magic);
+	FIELD(S_TYPE, super_block, s_type);
+	FIELD(S_FS_INFO, super_block, s_fs_info);
+	FIELD(PATH_DENTRY, path, dentry);
+	FIELD(RENAME_FROM, renamedata, old_dentry);
+	FIELD(RENAME_TO, renamedata, new_dentry);
+	FIELD(FAULT_AREA, vm_fault, vma);
+	FIELD(FAULT_PAGE, vm_fault, pgoff);
+	FIELD(FAULT_FLAGS, vm_fault, flags);
+	FIELD(AREA_FILE, vm_area_struct, vm_file);
+	FIELD(READAHEAD_MAPPING, readahead_control, mapping);
+	FIELD(BI_NEXT, bio, bi_next);
+	FIELD(BI_OPF, bio, bi_opf);
+	FIELD(BI_FLAGS, bio, bi_flags);
+	FIELD(BI_STATUS, bio, bi_status);
+	FIELD(BI_REMAINING, bio, __bi_remaining);
+	FIELD(BI_SECTOR, bio, bi_iter.bi_sector);
+	FIELD(BI_SIZE, bio, bi_iter.bi_size);
+	FIELD(BI_INDEX, bio, bi_iter.bi_idx);
+	FIELD(BI_DONE, bio, bi_iter.bi_offset);
+	FIELD(BI_VECTOR, bio, bi_io_vec);
+	FIELD(BI_COUNT, bio, bi_vcnt);
+	FIELD(BI_CAPACITY, bio, bi_max_vecs);
+	FIELD(BI_PRIVATE, bio, bi_private);
+	FIELD(BV_PAGE, bio_vec, bv_page);
+	FIELD(BV_LENGTH, bio_vec, bv_len);
+	FIELD(BV_OFFSET, bio_vec, bv_offset);
+	FIELD(BD_DEV, block_device, bd_dev);
+	FIELD(BD_HOLDER, block_device, bd_holder);
+	FIELD(RQ_FLAGS, request, rq_flags);
+	FIELD(PAGE_FLAGS, page, flags);
+	FIELD(PAGE_HEAD, page, compound_info);
+	FIELD(PAGE_MAPPING, folio, mapping);
+	FIELD(PAGE_INDEX, folio, index);
+	FIELD(TASK_PID, task_struct, pid);
+	FIELD(TASK_TGID, task_struct, tgid);
+	FIELD(TASK_FLAGS, task_struct, flags);
+	FACT(TASK_COMM_START, offsetof(struct task_struct, comm[0]), TASK_COMM_LEN / 2);
+	FACT(TASK_COMM_END, offsetof(struct task_struct, comm[8]), TASK_COMM_LEN / 2);
+	FIELD(KI_FILE, kiocb, ki_filp);
+	FIELD(F_MAPPING, file, f_mapping);
+	FIELD(MAPPING_HOST, address_space, host);
+	FIELD(BI_DEVICE, bio, bi_bdev);
+	FIELD(RQ_BIO, request, bio);
+	VALUE(PageSize, sizeof(struct page));
+	VALUE(BioVecSize, sizeof(struct bio_vec));
+	VALUE(Locked, PG_locked);
+	VALUE(UpToDate, PG_uptodate);
+	VALUE(Writeback, PG_writeback);
+	VALUE(Sync, __REQ_SYNC);
+	VALUE(Meta, __REQ_META);
+	VALUE(Idle, __REQ_IDLE);
+	VALUE(Fua, __REQ_FUA);
+	VALUE(Preflush, __REQ_PREFLUSH);
+	VALUE(Readahead, __REQ_RAHEAD);
+	VALUE(Nowait, __REQ_NOWAIT);
+	VALUE(Pinned, BIO_PAGE_PINNED);
+	VALUE(ZoneAppend, REQ_OP_ZONE_APPEND);
+	VALUE(FlushSequence, __RQF_FLUSH_SEQ);
+	VALUE(PageShift, PAGE_SHIFT);
 }

@@ -119,7 +119,8 @@ void iotracer_entry_probe_free(struct entry_probe *probe)
 	kfree(probe);
 }
 
-typedef bool (*begin_handler)(const void *context, struct ftrace_regs *regs, void *data);
+typedef bool (*begin_handler)(const void *context, struct ftrace_regs *regs, void *data,
+			      unsigned long first, unsigned long second);
 typedef void (*end_handler)(const void *context, long result, void *data);
 
 struct call_probe {
@@ -134,7 +135,8 @@ static int on_begin(struct fprobe *fprobe, unsigned long ip, unsigned long retur
 {
 	struct call_probe *probe = container_of(fprobe, struct call_probe, fprobe);
 
-	return !probe->begin(probe->context, regs, data);
+	return !probe->begin(probe->context, regs, data, ftrace_regs_get_argument(regs, 0),
+			     ftrace_regs_get_argument(regs, 1));
 }
 
 static void on_end(struct fprobe *fprobe, unsigned long ip, unsigned long return_ip,
@@ -221,11 +223,20 @@ bool iotracer_peek(void *into, unsigned long address, size_t size)
 u64 iotracer_cgroup(void)
 {
 #ifdef CONFIG_CGROUPS
-	guard(rcu)();
+	/* This holds off RCU as well, and is not a call. */
+	guard(preempt)();
 	return cgroup_id(task_dfl_cgroup(current));
 #else
 	return 0;
 #endif
+}
+
+/* The structure is private, but the function only adds to the pointer that it is given. */
+u64 iotracer_user_dentry(void)
+{
+	const struct file *file = ERR_PTR(-MAX_ERRNO);
+
+	return (u64)backing_file_user_path(file) - (u64)file + offsetof(struct path, dentry);
 }
 
 /* Memory that user space can map */
@@ -251,7 +262,6 @@ struct file *iotracer_file_get(unsigned int descriptor)
 {
 	return fget_raw(descriptor);
 }
-
 
 int iotracer_resolve(const char *name, struct path *path)
 {

@@ -1,7 +1,7 @@
 //! The reading end of the rings, which merges them in order of time.
 
 use crate::monotonic_ns;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use iotracer_common::raw::{
     self, DATA, HEAD, LOST, Loss, MOST_WORDS, POSITION_MASK, Record, TAIL, ring_words,
 };
@@ -146,30 +146,14 @@ impl Rings {
             // A writer that has read the clock but has no place yet must now read it again.
             let head = ring.word(HEAD).fetch_add(POSITION_MASK + 1, Ordering::SeqCst);
             ring.head = head & POSITION_MASK;
-            queue.extend(ring.front()?.map(|(_, words)| Reverse((words[1], index))));
+            queue.extend(ring.front_ns()?.map(|time_ns| Reverse((time_ns, index))));
         }
         while let Some(Reverse((_, index))) = queue.pop() {
             let limit_ns = queue.peek().map_or(until_ns, |next| next.0.0.min(until_ns));
-            let ring = &mut self.rings[index];
-            let mut released = ring.tail;
-            while let Some((kind, words)) = ring.front()? {
-                let (time_ns, length) = (words[1], words.len() as u64);
-                if time_ns > limit_ns {
-                    queue.extend((time_ns <= until_ns).then_some(Reverse((time_ns, index))));
-                    break;
-                }
-                let Some(record) = Record::parse(kind, &words[2..]) else {
-                    bail!("the kernel wrote a record of unknown kind {kind}");
-                };
-                // The clocks of two CPUs can differ by a few nanoseconds.
-                self.time_ns = self.time_ns.max(time_ns);
-                take(self.time_ns, record);
-                ring.tail = (ring.tail + length) & POSITION_MASK;
-                if ring.tail.wrapping_sub(released) >= RELEASE_WORDS {
-                    released = ring.release();
-                }
-            }
-            ring.release();
+            let next_ns = self.rings[index].read(limit_ns, &mut self.time_ns, &mut take)?;
+            queue.extend(
+                next_ns.filter(|&t| t <= until_ns).map(|time_ns| Reverse((time_ns, index))),
+            );
         }
         self.time_ns = self.time_ns.max(until_ns);
         Ok(self.time_ns)
@@ -178,32 +162,81 @@ impl Rings {
 
 impl Ring {
     #[inline]
-    fn word(&self, index: usize) -> &AtomicU64 {
-        let Mapping { address, words } = *self.mapping;
-        // SAFETY: The words are mapped, and `self` keeps them so.
-        unsafe { &slice::from_raw_parts(address.as_ptr(), words)[self.start + index] }
+    fn address(&self, index: usize) -> NonNull<AtomicU64> {
+        assert!(self.start + index < self.mapping.words);
+        // SAFETY: That is inside the mapping.
+        unsafe { self.mapping.address.add(self.start + index) }
     }
 
-    fn release(&self) -> u64 {
-        self.word(TAIL).store(self.tail, Ordering::Release);
-        self.tail
-    }
-
-    /// The kind and the words of the next record.
     #[inline]
-    fn front(&self) -> Result<Option<(u8, &[u64])>> {
-        if self.tail == self.head {
-            return Ok(None);
-        }
-        let first = self.word(DATA + (self.tail as usize & (self.geometry.data_words - 1)));
-        let header =
-            || raw::parse_header(first.load(Ordering::Acquire), self.tail, self.geometry.salt);
-        let (kind, length) = header().map_or_else(|| wait_for(header), Ok)?;
-        // SAFETY: The slack after the data keeps the words inside the mapping. The header says that
-        // they are written, and the kernel leaves them alone until the tail has passed them.
-        let words = unsafe { slice::from_raw_parts(first.as_ptr(), length.clamp(2, MOST_WORDS)) };
-        Ok(Some((kind, words)))
+    fn word(&self, index: usize) -> &AtomicU64 {
+        // SAFETY: The word is mapped, and `self` keeps it so.
+        unsafe { self.address(index).as_ref() }
     }
+
+    /// The time of the next record.
+    fn front_ns(&mut self) -> Result<Option<u64>> {
+        self.read(0, &mut 0, &mut |_, _| {})
+    }
+
+    /// Passes on the records up to `limit_ns`, none with a time before `clock_ns`, which it
+    /// advances. Returns the time of the next one.
+    #[inline(always)]
+    fn read(
+        &mut self,
+        limit_ns: u64,
+        clock_ns: &mut u64,
+        take: &mut impl FnMut(u64, Record),
+    ) -> Result<Option<u64>> {
+        let (mask, salt) = (self.geometry.data_words - 1, self.geometry.salt);
+        let (mut tail, mut next_ns) = (self.tail, None);
+        let end = tail + (self.head.wrapping_sub(tail) & POSITION_MASK);
+        let data = self.address(DATA);
+        while tail < end && next_ns.is_none() {
+            let pause = end.min(tail + RELEASE_WORDS);
+            while tail < pause {
+                // SAFETY: The mask keeps the word inside the ring's data.
+                let first = unsafe { data.add(tail as usize & mask) };
+                // SAFETY: The word is mapped.
+                let word = unsafe { first.as_ref() };
+                let header = move || raw::parse_header(word.load(Ordering::Acquire), tail, salt);
+                let (kind, length) = match header() {
+                    Some(header) => header,
+                    None => wait_for(header)?,
+                };
+                // SAFETY: The slack after the data keeps the words inside the mapping. The header
+                // says that those of the record are written, and the kernel leaves them alone until
+                // the tail has passed them.
+                let words = (2..=MOST_WORDS).contains(&length).then(|| unsafe {
+                    slice::from_raw_parts(first.cast::<u64>().as_ptr(), length)
+                });
+                let Some([_, time_ns, fields @ ..]) = words else { return Err(unknown(kind)) };
+                if *time_ns > limit_ns {
+                    next_ns = Some(*time_ns);
+                    break;
+                }
+                // The clocks of two CPUs can differ by a few nanoseconds.
+                let time_ns = *time_ns.max(clock_ns);
+                *clock_ns = time_ns;
+                tail += length as u64;
+                Record::parse(
+                    kind,
+                    fields,
+                    #[inline(always)]
+                    |record| take(time_ns, record),
+                )
+                .ok_or_else(|| unknown(kind))?;
+            }
+            self.tail = tail & POSITION_MASK;
+            self.word(TAIL).store(self.tail, Ordering::Release);
+        }
+        Ok(next_ns)
+    }
+}
+
+#[cold]
+fn unknown(kind: u8) -> anyhow::Error {
+    anyhow!("the kernel wrote a record of unknown kind {kind}")
 }
 
 #[cold]

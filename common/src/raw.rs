@@ -87,13 +87,15 @@ macro_rules! records {
         pub enum Record { $($(#[$doc])* $name($name),)* }
 
         impl Record {
-            /// Reads the words that follow a record's time.
+            /// Reads the words that follow a record's time, and passes the record on. Where `take`
+            /// is inlined, it knows the kind without looking again.
             #[inline(always)]
-            pub fn parse(kind: u8, words: &[u64]) -> Option<Self> {
+            pub fn parse(kind: u8, words: &[u64], take: impl FnOnce(Self)) -> Option<()> {
                 match (kind, words) {
-                    $(($name::KIND, &[$($field),*]) => Some(Self::$name($name { $($field),* })),)*
-                    _ => None,
+                    $(($name::KIND, &[$($field),*]) => take(Self::$name($name { $($field),* })),)*
+                    _ => return None,
                 }
+                Some(())
             }
         }
 
@@ -188,9 +190,9 @@ records! {
         size,
         /// The key of the file whose page cache it holds, or 0.
         file,
-        /// The offset of its first byte in that file.
+        /// The offset of its first byte in that file, or in that of its direct call.
         offset,
-        /// The offset after its last byte. There may be holes in between.
+        /// The offset after its last byte, or 0 if neither is known. There may be holes in between.
         end,
         /// The first half of the thread's name.
         comm_start,
@@ -384,10 +386,8 @@ pub mod stage {
 pub mod landmark {
     /// A read finds a page missing from the cache. The value is the file's key.
     pub const CACHE_MISS: u64 = 0;
-    /// A direct call has made a bio. The value is its offset in the file.
-    pub const DIRECT_BIO: u64 = 1;
     /// A sync waits for the journal.
-    pub const JOURNAL_WAIT: u64 = 2;
+    pub const JOURNAL_WAIT: u64 = 1;
 }
 
 /// The bits of [`Uring::step`].

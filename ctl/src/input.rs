@@ -230,7 +230,7 @@ impl Input {
                 (summary.header, summary.names) = (Some(header), reader.into_names());
             }
             Source::Log(log, path, lost) => {
-                summary.names = read_log(*log, path, lost, &mut progress, take)?
+                summary.names = read_log(*log, path, lost, &mut progress, take)?;
             }
         }
         Ok(summary)

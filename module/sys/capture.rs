@@ -7,7 +7,7 @@ use crate::{
     common::{
         capture::{
             Kernel, State, Word,
-            facts::{Answer, Fact, Facts, Field, Link, Number, types},
+            facts::{Fact, Facts, Field, Link, Number, types},
             jobs::{Job, Words},
             option,
             ring::Ring,
@@ -23,13 +23,14 @@ use kernel::{
     cpu::CpuId,
     error::to_result,
     mm::virt::VmaNew,
-    page::PAGE_SHIFT,
     prelude::*,
     sync::{
         Arc,
         atomic::{Atomic, Full},
     },
 };
+
+const FACTS: Facts = Facts::compiled(&include!(env!("IOTRACER_FACTS")));
 
 /// How many rings there are, and how large.
 #[derive(Clone, Copy)]
@@ -44,12 +45,15 @@ pub(crate) struct Geometry {
 ///
 /// # Invariants
 ///
-/// `facts` has the offsets that the compiler gave for this kernel. `rings` is from
-/// `iotracer_shared_new` and has `geometry.bytes()` bytes.
+/// `rings` is from `iotracer_shared_new` and has `geometry.bytes()` bytes. Each ring takes
+/// `ring_words` words, and `ring_mask` is less than the words of its data.
 pub(crate) struct Capture {
-    facts: Facts,
+    options: u64,
+    user_dentry: u64,
     rings: NonNull<Cell>,
     geometry: Geometry,
+    ring_words: usize,
+    ring_mask: usize,
     zeroed: VBox<Zeroed>,
     files: Table<u64>,
 }
@@ -100,23 +104,10 @@ impl<T> Clone for Held<'_, T> {
 
 impl<T> Copy for Held<'_, T> {}
 
-fn ask_compiler(name: &str) -> Option<Answer> {
-    let (mut value, mut bytes) = (0, 0);
-    // SAFETY: The name has that length, and the other two are writable.
-    unsafe { glue::iotracer_fact(name.as_ptr(), name.len(), &mut value, &mut bytes) }
-        .then_some(Answer { value, bytes })
-}
-
 impl Capture {
     pub(crate) fn new(options: u64, geometry: Geometry) -> Result<Arc<Self>> {
-        let mut facts = Facts::resolve(ask_compiler).map_err(|names| {
-            pr_err!("facts.c lacks {names}\n");
-            EOPNOTSUPP
-        })?;
-        facts.set(Fact::Options, options);
-        facts.set(Fact::RingMask, geometry.data_words.checked_sub(1).ok_or(EINVAL)? as u64);
-        facts.set(Fact::Salt, geometry.salt);
-        facts.set(Fact::PageShift, PAGE_SHIFT as u64);
+        let ring_mask = geometry.data_words.checked_sub(1).ok_or(EINVAL)?;
+        let user_dentry = glue::iotracer_user_dentry();
         let most_files = if options & option::ANY_FILE != 0 { RECORDED_FILES } else { 2 * WATCHES };
         let files = Table::new(2 * most_files)?;
         let zeroed = VBox::<Zeroed>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
@@ -125,7 +116,11 @@ impl Capture {
         // SAFETY: It takes any size.
         let rings = unsafe { glue::iotracer_shared_new(geometry.bytes()) };
         let rings = NonNull::new(rings.cast()).ok_or(ENOMEM)?;
-        Ok(Arc::new(Self { facts, rings, geometry, zeroed, files }, GFP_KERNEL)?)
+        let ring_words = ring_words(geometry.data_words);
+        Ok(Arc::new(
+            Self { options, user_dentry, rings, geometry, ring_words, ring_mask, zeroed, files },
+            GFP_KERNEL,
+        )?)
     }
 
     /// Maps the rings. The mapping has references of its own to their pages.
@@ -190,7 +185,7 @@ impl Ring for CpuRing<'_> {
     #[inline(always)]
     fn record(&self, position: u64) -> &[Cell; MOST_WORDS] {
         // SAFETY: The mask keeps the start inside the data, which is followed by enough slack.
-        unsafe { self.first.add(DATA + (position as usize & self.mask)).cast().as_ref() }
+        unsafe { self.first.add(DATA).add(position as usize & self.mask).cast().as_ref() }
     }
 }
 
@@ -200,7 +195,13 @@ impl<'a> Kernel for &'a Capture {
 
     #[inline(always)]
     fn fact(self, fact: Fact) -> u64 {
-        self.facts.0[fact as usize]
+        match fact {
+            Fact::Options => self.options,
+            Fact::RingMask => self.ring_mask as u64,
+            Fact::Salt => self.geometry.salt,
+            Fact::USER_DENTRY => self.user_dentry,
+            _ => FACTS.0[fact as usize],
+        }
     }
 
     #[inline(always)]
@@ -211,7 +212,7 @@ impl<'a> Kernel for &'a Capture {
     #[inline(always)]
     fn number<T>(self, held: Held<'a, T>, field: Number<T>) -> u64 {
         let place = held.0.wrapping_add(self.fact(field.offset()) as usize);
-        // SAFETY: The structure is in use, and `Facts::resolve` has checked that it has so many bytes
+        // SAFETY: The structure is in use, and `Facts::compiled` has checked that it has so many bytes
         // at that offset. Others may be writing them, so this is C's `READ_ONCE`.
         unsafe {
             match field.bytes() {
@@ -280,11 +281,11 @@ impl<'a> Kernel for &'a Capture {
     /// A hook that moves to another CPU goes on with this ring, which is safe.
     #[inline(always)]
     fn ring(&self) -> Option<impl Ring<Word = Cell>> {
-        let Geometry { rings, data_words, .. } = self.geometry;
-        let cpu = Some(CpuId::current().as_u32() as usize).filter(|&cpu| cpu < rings)?;
+        let cpu =
+            Some(CpuId::current().as_u32() as usize).filter(|&cpu| cpu < self.geometry.rings)?;
         // SAFETY: By the invariant there is a ring for that CPU.
-        let first = unsafe { self.rings.add(cpu.wrapping_mul(ring_words(data_words))) };
-        Some(CpuRing { first, mask: data_words.wrapping_sub(1), _capture: PhantomData::<&Capture> })
+        let first = unsafe { self.rings.add(cpu.wrapping_mul(self.ring_words)) };
+        Some(CpuRing { first, mask: self.ring_mask, _capture: PhantomData::<&Capture> })
     }
 
     #[inline]

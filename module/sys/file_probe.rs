@@ -107,6 +107,8 @@ unsafe extern "C" fn begin<O: Observer>(
     context: *const c_void,
     registers: *mut glue::Registers,
     data: *mut c_void,
+    _first: usize,
+    _second: usize,
 ) -> bool {
     // SAFETY: As required above.
     let context = unsafe { &*context.cast::<Context<O>>() };

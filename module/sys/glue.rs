@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The declarations of `glue.c` and `facts.c`.
+//! The declarations of `glue.c`.
 
 use kernel::{bindings, prelude::*};
 
@@ -15,8 +15,9 @@ macro_rules! opaque {
 opaque!(Registers, EntryProbe, CallProbe, MarkGroup, Mark, ProcEntry);
 
 pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize, usize);
+/// The last two are the first arguments in the registers, which it is quicker to be given.
 pub(super) type BeginHandler =
-    unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void) -> bool;
+    unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void, usize, usize) -> bool;
 pub(super) type EndHandler = unsafe extern "C" fn(*const c_void, isize, *mut c_void);
 
 /// `struct proc_handlers`.
@@ -70,12 +71,7 @@ unsafe extern "C" {
 
     pub(super) fn iotracer_peek(into: *mut c_void, address: usize, size: usize) -> bool;
     pub(super) safe fn iotracer_cgroup() -> u64;
-    pub(super) fn iotracer_fact(
-        name: *const c_char,
-        length: usize,
-        value: *mut u64,
-        bytes: *mut u64,
-    ) -> bool;
+    pub(super) safe fn iotracer_user_dentry() -> u64;
 
     pub(super) fn iotracer_shared_new(size: usize) -> *mut c_void;
     pub(super) fn iotracer_shared_map(

@@ -22,7 +22,6 @@ use crate::common::{
         sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, Place, Scope, Site},
     },
     kernel::{Function, INODE_FREED, SUBMIT_BIO},
-    raw::landmark,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -209,23 +208,22 @@ fn frame_address(registers: *mut glue::Registers, data: *mut c_void) -> u64 {
 
 /// # Safety
 ///
-/// `context` points to a `Context`, `registers` hold a kiocb and an iterator, and `data` has room
-/// for a frame.
+/// `context` points to a `Context`, `kiocb` and `iter` are the arguments of a call that is beginning,
+/// and `data` has room for a frame.
 unsafe extern "C" fn begin_iter(
     context: *const c_void,
     registers: *mut glue::Registers,
     data: *mut c_void,
+    kiocb: usize,
+    iter: usize,
 ) -> bool {
     // SAFETY: As required above.
-    let (context, kiocb, iter) = unsafe {
-        let [kiocb, iter] = [0, 1].map(|index| glue::iotracer_argument(registers, index));
-        (&*context.cast::<Context>(), kiocb, Held::at(iter))
-    };
-    let (address, &Context { site, stamp, .. }) = (frame_address(registers, data), context);
-    // SAFETY: As required above.
-    let pending =
-        calls::on_iter(&*context.capture, site, address, unsafe { Held::at(kiocb) }, iter);
+    let (context, held, iter) =
+        unsafe { (&*context.cast::<Context>(), Held::at(kiocb), Held::at(iter)) };
+    let address = || frame_address(registers, data);
+    let pending = calls::on_iter(&*context.capture, context.site, address(), held, iter);
     if pending.is_some() {
+        let (address, &Context { site, stamp, .. }) = (address(), context);
         let kiocb = if site == Site::Write { kiocb } else { 0 };
         // SAFETY: As required above.
         unsafe {
@@ -242,6 +240,8 @@ unsafe extern "C" fn begin(
     context: *const c_void,
     registers: *mut glue::Registers,
     data: *mut c_void,
+    _first: usize,
+    _second: usize,
 ) -> bool {
     // SAFETY: As required above.
     let context = unsafe { &*context.cast::<Context>() };
@@ -313,10 +313,10 @@ handlers! {
         calls::on_cache_miss(k, readahead as u64);
     }
     fn direct_bio_made(k, _first: usize, _second: usize, offset: usize) {
-        calls::on_landmark(k, landmark::DIRECT_BIO, offset as u64);
+        calls::on_direct_bio(k, offset as u64);
     }
     fn journal_awaited(k, _first: usize, _second: usize, _fourth: usize) {
-        calls::on_landmark(k, landmark::JOURNAL_WAIT, 0);
+        calls::on_journal_wait(k);
     }
     fn closed(k, file: usize, _second: usize, _fourth: usize) {
         calls::on_call(k, Site::Close, &raw const file as u64, |_| file as u64);

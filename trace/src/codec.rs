@@ -137,7 +137,7 @@ impl History {
     }
 
     /// Appends an event. One that is `unfinished` is promised an amendment.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&mut self, event: &Event, unfinished: bool, out: &mut Buffer) {
         let &Event { id, time_ns, level, op, present, .. } = event;
         let last = &mut self.last[level as usize];
@@ -163,9 +163,10 @@ impl History {
         at += 1;
         each_field!(present, |field| {
             let value = event.values[field as usize];
-            let difference = value.wrapping_sub(self.predict(level, field, gap));
+            let likeliest = self.predict(level, field, gap);
             self.last[level as usize].values[field as usize] = value;
-            if difference != 0 {
+            if value != likeliest {
+                let difference = value.wrapping_sub(likeliest);
                 differing |= 1 << field as u8;
                 let whole = (difference.cast_signed() >> unit(field)).cast_unsigned();
                 at = match unit(field) {

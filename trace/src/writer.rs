@@ -106,7 +106,7 @@ impl<W: Write> Sink for Writer<W> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: &Event, unfinished: bool) {
         let (history, buffer) = &mut self.events;
         history.encode(event, unfinished, buffer);
@@ -115,6 +115,7 @@ impl<W: Write> Sink for Writer<W> {
         }
     }
 
+    #[inline(never)]
     fn amend(&mut self, event: &Event) {
         let (history, buffer) = &mut self.amendments;
         history.encode(event, false, buffer);

@@ -7,10 +7,7 @@ use aya_ebpf::{
     macros::{btf_tracepoint, fentry},
     programs::{BtfTracePointContext, FEntryContext},
 };
-use iotracer_common::{
-    capture::{bios, calls, files},
-    raw::landmark,
-};
+use iotracer_common::capture::{bios, calls, files};
 
 #[fentry]
 fn bio_submitted(context: FEntryContext) {
@@ -35,12 +32,12 @@ fn bio_ended(context: BtfTracePointContext) {
 
 #[fentry]
 fn direct_bio_made(context: FEntryContext) {
-    calls::on_landmark(Bpf, landmark::DIRECT_BIO, argument(&context, 3));
+    calls::on_direct_bio(Bpf, argument(&context, 3));
 }
 
 #[fentry]
 fn journal_awaited(_context: FEntryContext) {
-    calls::on_landmark(Bpf, landmark::JOURNAL_WAIT, 0);
+    calls::on_journal_wait(Bpf);
 }
 
 #[fentry]

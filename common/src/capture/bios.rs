@@ -6,7 +6,7 @@
 //! stacking drivers make, share with it.
 
 use super::{
-    Fact, Kernel, calls,
+    Fact, Kernel, Word, calls,
     facts::{self as f, Number, types},
     files::{self, Subject, Verdict},
     jobs::{Job, Words},
@@ -156,12 +156,20 @@ fn find_owner<K: Kernel>(
     };
     let index = k.number(bio, f::BI_INDEX);
     let mut words = [entry_at(index), k.number(bio, f::BI_DONE), device_flags, holder];
-    match k.perform(Job::ExaminePage, &mut words) as u32 {
+    // Only direct I/O pins the memory of a process, so those pages need no look.
+    let is_pinned = is_set(k, k.number(bio, f::BI_FLAGS), Fact::Pinned);
+    match if is_pinned { bits::OF_CALL } else { k.perform(Job::ExaminePage, &mut words) as u32 } {
         bits::OF_FILE => {}
-        bits::OF_CALL if !calls::is_busy(k, k.thread()) => return None,
-        bits @ (bits::OF_CALL | bits::OF_FILESYSTEM) => {
-            return Some(Owner { bits, ..Owner::default() });
+        bits @ bits::OF_CALL => {
+            let next = calls::next_bio(&k)?;
+            let Some(offset) = next.get().checked_sub(1) else {
+                return Some(Owner { bits, ..Owner::default() });
+            };
+            next.set(0);
+            let end = offset.wrapping_add(k.number(bio, f::BI_SIZE));
+            return Some(Owner { bits, file: 0, offset, end });
         }
+        bits @ bits::OF_FILESYSTEM => return Some(Owner { bits, ..Owner::default() }),
         _ => return None,
     }
 
@@ -225,23 +233,31 @@ fn write_bio<K: Kernel>(k: K, bio: K::Held<types::Bio>) -> Option<()> {
         None if is_whole() => Owner { bits: bits::OF_DEVICE, ..Owner::default() },
         None => return None,
     };
-    let (comm_start, comm_end) = k.comm();
-    let record = raw::Bio {
-        thread: k.thread(),
-        bio: k.address(bio),
-        vector: k.number(bio, f::BI_VECTOR),
-        position: pair(k.number(bio, f::BI_INDEX), k.number(bio, f::BI_DONE)),
-        device_flags: pair(device, (flags | owner.bits).into()),
-        sector: k.number(bio, f::BI_SECTOR),
-        size,
-        file: owner.file,
-        offset: owner.offset,
-        end: owner.end,
-        comm_start,
-        comm_end,
-        cgroup: if k.has(option::RECORD) { k.cgroup() } else { 0 },
-    };
-    ring::begin(k, &record).then_some(())
+    let written = ring::begin(
+        k,
+        #[inline(always)]
+        || {
+            let cgroup = if k.has(option::RECORD) { k.cgroup() } else { 0 };
+            let task = k.task();
+            let (comm_start, comm_end) = k.comm(task);
+            raw::Bio {
+                thread: k.thread_of(task),
+                bio: k.address(bio),
+                vector: k.number(bio, f::BI_VECTOR),
+                position: pair(k.number(bio, f::BI_INDEX), k.number(bio, f::BI_DONE)),
+                device_flags: pair(device, (flags | owner.bits).into()),
+                sector: k.number(bio, f::BI_SECTOR),
+                size,
+                file: owner.file,
+                offset: owner.offset,
+                end: owner.end,
+                comm_start,
+                comm_end,
+                cgroup,
+            }
+        },
+    );
+    written.then_some(())
 }
 
 /// Writes the record of a piece, if it is part of a watched bio. `field` reads the piece, and
@@ -264,7 +280,7 @@ fn on_piece(
     {
         return;
     }
-    let record = raw::Piece {
+    let record = || raw::Piece {
         bio,
         vector,
         position: pair(field(f::BI_INDEX), field(f::BI_DONE)),
@@ -272,7 +288,7 @@ fn on_piece(
         device_size: pair(device(), size),
         status_stage: pair(status, stage.into()),
     };
-    ring::end(k, &record);
+    ring::end(k, record);
     if stage == stage::ENDED
         || (stage == stage::DONE && size == whole && field(f::BI_REMAINING) <= 1)
     {

@@ -3,7 +3,7 @@
 //! The hooks around calls.
 
 use super::{
-    Kernel, Word,
+    Kernel, State, Word,
     facts::{self as f, Field, types},
     files::{self, Subject, Verdict, role},
     mix, option, paths,
@@ -47,10 +47,12 @@ fn busy_key(thread: u64) -> u64 {
     thread << 1
 }
 
-/// Whether the thread is in a watched call that is direct or a sync.
+/// If the running thread is in a watched call that is direct or a sync, a word of its own: one more
+/// than the file offset of the bio that it is about to submit, or 0.
 #[inline(always)]
-pub(super) fn is_busy(k: impl Kernel, thread: u64) -> bool {
-    k.state().busy.contains(busy_key(thread))
+pub(super) fn next_bio<K: Kernel>(k: &K) -> Option<&K::Word> {
+    let State { busy, next_bios, .. } = k.state();
+    Some(&next_bios[busy.place(busy_key(k.thread()))? % next_bios.len()])
 }
 
 /// Whether the running process is followed.
@@ -66,16 +68,22 @@ fn is_ignored(k: impl Kernel) -> bool {
 
 /// Fills in who makes a call and writes its record.
 #[inline(always)]
-fn begin(k: impl Kernel, record: Begin, busy: bool) -> Option<Pending> {
-    let thread = k.thread();
-    if thread >> 32 == k.state().recorder.get() {
+fn begin(k: impl Kernel, busy: bool, record: impl FnOnce() -> Begin) -> Option<Pending> {
+    let task = k.task();
+    if k.number(task, f::TASK_TGID) == k.state().recorder.get() {
         return None;
     }
-    let (comm_start, comm_end) = k.comm();
-    let cgroup = if k.has(option::RECORD) { k.cgroup() } else { 0 };
-    let written = ring::begin(k, &Begin { thread, comm_start, comm_end, cgroup, ..record });
+    let written = ring::begin(
+        k,
+        #[inline(always)]
+        || {
+            let cgroup = if k.has(option::RECORD) { k.cgroup() } else { 0 };
+            let (comm_start, comm_end) = k.comm(task);
+            Begin { thread: k.thread_of(task), comm_start, comm_end, cgroup, ..record() }
+        },
+    );
     // The bios of a call that was lost are still written, so that they are counted as well.
-    let busy = busy && has_room(k, k.state().busy.push(busy_key(thread)));
+    let busy = busy && has_room(k, k.state().busy.push(busy_key(k.thread_of(task))));
     (written || busy).then_some(Pending { busy })
 }
 
@@ -123,18 +131,22 @@ pub fn on_iter<K: Kernel>(
         | bit(flags & IOCB_APPEND != 0, call::APPEND)
         | bit(flags & IOCB_NOWAIT != 0, call::NOWAIT)
         | bit(flags & IOCB_DSYNC != 0, call::DSYNC);
-    let record = Begin {
-        frame,
-        call: u64::from(bits) | site as u64,
-        file: key,
-        handle: k.address(file),
-        other: k.address(kiocb),
-        callback,
-        offset: k.number(kiocb, f::KI_POS),
-        length: k.number(iter, f::ITER_COUNT),
-        ..Begin::default()
-    };
-    begin(k, record, flags & IOCB_DIRECT != 0)
+    begin(
+        k,
+        flags & IOCB_DIRECT != 0,
+        #[inline(always)]
+        || Begin {
+            frame,
+            call: u64::from(bits) | site as u64,
+            file: key,
+            handle: k.address(file),
+            other: k.address(kiocb),
+            callback,
+            offset: k.number(kiocb, f::KI_POS),
+            length: k.number(iter, f::ITER_COUNT),
+            ..Begin::default()
+        },
+    )
 }
 
 /// What a call is made on, and with.
@@ -308,7 +320,7 @@ fn one_side(
     // An overlay passes these on to a file whose own calls are not watched.
     let is_direct = matches!(site, Site::SpliceRead | Site::SpliceWrite | Site::Copy)
         && k.read(file, f::F_IOCB_FLAGS) & IOCB_DIRECT != 0;
-    let record = Begin {
+    let record = || Begin {
         frame,
         call: pair(side.detail, u64::from(side.bits | bit(is_direct, call::DIRECT)) | site as u64),
         file: key,
@@ -318,7 +330,7 @@ fn one_side(
         length: side.length,
         ..Begin::default()
     };
-    begin(k, record, !is_busy && (is_direct || site == Site::Sync))
+    begin(k, !is_busy && (is_direct || site == Site::Sync), record)
 }
 
 /// The key of a place in a directory, whether or not a file is there.
@@ -331,14 +343,18 @@ fn place_key(dentry: u64) -> u64 {
 #[inline(always)]
 pub fn on_return(k: impl Kernel, pending: Pending, frame: u64, result: u64, position: u64) {
     abandon(k, pending);
-    ring::end(k, &raw::Return { thread: k.thread(), frame, result, position });
+    ring::end(k, || raw::Return { thread: k.thread(), frame, result, position });
 }
 
 /// The return of the running thread's call will not be, or was not, passed to [`on_return`].
 #[inline(always)]
 pub fn abandon(k: impl Kernel, pending: Pending) {
     if pending.busy {
-        k.state().busy.take(busy_key(k.thread()));
+        let State { busy, next_bios, .. } = k.state();
+        if let Some(place) = busy.place(busy_key(k.thread())) {
+            next_bios[place % next_bios.len()].set(0);
+            busy.vacate(place);
+        }
     }
 }
 
@@ -373,7 +389,7 @@ pub fn on_complete<K: Kernel>(k: K, kiocb: K::Held<types::Kiocb>, result: u64, u
     let (kiocbs, address) = (&k.state().kiocbs, k.address(kiocb));
     if if uring { kiocbs.contains(address) } else { kiocbs.take(address).is_some() } {
         let position = k.number(kiocb, f::KI_POS);
-        ring::end(k, &raw::Complete { kiocb: address, result, position });
+        ring::end(k, || raw::Complete { kiocb: address, result, position });
     }
 }
 
@@ -381,7 +397,7 @@ pub fn on_complete<K: Kernel>(k: K, kiocb: K::Held<types::Kiocb>, result: u64, u
 #[inline(always)]
 pub fn on_posted(k: impl Kernel, request: u64) {
     if request != 0 && k.state().kiocbs.take(request).is_some() {
-        ring::end(k, &raw::Posted { kiocb: request });
+        ring::end(k, || raw::Posted { kiocb: request });
     }
 }
 
@@ -395,16 +411,24 @@ pub fn on_cache_miss(k: impl Kernel, readahead: u64) {
     };
     if watched && !is_ignored(k) {
         let (thread, landmark) = (k.thread(), landmark::CACHE_MISS);
-        ring::describe(k, &raw::Landmark { thread, landmark, value: key });
+        ring::describe(k, raw::Landmark { thread, landmark, value: key });
     }
 }
 
-/// The running thread passes a landmark that matters inside direct calls and syncs.
+/// A direct call has made a bio for that offset in its file.
 #[inline(always)]
-pub fn on_landmark(k: impl Kernel, landmark: u64, value: u64) {
-    let thread = k.thread();
-    if is_busy(k, thread) {
-        ring::end(k, &raw::Landmark { thread, landmark, value });
+pub fn on_direct_bio(k: impl Kernel, offset: u64) {
+    if let Some(word) = next_bio(&k) {
+        word.set(offset.wrapping_add(1));
+    }
+}
+
+/// The running thread begins to wait for the journal.
+#[inline(always)]
+pub fn on_journal_wait(k: impl Kernel) {
+    if next_bio(&k).is_some() {
+        let landmark = landmark::JOURNAL_WAIT;
+        ring::end(k, || raw::Landmark { thread: k.thread(), landmark, value: 0 });
     }
 }
 

@@ -2,8 +2,8 @@
 
 //! What the hooks need to know of the kernel's structures, and every difference between kernels.
 //!
-//! Each backend looks the facts up by name: eBPF in the running kernel's BTF, and the module in a
-//! table that its compiler made.
+//! The eBPF backend looks the facts up by name in the running kernel's BTF. The module has them from
+//! its C compiler, as constants.
 
 use core::marker::PhantomData;
 
@@ -149,6 +149,7 @@ facts! {
         READAHEAD_MAPPING: Other, 8, "readahead_control.mapping";
         BI_NEXT: Bio, 8, "bio.bi_next";
         BI_OPF: Bio, 4, "bio.bi_opf";
+        BI_FLAGS: Bio, 2, "bio.bi_flags";
         BI_STATUS: Bio, 1, "bio.bi_status";
         BI_REMAINING: Bio, 4, "bio.__bi_remaining";
         BI_SECTOR: Bio, 8, "bio.bi_iter.bi_sector";
@@ -206,6 +207,8 @@ facts! {
         Preflush = "__REQ_PREFLUSH";
         Readahead = "__REQ_RAHEAD";
         Nowait = "__REQ_NOWAIT";
+        // 6.1 has no such flag, and there is no bit 16.
+        Pinned = "BIO_PAGE_PINNED|16";
         ZoneAppend = "REQ_OP_ZONE_APPEND";
         // Before the request's flags became an enum, this was bit 4.
         FlushSequence = "__RQF_FLUSH_SEQ|4";
@@ -248,6 +251,24 @@ impl Facts {
             *fact = find(names, bytes, &mut ask).ok_or(names)?;
         }
         Ok(facts)
+    }
+
+    /// Takes each fact with its value and its size. In a constant, it fails the build if a field has
+    /// another size than the hooks read, or if a fact is left out that may not be 0.
+    pub const fn compiled(given: &[(Fact, u64, u64)]) -> Self {
+        let (mut facts, mut is_given, mut at) = (Self::UNKNOWN, [false; COUNT], 0);
+        while at < given.len() {
+            let (index, (_, value, bytes)) = (given[at].0 as usize, given[at]);
+            assert!(index >= NAMES.len() || NAMES[index].1 == bytes, "a field has another size");
+            (facts.0[index], is_given[index], at) = (value, true, at + 1);
+        }
+        at = 0;
+        while at < NAMES.len() {
+            let may_be_zero = matches!(NAMES[at].0.as_bytes(), [.., b'|', b'0']);
+            assert!(is_given[at] || may_be_zero, "a fact is left out");
+            at += 1;
+        }
+        facts
     }
 
     /// Changes a setting.

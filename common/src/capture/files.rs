@@ -256,7 +256,7 @@ pub(super) fn describe(k: impl Kernel, &[key, inode, dentry, overlay]: &Words) -
         generation_mode: pair(k.read(inode, f::I_GENERATION), k.read(inode, f::I_MODE)),
         magic_names: pair(k.read(superblock, f::S_MAGIC), names),
     };
-    ring::describe(k, &record)
+    ring::describe(k, record)
 }
 
 /// An inode is about to be freed.
@@ -271,7 +271,7 @@ pub fn on_inode_freed<K: Kernel>(k: K, inode: K::Held<f::types::Inode>) {
         slot(&k, key).set(0);
     }
     if roles != 0 || matches!(verdict, Some(Verdict::Yes | Verdict::Layer)) {
-        ring::describe(k, &raw::Freed { file: key });
+        ring::describe(k, raw::Freed { file: key });
     }
 }
 

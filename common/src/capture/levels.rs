@@ -31,7 +31,7 @@ pub fn on_uring(k: impl Kernel, kind: u32, [ring, request, detail, value]: [u64;
         step::COMPLETE => (k.read(request, f::REQUEST_RESULT), 0),
         _ => (detail, value),
     };
-    let (comm_start, comm_end) = k.comm();
+    let (comm_start, comm_end) = k.comm(k.task());
     let record = raw::Uring {
         thread: k.thread(),
         step: pair(detail, (kind | if is_followed { step::FOLLOWED } else { 0 }).into()),
@@ -43,9 +43,9 @@ pub fn on_uring(k: impl Kernel, kind: u32, [ring, request, detail, value]: [u64;
         cgroup: k.cgroup(),
     };
     if matches!(kind, step::COMPLETE | step::LEAVE) {
-        ring::end(k, &record);
+        ring::end(k, || record);
     } else {
-        ring::begin(k, &record);
+        ring::begin(k, || record);
     }
 }
 
@@ -61,7 +61,7 @@ pub fn on_user(k: impl Kernel, probe: u64, returns: bool, registers: u64) {
     if !is_followed(k) {
         return;
     }
-    let (comm_start, comm_end) = k.comm();
+    let (comm_start, comm_end) = k.comm(k.task());
     let record = raw::User {
         thread: k.thread(),
         probe_returns: pair(probe, returns.into()),
@@ -72,8 +72,8 @@ pub fn on_user(k: impl Kernel, probe: u64, returns: bool, registers: u64) {
         cgroup: k.cgroup(),
     };
     if returns {
-        ring::end(k, &record);
+        ring::end(k, || record);
     } else {
-        ring::begin(k, &record);
+        ring::begin(k, || record);
     }
 }

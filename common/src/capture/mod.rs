@@ -64,6 +64,8 @@ pub struct State<W> {
     rings: Set<W, 8, { 1 << 10 }>,
     /// The threads in a watched call that is direct or a sync.
     busy: Set<W, 4, { 1 << 14 }>,
+    /// A word for each place in `busy`, which is 0 while that is vacant.
+    next_bios: [W; 4 << 14],
     /// The kiocbs of watched asynchronous calls.
     kiocbs: Set<W, 8, { 1 << 14 }>,
     /// The vectors or addresses of watched bios.
@@ -125,14 +127,18 @@ pub trait Kernel: Copy {
     /// The running task's process and thread id.
     #[inline(always)]
     fn thread(self) -> u64 {
-        let task = self.task();
+        self.thread_of(self.task())
+    }
+
+    /// A task's process and thread id.
+    #[inline(always)]
+    fn thread_of(self, task: Self::Held<types::Task>) -> u64 {
         raw::pair(self.number(task, facts::TASK_TGID), self.number(task, facts::TASK_PID))
     }
 
-    /// The two halves of the running task's name.
+    /// The two halves of a task's name.
     #[inline(always)]
-    fn comm(self) -> (u64, u64) {
-        let task = self.task();
+    fn comm(self, task: Self::Held<types::Task>) -> (u64, u64) {
         (self.number(task, facts::TASK_COMM_START), self.number(task, facts::TASK_COMM_END))
     }
 }

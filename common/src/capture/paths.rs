@@ -100,7 +100,7 @@ pub(super) fn write_name(k: impl Kernel, [at, done, written, _]: &mut Words) -> 
         third: word(16),
         fourth: word(24),
     };
-    if !ring::describe(k, &record) {
+    if !ring::describe(k, record) {
         return false;
     }
     *written = written.wrapping_add(1);

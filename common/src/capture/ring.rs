@@ -24,22 +24,24 @@ pub trait Ring {
     fn record(&self, position: u64) -> &[Self::Word; MOST_WORDS];
 }
 
+// A record is made only once it has its place, so that its fields go straight there.
+
 /// Writes the record that begins an event, or counts that event as lost.
 #[inline(always)]
-pub fn begin(k: impl Kernel, record: &impl Fields) -> bool {
+pub fn begin<F: Fields>(k: impl Kernel, record: impl FnOnce() -> F) -> bool {
     // The last quarter is kept for the ends of what has begun.
     write(k, record, 6, Some(Loss::Buffer))
 }
 
 /// Writes a record that the next event needs. If it fails, that event is the one that is counted.
 #[inline(always)]
-pub fn describe(k: impl Kernel, record: &impl Fields) -> bool {
-    write(k, record, 7, None)
+pub fn describe(k: impl Kernel, record: impl Fields) -> bool {
+    write(k, || record, 7, None)
 }
 
 /// Writes a record about an event that has begun, or counts it as lost.
 #[inline(always)]
-pub fn end(k: impl Kernel, record: &impl Fields) {
+pub fn end<F: Fields>(k: impl Kernel, record: impl FnOnce() -> F) {
     write(k, record, 8, Some(Loss::Ending));
 }
 
@@ -53,7 +55,12 @@ pub fn lose(k: impl Kernel, loss: Loss) {
 
 /// Writes a record if that leaves the ring no more than `eighths` full.
 #[inline(always)]
-fn write<F: Fields>(k: impl Kernel, record: &F, eighths: u64, loss: Option<Loss>) -> bool {
+fn write<F: Fields>(
+    k: impl Kernel,
+    record: impl FnOnce() -> F,
+    eighths: u64,
+    loss: Option<Loss>,
+) -> bool {
     let Some(ring) = k.ring() else { return false };
     let (control, words) = (ring.control(), F::WORDS as u64);
     for _ in 0..ATTEMPTS {
@@ -68,7 +75,7 @@ fn write<F: Fields>(k: impl Kernel, record: &F, eighths: u64, loss: Option<Loss>
         if control[HEAD].replace(head, next) {
             let slots = ring.record(head);
             slots[1].set(time_ns);
-            record.write(|index, field| slots[index % MOST_WORDS].set(field));
+            record().write(|index, field| slots[index % MOST_WORDS].set(field));
             slots[0].publish(raw::header(head, k.fact(Fact::Salt), F::KIND, F::WORDS));
             return true;
         }

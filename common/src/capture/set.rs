@@ -12,8 +12,26 @@ pub struct Set<W, const WAYS: usize, const BUCKETS: usize>([[W; WAYS]; BUCKETS])
 
 impl<W: Word, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
     #[inline(always)]
+    fn index(number: u64) -> usize {
+        (mix(number >> 1) >> (64 - BUCKETS.ilog2())) as usize
+    }
+
+    #[inline(always)]
     fn bucket(&self, number: u64) -> &[W; WAYS] {
-        &self.0[(mix(number >> 1) >> (64 - BUCKETS.ilog2())) as usize]
+        &self.0[Self::index(number)]
+    }
+
+    /// The first place of a `number` other than 0, of the `WAYS * BUCKETS` that there are.
+    #[inline(always)]
+    pub fn place(&self, number: u64) -> Option<usize> {
+        let way = self.bucket(number).iter().position(|slot| slot.get() == number)?;
+        Some(Self::index(number).wrapping_mul(WAYS).wrapping_add(way))
+    }
+
+    /// Takes out the number at a place.
+    #[inline(always)]
+    pub fn vacate(&self, place: usize) {
+        self.0[place / WAYS % BUCKETS][place % WAYS].set(0);
     }
 
     /// Whether `number` is in the set.

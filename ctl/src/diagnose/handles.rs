@@ -59,7 +59,7 @@ impl Handles {
             Op::Write if call.event.size() <= SMALL_WRITE => session.small_writes += 1,
             Op::Fsync | Op::Fdatasync => session.syncs += 1,
             Op::Read | Op::Write | Op::Fault | Op::Truncate | Op::Fallocate => {
-                session.other_io = true
+                session.other_io = true;
             }
             Op::Close => self.close(handle, call),
             _ => {}

@@ -197,7 +197,7 @@ impl<S: Sink> Recording<S> {
     /// Passes on what has happened. Returns the time since the start, every so often.
     pub(crate) fn poll(&mut self) -> Result<Option<Duration>> {
         self.look_at_mounts();
-        let now_ns = self.rings.drain(|time_ns, record| self.linker.take(time_ns, record))?;
+        let now_ns = self.drain()?;
         let is_slow_due = now_ns >= self.slow_ns + SLOW_INTERVAL_NS;
         self.count_losses(now_ns, is_slow_due)?;
         self.linker.catch_up(now_ns);
@@ -213,6 +213,14 @@ impl<S: Sink> Recording<S> {
             machine.scope.hooks.catch_up()?;
         }
         Ok(is_slow_due.then(|| Duration::from_nanos(now_ns - self.start_ns)))
+    }
+
+    #[inline(never)]
+    fn drain(&mut self) -> Result<u64> {
+        self.rings.drain(
+            #[inline(always)]
+            |time_ns, record| self.linker.take(time_ns, record),
+        )
     }
 
     fn look_at_mounts(&mut self) {
@@ -279,11 +287,11 @@ impl<S: Sink> Recording<S> {
     /// Takes in what has begun, waits a moment for it to end, and passes everything on.
     pub(crate) fn finish(&mut self) -> Result<Trailer> {
         self.poll()?;
-        let end_ns = self.rings.drain(|time_ns, record| self.linker.take(time_ns, record))?;
+        let end_ns = self.drain()?;
         self.count_losses(end_ns, true)?;
         while self.linker.close() && monotonic_ns() < end_ns + GRACE_NS {
             thread::sleep(POLL_INTERVAL);
-            let now_ns = self.rings.drain(|time_ns, record| self.linker.take(time_ns, record))?;
+            let now_ns = self.drain()?;
             self.linker.catch_up(now_ns);
         }
         self.linker.finish();

@@ -252,7 +252,7 @@ impl Analysis {
         let is_sequential = file.blk.add(writes, bio.time_ns, position, size);
         match (bio.get(Field::Origin), task) {
             (Some(pid), _) if call.is_none() => {
-                self.origins.entry(pid).or_default().add(writes, size, is_sequential)
+                self.origins.entry(pid).or_default().add(writes, size, is_sequential);
             }
             (_, Some(task)) if names.task_numbered(task).is_some() => {
                 slot(&mut self.tasks, task as usize).blk.add(writes, size, is_sequential);

@@ -321,7 +321,7 @@ impl File {
         for (level, accesses) in levels {
             match accesses.profile() {
                 Some(name) => {
-                    writeln!(out, "  {level}: {name}, over {}", duration(accesses.duration_ns()))?
+                    writeln!(out, "  {level}: {name}, over {}", duration(accesses.duration_ns()))?;
                 }
                 None => writeln!(out, "  {level}: nothing")?,
             }

@@ -34,7 +34,7 @@ fn each_cache_mode_of_a_virtual_machine_has_its_pattern() {
             let report = answer("report", || {
                 drop(sh!(
                     "qemu-img bench -q -f {format} -w -c {WRITES} -d 1 -s 64k -t {mode} {image}"
-                ))
+                ));
             });
             let file = &report["files"][0];
             let [calls, bios, syncs] =

@@ -120,7 +120,7 @@ fn wasted_readahead(path: &str, is_faulty: bool) {
     // Two reads in a row make the kernel expect more.
     for record in (0..32).rev() {
         (0..2).for_each(|half| {
-            assert!(files::read(&file, record * 512 * KIB + half * 16 * KIB, 16 * KIB) > 0)
+            assert!(files::read(&file, record * 512 * KIB + half * 16 * KIB, 16 * KIB) > 0);
         });
     }
 }
@@ -128,7 +128,7 @@ fn wasted_readahead(path: &str, is_faulty: bool) {
 fn read_modify_write(path: &str, is_faulty: bool) {
     let file = files::open(path, 0);
     (0..50).for_each(|record| {
-        files::write(&file, record * 64 * KIB, if is_faulty { 2000 } else { 4096 })
+        files::write(&file, record * 64 * KIB, if is_faulty { 2000 } else { 4096 });
     });
 }
 

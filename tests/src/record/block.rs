@@ -88,7 +88,7 @@ fn throttled_time_is_time_queued() {
     let trace = recorded(|| {
         drop(sh!(
             "echo $$ > {group}/cgroup.procs; exec {FIO} --name=job --filename={path} {options}"
-        ))
+        ));
     });
     let bios = trace.on(&path, "BLK", "read");
     assert_eq!((ranges(&bios), bios[0].text("cgroup")), (vec![(0, 256 * KIB)], "/throttled"));

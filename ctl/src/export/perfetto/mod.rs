@@ -95,7 +95,7 @@ impl Tracks<'_> {
         match owner {
             Owner::Process(pid) => {
                 track.process =
-                    Some(ProcessDescriptor { pid: pid.cast_signed(), process_name: comm })
+                    Some(ProcessDescriptor { pid: pid.cast_signed(), process_name: comm });
             }
             Owner::Thread(pid, tid) if is_first => {
                 track.thread = Some(ThreadDescriptor {
@@ -110,7 +110,7 @@ impl Tracks<'_> {
                 track.name = format!(
                     "device {}",
                     printable(row.names.text(row.event, Field::Device).unwrap_or_default())
-                )
+                );
             }
             Owner::Recording => track.name = "recording".into(),
         }

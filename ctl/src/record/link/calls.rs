@@ -5,13 +5,13 @@ use super::{
     fields::{op_of, set_error, set_range},
     flags,
     output::{Link, Output},
+    threads::Thread,
     transfers::Pending,
 };
 use iotracer_common::{
     capture::sites::Site,
-    event::{Direction, Task},
-    raw::{Begin, Complete, Landmark, Return, call, callback, halves, landmark},
-    transfer::{Attempt, QUEUED, Transfer},
+    raw::{Begin, Complete, Landmark, Return, call, halves, landmark},
+    transfer::{QUEUED, Transfer},
 };
 use iotracer_trace::{Field, Level, Op, Sink};
 
@@ -28,9 +28,9 @@ type LastBio = ((u64, u64), u64);
 /// A call that a thread is in.
 #[derive(Clone, Copy)]
 pub(super) struct Call {
-    frame: u64,
+    pub frame: u64,
     pub site: Site,
-    bits: u32,
+    pub bits: u32,
     detail: u32,
     handle: u64,
     /// The kiocb by which its transfer is found in [`Linker::transfers`], or 0.
@@ -63,7 +63,7 @@ pub(super) struct Access {
 /// A fault whose next stage may be still to come.
 #[derive(Clone, Copy)]
 pub(super) struct Fault {
-    access: Access,
+    pub access: Access,
     since_ns: u64,
 }
 
@@ -78,47 +78,10 @@ pub(super) struct Sync {
 }
 
 impl Call {
-    pub(super) fn is_fault(&self) -> bool {
-        matches!(self.site, Site::MapPages | Site::Fault | Site::MakeWritable)
-    }
-
-    pub(super) fn is_range(&self) -> bool {
-        is_range(self.site)
-    }
-
-    pub(super) fn moves_data(&self) -> bool {
-        self.site as u8 <= Site::Remap as u8
-    }
-}
-
-fn is_range(site: Site) -> bool {
-    matches!(site, Site::SpliceRead | Site::SpliceWrite | Site::Copy | Site::Remap)
-}
-
-impl Fault {
-    pub(super) fn release(self, out: &mut Output<impl Sink>) {
-        out.release(self.access.link);
-    }
-
-    pub(super) fn is_over(&self, now_ns: u64) -> bool {
-        now_ns > self.since_ns + FAULT_PATIENCE_NS
-    }
-}
-
-impl<S: Sink, W: World> Linker<S, W> {
     #[inline(always)]
-    pub(super) fn begin_call(&mut self, time_ns: u64, begin: &Begin) {
-        let Some(site) = Site::of(begin.call) else { return };
+    fn new(site: Site, time_ns: u64, begin: &Begin, thread: &Thread) -> Self {
         let (detail, bits) = halves(begin.call);
-        let thread = self.threads.get(begin.thread);
-        thread.describe(
-            [begin.comm_start, begin.comm_end, begin.cgroup],
-            &mut self.out,
-            &mut self.world,
-        );
-        thread.followed = true;
-        let op = op_of(site, begin);
-        let mut call = Call {
+        Self {
             frame: begin.frame,
             site,
             bits,
@@ -134,54 +97,138 @@ impl<S: Sink, W: World> Linker<S, W> {
                 length: begin.length,
                 time_ns,
                 pid: thread.pid(),
-                writes: op == Op::Write,
+                writes: op_of(site, begin) == Op::Write,
                 direct: bits & call::DIRECT != 0,
                 missed: false,
                 read_blindly: false,
             },
-        };
-        let (task, is_plain) = (thread.task, thread.calls.is_empty() && thread.fault.is_none());
-        let mut name = self.files.get(begin.file).map(|file| (file.name, file.overlay));
-        let is_ordinary = is_plain && begin.callback == 0 && site as u8 <= Site::Write as u8;
-        let mut attempt = None;
-        if !is_ordinary || name.is_none_or(|(_, overlay)| overlay != 0) {
-            match self.place_call(&mut call, begin, &mut attempt) {
-                Some(own) => name = Some((own, 0)),
-                None => {
-                    if site != Site::Close {
-                        self.push_call(begin.thread, call);
-                    }
-                    return;
-                }
-            }
         }
+    }
 
-        let handle = (begin.handle != 0)
-            .then(|| self.files.handle(begin.handle, begin.file, site == Site::Open));
-        let text = flags::of_call(site, bits, detail)
-            .map(|kept| self.out.derived((site as u8, kept), || flags::describe_call(site, kept)));
-        let moved_to = matches!(site, Site::Rename | Site::Link)
-            .then(|| self.files.name_at(begin.other, Some(begin.file), &mut self.out))
-            .flatten();
-        let above = match call.moves_data() {
-            true => self.out.sample(call.access.link),
-            false => call.access.link,
-        };
-        let link = self.out.begin(time_ns, (Level::Vfs, op), above, |event| {
+    pub(super) fn is_fault(&self) -> bool {
+        matches!(self.site, Site::MapPages | Site::Fault | Site::MakeWritable)
+    }
+
+    pub(super) fn is_range(&self) -> bool {
+        is_range(self.site)
+    }
+
+    pub(super) fn moves_data(&self) -> bool {
+        self.site as u8 <= Site::Remap as u8
+    }
+
+    /// Whether it is a read or write whose event ends with its return.
+    #[inline(always)]
+    fn is_over_with(&self, returned: &Return) -> bool {
+        let is_queued = returned.result.cast_signed() == QUEUED;
+        self.moves_data() && self.kiocb == 0 && !self.silent && !is_queued
+    }
+}
+
+fn is_range(site: Site) -> bool {
+    matches!(site, Site::SpliceRead | Site::SpliceWrite | Site::Copy | Site::Remap)
+}
+
+/// Begins a call's event, given the numbers of its file's name, its handle and its new name.
+#[inline(always)]
+fn open_event(
+    out: &mut Output<impl Sink>,
+    call: &Call,
+    begin: &Begin,
+    task: u64,
+    [name, handle, moved_to]: [Option<u64>; 3],
+) -> Link {
+    let &Call { site, bits, detail, access, .. } = call;
+    let text = flags::of_call(site, bits, detail).map(
+        #[inline(always)]
+        |kept| out.derived((site as u8, kept), || flags::describe_call(site, kept)),
+    );
+    let above = if call.moves_data() { out.sample(access.link) } else { access.link };
+    out.begin(
+        access.time_ns,
+        (Level::Vfs, op_of(site, begin)),
+        above,
+        #[inline(always)]
+        |event| {
             event.set(Field::Task, task);
-            event.set_some(Field::File, name.map(|(name, _)| name));
+            event.set_some(Field::File, name);
             event.set_some(Field::Handle, handle);
             event.set_some(Field::Flags, text);
             event.set_some(Field::NewFile, moved_to);
             set_range(event, site, begin);
-        });
+        },
+    )
+}
+
+impl Fault {
+    pub(super) fn release(self, out: &mut Output<impl Sink>) {
+        out.release(self.access.link);
+    }
+
+    pub(super) fn is_over(&self, now_ns: u64) -> bool {
+        now_ns > self.since_ns + FAULT_PATIENCE_NS
+    }
+}
+
+impl<S: Sink, W: World> Linker<S, W> {
+    #[inline(never)]
+    pub(super) fn begin_call(&mut self, time_ns: u64, begin: &Begin) {
+        let thread = self.threads.get(begin.thread);
+        thread.describe(
+            [begin.comm_start, begin.comm_end, begin.cgroup],
+            &mut self.out,
+            &mut self.world,
+        );
+        thread.followed = true;
+        // Most calls are plain reads and writes of a file that is in use.
+        let site = match begin.call as u8 {
+            number if number == Site::Read as u8 => Site::Read,
+            number if number == Site::Write as u8 => Site::Write,
+            _ => return self.begin_other_call(time_ns, begin),
+        };
+        match self.files.in_use.get((begin.handle, begin.file)) {
+            Some((name, handle)) if thread.is_outside_calls() && begin.callback == 0 => {
+                let (mut call, task) = (Call::new(site, time_ns, begin, thread), thread.task);
+                let numbers = [Some(name), Some(handle), None];
+                call.access.link = open_event(&mut self.out, &call, begin, task, numbers);
+                thread.calls.push(call);
+            }
+            _ => self.begin_other_call(time_ns, begin),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_other_call(&mut self, time_ns: u64, begin: &Begin) {
+        let Some(site) = Site::of(begin.call) else { return };
+        let thread = self.threads.get(begin.thread);
+        let (mut call, task) = (Call::new(site, time_ns, begin, thread), thread.task);
+        let is_iter = matches!(site, Site::Read | Site::Write);
+        let is_plain = is_iter && thread.is_outside_calls() && begin.callback == 0;
+        let own = self.files.get(begin.file).filter(|file| is_plain && file.overlay == 0);
+        let (own, mut attempt) = (own.map(|file| file.name), None);
+        let Some(name) = own.or_else(|| self.place_call(&mut call, begin, &mut attempt)) else {
+            if site != Site::Close {
+                self.push_call(begin.thread, call);
+            }
+            return;
+        };
+
+        let handle = (begin.handle != 0)
+            .then(|| self.files.handle(begin.handle, begin.file, site == Site::Open));
+        if let Some(numbers) = own.zip(handle) {
+            self.files.in_use.put((begin.handle, begin.file), numbers);
+        }
+        let moved_to = matches!(site, Site::Rename | Site::Link)
+            .then(|| self.files.name_at(begin.other, Some(begin.file), &mut self.out))
+            .flatten();
+        let link = open_event(&mut self.out, &call, begin, task, [Some(name), handle, moved_to]);
         call.access.link = link;
         if site == Site::Close {
             self.files.close(begin.handle);
             return self.out.release(link);
         }
         if let Some(attempt) = attempt {
-            let (transfer, syncs) = (Transfer::new(attempt), bits & call::DSYNC != 0);
+            let (transfer, syncs) = (Transfer::new(attempt), call.bits & call::DSYNC != 0);
             let pending = Pending {
                 transfer,
                 access: call.access,
@@ -213,120 +260,7 @@ impl<S: Sink, W: World> Linker<S, W> {
         self.threads.get(thread).calls.push(call);
     }
 
-    /// Fits a call in with what its thread and its kiocb are in the middle of. Returns the number of
-    /// its file's name if it is an event of its own, and then `attempt` is set if it has a kiocb.
-    #[inline(never)]
-    fn place_call(
-        &mut self,
-        call: &mut Call,
-        begin: &Begin,
-        attempt: &mut Option<Attempt>,
-    ) -> Option<u64> {
-        // A call that is not further up the stack has returned unseen. A copy's sides are level.
-        let is_second = call.is_range() && call.access.writes;
-        let is_over = |outer: &mut Call| {
-            let is_source = is_second && outer.is_range() && !outer.access.writes;
-            outer.frame < begin.frame || (outer.frame == begin.frame && !is_source)
-        };
-        while call.site != Site::Close
-            && let Some(unseen) = self.threads.get(begin.thread).calls.pop_if(is_over)
-        {
-            self.abandon_call(begin.thread, &unseen);
-        }
-        call.access.file = self.files.outer(begin.file).unwrap_or(begin.file);
-        let name = match call.site {
-            Site::Mkdir => self.files.name_at(begin.file, None, &mut self.out),
-            _ => self.files.get(call.access.file).map(|file| file.name),
-        };
-        let thread = self.threads.get(begin.thread);
-        let silence = |call: &mut Call, link: Link| {
-            (call.silent, call.access.link) = (true, link.inside());
-            None
-        };
-
-        let earlier = thread.fault.take();
-        let is_same = |fault: &Fault| {
-            (fault.access.file, fault.access.offset) == (call.access.file, begin.offset)
-        };
-        match earlier {
-            Some(fault) if call.is_fault() && is_same(&fault) => {
-                call.access = fault.access;
-                return None;
-            }
-            Some(fault) => fault.release(&mut self.out),
-            None => {}
-        }
-
-        let is_below_overlay = call.access.file != begin.file;
-        let is_twin = |outer: &&mut Call| {
-            (outer.access.file, outer.access.writes) == (call.access.file, call.access.writes)
-        };
-        if call.is_fault() || call.site == Site::Close {
-            if is_below_overlay && !call.is_fault() {
-                return None;
-            }
-        } else if let Some(outer) = thread.calls.last().copied() {
-            let range = thread.calls.iter_mut().filter(|outer| outer.is_range()).rfind(is_twin);
-            match range {
-                // The calls that carry a splice or a copy out are the events.
-                Some(range)
-                    if call.moves_data()
-                        && !is_below_overlay
-                        && (outer.is_range() || outer.silent) =>
-                {
-                    if !std::mem::replace(&mut range.silent, true) {
-                        self.out.cancel(range.access.link);
-                        range.access.link = call.access.link.inside();
-                    }
-                }
-                _ if call.is_range() && outer.frame == call.frame => {}
-                _ if call.moves_data() && outer.is_range() && !is_below_overlay => {}
-                _ => return silence(call, outer.access.link),
-            }
-        } else if call.site == Site::Sync && call.bits & call::KERNEL_THREAD != 0 {
-            // A worker finishes an asynchronous write that syncs.
-            let is_partial = begin.length != i64::MAX as u64;
-            let is_its = |p: &&Pending| p.syncs && p.access.file == call.access.file && is_partial;
-            let writes = self.transfers.values().filter(is_its);
-            if let Some(write) =
-                writes.min_by_key(|p| (p.access.offset != begin.offset, p.access.time_ns))
-            {
-                return silence(call, write.access.link);
-            }
-        }
-        let Some(name) = name else {
-            self.out.missing += 1;
-            return silence(call, Link::DROPPED);
-        };
-
-        let completion = self.world.classify(begin.callback, call.access.time_ns);
-        if matches!(completion, callback::URING | callback::HOOKED) {
-            let next = Attempt {
-                inode: begin.file,
-                time_ns: call.access.time_ns,
-                task: Task::default(),
-                direction: if call.access.writes { Direction::Write } else { Direction::Read },
-                offset: begin.offset,
-                requested: begin.length,
-                appends: call.access.writes && call.bits & call::APPEND != 0,
-                uring: completion == callback::URING,
-            };
-            call.kiocb = begin.other;
-            let known =
-                self.transfers.get(&call.kiocb).filter(|p| p.transfer.is_continued_by(&next));
-            if let Some(pending) = known {
-                call.access = pending.access;
-                return None;
-            }
-            *attempt = Some(next);
-        }
-        if let Some(request) = self.adopt_call(call, begin, name) {
-            call.access.link = request;
-        }
-        Some(name)
-    }
-
-    fn abandon_call(&mut self, thread: u64, call: &Call) {
+    pub(super) fn abandon_call(&mut self, thread: u64, call: &Call) {
         self.syncs.retain(|sync| (sync.thread, sync.frame) != (thread, call.frame));
         if call.kiocb == 0 {
             self.out.give_up(call.access.link);
@@ -335,24 +269,41 @@ impl<S: Sink, W: World> Linker<S, W> {
 
     #[inline(always)]
     pub(super) fn end_call(&mut self, time_ns: u64, returned: &Return) {
-        let Return { thread, frame, result, position } = *returned;
-        let result = result.cast_signed();
+        let calls = &mut self.threads.get(returned.thread).calls;
+        match &calls[..] {
+            [call] if call.frame == returned.frame && call.is_over_with(returned) => {
+                let (access, bits) = (call.access, call.bits);
+                calls.clear();
+                self.end_access(time_ns, returned, access, bits);
+            }
+            _ => self.end_calls(time_ns, returned),
+        }
+    }
+
+    #[inline(never)]
+    fn end_calls(&mut self, time_ns: u64, returned: &Return) {
+        let Return { thread, frame, .. } = *returned;
         while let Some(call) = self.threads.get(thread).calls.pop_if(|call| call.frame <= frame) {
             if call.frame != frame {
                 self.abandon_call(thread, &call);
-            } else if !call.moves_data() || call.kiocb != 0 || call.silent || result == QUEUED {
-                self.end_other_call(time_ns, returned, &call);
+            } else if call.is_over_with(returned) {
+                self.end_access(time_ns, returned, call.access, call.bits);
             } else {
-                let mut access = call.access;
-                if access.writes && call.bits & call::APPEND != 0 && result > 0 {
-                    access.offset = position.wrapping_sub(result.unsigned_abs());
-                }
-                if result < 0 && access.direct {
-                    self.withdraw_refused(access.link, self.last_nowait, result);
-                }
-                self.finish_access(&access, result, time_ns);
+                self.end_other_call(time_ns, returned, &call);
             }
         }
+    }
+
+    #[inline(always)]
+    fn end_access(&mut self, time_ns: u64, returned: &Return, mut access: Access, bits: u32) {
+        let result = returned.result.cast_signed();
+        if access.writes && bits & call::APPEND != 0 && result > 0 {
+            access.offset = returned.position.wrapping_sub(returned.result);
+        }
+        if result < 0 && access.direct {
+            self.withdraw_refused(access.link, self.last_nowait, result);
+        }
+        self.finish_access(&access, result, time_ns);
     }
 
     #[inline(never)]
@@ -427,9 +378,6 @@ impl<S: Sink, W: World> Linker<S, W> {
                 let file = self.files.outer(passed.value);
                 let reads = calls.iter_mut().filter(|call| Some(call.access.file) == file);
                 reads.for_each(|call| call.access.missed = true);
-            }
-            landmark::DIRECT_BIO => {
-                calls.iter_mut().for_each(|call| call.cursor = (passed.value, None))
             }
             _ => {
                 let own = self.syncs.iter_mut().filter(|sync| sync.thread == passed.thread);

@@ -8,7 +8,7 @@ use iotracer_trace::{Event, Field, Op};
 
 const POSIX_FADV_WILLNEED: u32 = 3;
 
-#[inline]
+#[inline(always)]
 pub(super) fn op_of(site: Site, begin: &Begin) -> Op {
     let (detail, bits) = halves(begin.call);
     let is_whole = begin.length == i64::MAX as u64;

@@ -1,6 +1,6 @@
 //! What the keys and handles in records stand for.
 
-use super::{World, origins::Writers, output::Output, threads::Thread};
+use super::{World, origins::Writers, output::Output, recent::Recent, threads::Thread};
 use iotracer_common::{
     capture::files::{DIRECTORY, REGULAR, TYPE},
     raw::{self, halves},
@@ -45,6 +45,10 @@ pub(super) struct Files {
     devices: FxHashMap<u32, u64>,
     /// By address: the key and the number of each open file.
     handles: FxHashMap<u64, (u64, u64)>,
+    /// By the address and key of an open file that is on no overlay: its name's and its own number.
+    pub in_use: Recent<(u64, u64)>,
+    /// By key: the number of its name.
+    names: Recent<u64>,
     last_handle: u64,
     generation: u8,
     in_generation: usize,
@@ -124,6 +128,7 @@ impl Files {
         out: &mut Output<impl Sink>,
         world: &mut impl World,
     ) {
+        self.forget_recent();
         let (device, (generation, mode)) =
             (halves(record.devices).0, halves(record.generation_mode));
         let (magic, records) = halves(record.magic_names);
@@ -194,7 +199,24 @@ impl Files {
         }
     }
 
+    fn forget_recent(&mut self) {
+        self.in_use.clear();
+        self.names.clear();
+    }
+
+    /// The number of a file's present name.
+    #[inline(always)]
+    pub(super) fn name(&mut self, key: u64) -> Option<u64> {
+        self.names.get((key, 0)).or_else(|| self.find_name(key))
+    }
+
+    #[inline(never)]
+    fn find_name(&mut self, key: u64) -> Option<u64> {
+        Some(self.names.put((key, 0), self.by_key.get(&key)?.name))
+    }
+
     pub(super) fn freed(&mut self, key: u64) {
+        self.forget_recent();
         if self.by_key.remove(&key).is_some_and(|file| file.generation == self.generation) {
             self.in_generation = self.in_generation.saturating_sub(1);
         }
@@ -231,7 +253,6 @@ impl Files {
     }
 
     /// The number of an open file. It is a new one if the file is `opening`, or was open before.
-    #[inline]
     pub(super) fn handle(&mut self, address: u64, key: u64, opening: bool) -> u64 {
         match self.handles.get(&address) {
             // A block device is opened by its node, and used by its own inode.
@@ -243,6 +264,7 @@ impl Files {
                     let newer = self.last_handle - MOST_HANDLES as u64 / 2;
                     self.handles.retain(|_, &mut (_, number)| number > newer);
                 }
+                self.in_use.clear();
                 self.last_handle += 1;
                 self.handles.insert(address, (key, self.last_handle));
                 self.last_handle
@@ -251,6 +273,7 @@ impl Files {
     }
 
     pub(super) fn close(&mut self, address: u64) {
+        self.in_use.clear();
         self.handles.remove(&address);
     }
 }

@@ -43,11 +43,14 @@ impl Fills {
 
     /// Whether the bytes from `start` up to `end` were on their way from the device at any time
     /// since `since_ns`: all of them, some, or none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn classify(&self, file: u64, since_ns: u64, start: u64, end: u64) -> Option<Cache> {
-        if self.in_flight == 0 && self.last_end_ns < since_ns {
-            return None;
-        }
+        let is_quiet = self.in_flight == 0 && self.last_end_ns < since_ns;
+        if is_quiet { None } else { self.search(file, since_ns, start, end) }
+    }
+
+    #[inline(never)]
+    fn search(&self, file: u64, since_ns: u64, start: u64, end: u64) -> Option<Cache> {
         let fills = self.by_file.get(&file)?;
         let finished = fills.finished.iter().rev().take_while(|fill| fill.1 >= since_ns);
         let ranges = fills.in_flight.iter().copied().chain(finished.map(|fill| fill.0));

@@ -18,7 +18,7 @@ macro_rules! named {
 }
 
 /// What of a call's bits and detail makes its flags, unless it has none.
-#[inline]
+#[inline(always)]
 pub(super) fn of_call(site: Site, bits: u32, detail: u32) -> Option<u64> {
     let kept = match site {
         Site::Open | Site::Close => {
@@ -98,7 +98,7 @@ fn describe_open(flags: u32, created: bool) -> String {
 }
 
 /// What of a bio's bits makes its flags, unless it has none.
-#[inline]
+#[inline(always)]
 pub(super) fn of_bio(bits: u32) -> Option<u64> {
     let kept = (bits & !0xff) | u32::from(bits & bio::OPERATION == bio::ZEROES);
     (kept != 0).then_some(kept.into())

@@ -6,8 +6,12 @@ mod fields;
 mod files;
 mod fills;
 mod flags;
+mod nesting;
 mod origins;
 mod output;
+mod purposes;
+mod recent;
+mod shelf;
 mod threads;
 mod transfers;
 mod uring;
@@ -54,7 +58,7 @@ pub(crate) struct Linker<S, W> {
     /// The oldest first.
     syncs: Vec<calls::Sync>,
     /// By vector, or by address for those that have none.
-    flights: FxHashMap<u64, bios::Family>,
+    flights: shelf::Shelf<bios::Family>,
     /// The key and the address of the last bio that may not wait.
     last_nowait: (u64, u64),
     urings: uring::Urings,
@@ -71,7 +75,7 @@ impl<S: Sink, W: World> Linker<S, W> {
             fills: fills::Fills::default(),
             transfers: FxHashMap::default(),
             syncs: Vec::new(),
-            flights: FxHashMap::default(),
+            flights: shelf::Shelf::default(),
             last_nowait: (0, 0),
             urings: uring::Urings::default(),
         }

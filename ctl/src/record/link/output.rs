@@ -1,6 +1,6 @@
 //! Making events: which are wanted, who their parents are, and the numbers of their names.
 
-use super::window::Window;
+use super::{recent::Recent, window::Window};
 use iotracer_trace::{Definition, Event, Field, Level, Op, Sink};
 use rustc_hash::FxHashMap;
 
@@ -52,7 +52,9 @@ pub(super) struct Output<S> {
     defined: [u64; 3],
     texts: FxHashMap<Vec<u8>, u64>,
     /// The texts that are made from a kind and a number, such as flags.
-    derived: FxHashMap<(u8, u64), u64>,
+    described: FxHashMap<(u64, u64), u64>,
+    /// The last of those to be used.
+    derived: Recent<u64>,
     /// What the linker itself found missing.
     pub missing: u64,
     /// How many events say that others were lost, and how many those are.
@@ -91,14 +93,15 @@ impl<S: Sink> Output<S> {
             requests: 0,
             defined: [0; 3],
             texts: FxHashMap::default(),
-            derived: FxHashMap::default(),
+            described: FxHashMap::default(),
+            derived: Recent::default(),
             missing: 0,
             losses: (0, 0),
         }
     }
 
     /// Decides whether a request is one of the sample, unless it is part of one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sample(&mut self, above: Link) -> Link {
         match self.filter.sample {
             Some(every) if !above.sampled && !above.dropped => {
@@ -155,7 +158,7 @@ impl<S: Sink> Output<S> {
     /// An event that has not ended.
     #[inline]
     pub(super) fn event(&mut self, link: Link) -> Option<&mut Event> {
-        if link.id == 0 { None } else { self.window.get(link.id) }
+        self.window.get(link.id)
     }
 
     /// Gives an event that has not ended its duration so far, and more fields.
@@ -171,16 +174,17 @@ impl<S: Sink> Output<S> {
     /// Ends an event at `time_ns`.
     #[inline(always)]
     pub(super) fn end(&mut self, link: Link, time_ns: u64, fill: impl FnOnce(&mut Event)) {
-        self.update(link, time_ns, fill);
-        self.release(link);
+        let time_ns = time_ns.saturating_sub(self.start_ns);
+        if let Some(event) = self.window.end(link.id) {
+            event.set(Field::Duration, time_ns.saturating_sub(event.time_ns));
+            fill(event);
+        }
     }
 
     /// Lets an event be written as it is.
     #[inline]
     pub(super) fn release(&mut self, link: Link) {
-        if link.id != 0 {
-            self.window.end(link.id);
-        }
+        self.window.end(link.id);
     }
 
     /// Lets an event be written whose end was not seen, and counts that.
@@ -191,9 +195,7 @@ impl<S: Sink> Output<S> {
 
     /// Takes back an event that turns out not to have happened.
     pub(super) fn cancel(&mut self, link: Link) {
-        if link.id != 0 {
-            self.window.cancel(link.id);
-        }
+        self.window.cancel(link.id);
     }
 
     /// Records a loss.
@@ -226,7 +228,6 @@ impl<S: Sink> Output<S> {
         }
         if self.texts.len() == MOST_TEXTS {
             self.texts.clear();
-            self.derived.clear();
         }
         let number = self.define(Definition::Text(text.to_vec()));
         self.texts.insert(text.to_vec(), number);
@@ -235,16 +236,22 @@ impl<S: Sink> Output<S> {
 
     /// The number of the text that `describe` gives for `key`, which says what kind of thing is
     /// described and which one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn derived(&mut self, key: (u8, u64), describe: impl FnOnce() -> String) -> u64 {
-        if let Some(&number) = self.derived.get(&key) {
-            return number;
+        let key = (key.0.into(), key.1);
+        self.derived.get(key).unwrap_or_else(|| self.derive(key, describe))
+    }
+
+    #[inline(never)]
+    fn derive(&mut self, key: (u64, u64), describe: impl FnOnce() -> String) -> u64 {
+        let number = match self.described.get(&key) {
+            Some(&number) => number,
+            None => self.text(describe().as_bytes()),
+        };
+        if self.described.len() == MOST_TEXTS {
+            self.described.clear();
         }
-        let number = self.text(describe().as_bytes());
-        if self.derived.len() == MOST_TEXTS {
-            self.derived.clear();
-        }
-        self.derived.insert(key, number);
-        number
+        self.described.insert(key, number);
+        self.derived.put(key, number)
     }
 }

@@ -14,13 +14,16 @@ use rustc_hash::FxHashMap;
 
 /// Threads that are in the middle of nothing are forgotten when there are so many.
 const MOST_IDLE: usize = 1 << 13;
+/// The id of the stand-ins, one of which is always the first of all threads.
+const NOBODY: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct Thread {
     /// The process and thread id.
     pub id: u64,
     /// The name and cgroup that `task` was defined for.
-    described: Option<[u64; 3]>,
+    described: [u64; 3],
+    is_described: bool,
     pub task: u64,
     /// Its name passes the filter.
     pub admitted: bool,
@@ -40,39 +43,56 @@ pub(super) struct Thread {
     pub path_records: (u32, bool),
 }
 
-#[derive(Default)]
+/// Most records are by the same thread as the one before, so that is kept at hand.
+#[expect(clippy::vec_box, reason = "a thread is swapped with `current` by its pointer")]
 pub(super) struct Threads {
-    all: Vec<Thread>,
+    current: Box<Thread>,
+    /// The place of `current` in `all`, where a stand-in is meanwhile.
+    place: usize,
+    all: Vec<Box<Thread>>,
     by_id: FxHashMap<u64, usize>,
-    last: usize,
+}
+
+impl Default for Threads {
+    fn default() -> Self {
+        let stand_in = || Box::new(Thread { id: NOBODY, ..Thread::default() });
+        let by_id = [(NOBODY, 0)].into_iter().collect();
+        Self { current: stand_in(), place: 0, all: vec![stand_in()], by_id }
+    }
 }
 
 impl Threads {
     #[inline(always)]
     pub(super) fn get(&mut self, id: u64) -> &mut Thread {
-        if self.all.get(self.last).is_none_or(|thread| thread.id != id) {
-            self.last = self.find(id);
+        if self.current.id != id {
+            self.turn_to(id);
         }
-        &mut self.all[self.last]
+        &mut self.current
     }
 
-    fn find(&mut self, id: u64) -> usize {
-        *self.by_id.entry(id).or_insert_with(|| {
-            self.all.push(Thread { id, ..Thread::default() });
+    #[inline(never)]
+    fn turn_to(&mut self, id: u64) {
+        std::mem::swap(&mut self.current, &mut self.all[self.place]);
+        self.place = *self.by_id.entry(id).or_insert_with(|| {
+            self.all.push(Box::new(Thread { id, ..Thread::default() }));
             self.all.len() - 1
-        })
+        });
+        std::mem::swap(&mut self.current, &mut self.all[self.place]);
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Thread> {
-        self.all.iter_mut()
+        self.turn_to(NOBODY);
+        self.all.iter_mut().map(|thread| &mut **thread)
     }
 
     pub(super) fn forget_idle(&mut self) {
         if self.all.len() > MOST_IDLE {
             // A thread that is killed inside a function never returns from it.
             let is_full = self.all.len() > 8 * MOST_IDLE;
+            self.turn_to(NOBODY);
             self.all.retain(|thread| {
-                let is_busy = !thread.calls.is_empty()
+                let is_busy = thread.id == NOBODY
+                    || !thread.calls.is_empty()
                     || thread.fault.is_some()
                     || thread.path_records.0 != 0;
                 is_busy || (!is_full && (!thread.frames.is_empty() || thread.submitter.is_busy()))
@@ -91,7 +111,7 @@ impl Thread {
         out: &mut Output<impl Sink>,
         world: &mut impl World,
     ) {
-        if self.described != Some(who) {
+        if (0..3).any(|at| self.described[at] != who[at]) || !self.is_described {
             self.define(who, out, world);
         }
     }
@@ -103,7 +123,12 @@ impl Thread {
         self.journals = comm.starts_with(b"jbd2/");
         self.task =
             out.define(Definition::Task(Task { pid, tid, comm, cgroup: world.cgroup(who[2]) }));
-        self.described = Some(who);
+        (self.described, self.is_described) = (who, true);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_outside_calls(&self) -> bool {
+        self.calls.is_empty() && self.fault.is_none()
     }
 
     pub(super) fn pid(&self) -> u32 {

@@ -40,12 +40,17 @@ impl<S: Sink, W: World> Linker<S, W> {
         } else {
             (bytes > 0).then(|| self.classify_read(access, bytes))
         };
-        self.out.end(access.link, time_ns, |event| {
-            event.set(Field::Offset, access.offset);
-            event.set(Field::Size, bytes);
-            event.set_some(Field::Cache, cache);
-            set_error(event, result);
-        });
+        self.out.end(
+            access.link,
+            time_ns,
+            #[inline(always)]
+            |event| {
+                event.set(Field::Offset, access.offset);
+                event.set(Field::Size, bytes);
+                event.set_some(Field::Cache, cache);
+                set_error(event, result);
+            },
+        );
     }
 
     #[inline(always)]
@@ -89,7 +94,7 @@ impl<S: Sink, W: World> Linker<S, W> {
                 self.finish_access(&access, moved.size.cast_signed(), time_ns);
             }
             (None, Some(time_ns)) if *result == QUEUED => {
-                self.out.end(access.link, time_ns, |_| {})
+                self.out.end(access.link, time_ns, |_| {});
             }
             (None, Some(time_ns)) => self.finish_access(access, *result, time_ns),
         }

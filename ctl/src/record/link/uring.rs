@@ -238,7 +238,7 @@ impl<S: Sink, W: World> Linker<S, W> {
                 match kind {
                     step::OVERFLOW => event.set(Field::UserData, record.value),
                     step::TASK_WORK | step::LOCAL_WORK | step::WAIT => {
-                        event.set(Field::Count, detail)
+                        event.set(Field::Count, detail);
                     }
                     step::SHORT_WRITE => event.set(Field::Size, record.value),
                     _ => {}

@@ -10,7 +10,7 @@ const MOST_LATE: usize = 1 << 16;
 /// After so long an event is written unfinished, so that the file keeps up.
 const PATIENCE_NS: u64 = 500_000_000;
 
-/// Events by id. Ids count up from [`Window::FIRST_ID`].
+/// Events by id. Ids count up from [`Window::FIRST_ID`], so 0 is that of no event.
 pub(super) struct Window {
     /// A ring whose length is a power of two. It holds the ids from `first` up to `next`.
     slots: Vec<(Event, State)>,
@@ -48,13 +48,13 @@ impl Window {
     }
 
     /// Begins an event. No earlier one may have a later time.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open(
         &mut self,
         time_ns: u64,
         level: Level,
         op: Op,
-        sink: &mut dyn Sink,
+        sink: &mut impl Sink,
     ) -> &mut Event {
         if self.next - self.first == self.slots.len() as u64 {
             self.make_room(time_ns, sink);
@@ -67,7 +67,8 @@ impl Window {
         event
     }
 
-    fn make_room(&mut self, now_ns: u64, sink: &mut dyn Sink) {
+    #[inline(never)]
+    fn make_room(&mut self, now_ns: u64, sink: &mut impl Sink) {
         self.write(now_ns.saturating_sub(PATIENCE_NS), sink);
         if self.next - self.first < self.slots.len() as u64 {
             return;
@@ -91,10 +92,10 @@ impl Window {
         (*state == State::Open).then_some(event)
     }
 
-    /// Lets an event be written as it is.
-    #[inline]
-    pub(super) fn end(&mut self, id: u64) {
-        self.close(id, State::Ended);
+    /// Lets an event be written, as the caller leaves it.
+    #[inline(always)]
+    pub(super) fn end(&mut self, id: u64) -> Option<&mut Event> {
+        self.close(id, State::Ended)
     }
 
     /// Takes an event back, if it is not too late for that.
@@ -102,13 +103,20 @@ impl Window {
         self.close(id, State::Cancelled);
     }
 
-    #[inline]
-    fn close(&mut self, id: u64, how: State) {
+    #[inline(always)]
+    fn close(&mut self, id: u64, how: State) -> Option<&mut Event> {
         if id < self.first {
-            self.amended.extend(self.late.remove(&id));
-        } else if let (_, state @ State::Open) = self.slot(id) {
-            *state = how;
+            return self.close_late(id);
         }
+        let (event, state @ State::Open) = self.slot(id) else { return None };
+        *state = how;
+        Some(event)
+    }
+
+    #[inline(never)]
+    fn close_late(&mut self, id: u64) -> Option<&mut Event> {
+        self.amended.push(self.late.remove(&id)?);
+        self.amended.last_mut()
     }
 
     pub(super) fn has_open(&self) -> bool {
@@ -116,36 +124,40 @@ impl Window {
     }
 
     /// Writes what has ended or is overdue.
-    pub(super) fn catch_up(&mut self, now_ns: u64, sink: &mut dyn Sink) {
+    pub(super) fn catch_up(&mut self, now_ns: u64, sink: &mut impl Sink) {
         self.write(now_ns.saturating_sub(PATIENCE_NS), sink);
     }
 
     /// Writes events up to the first that is open and began at or after `before_ns`.
-    fn write(&mut self, before_ns: u64, sink: &mut dyn Sink) {
+    #[inline(never)]
+    fn write(&mut self, before_ns: u64, sink: &mut impl Sink) {
         while self.first < self.next {
             let mask = self.slots.len() - 1;
             let (event, state) = &self.slots[self.first as usize & mask];
-            match state {
-                State::Ended => sink.event(event, false),
-                State::Cancelled => {}
-                State::Open if event.time_ns >= before_ns => break,
-                State::Open => {
-                    sink.event(event, true);
-                    self.late.insert(event.id, *event);
-                    if self.late.len() > MOST_LATE {
-                        self.late.pop_first().inspect(|(_, oldest)| sink.amend(oldest));
-                    }
+            let is_open = *state == State::Open;
+            if is_open && event.time_ns >= before_ns {
+                break;
+            }
+            if *state != State::Cancelled {
+                sink.event(event, is_open);
+                self.written += 1;
+            }
+            if is_open {
+                self.late.insert(event.id, *event);
+                if self.late.len() > MOST_LATE {
+                    self.late.pop_first().inspect(|(_, oldest)| sink.amend(oldest));
                 }
             }
-            self.written += u64::from(*state != State::Cancelled);
             self.first += 1;
         }
         self.amended.drain(..).for_each(|event| sink.amend(&event));
     }
 
     /// Writes everything, ended or not.
-    pub(super) fn finish(&mut self, sink: &mut dyn Sink) {
-        (self.first..self.next).for_each(|id| self.end(id));
+    pub(super) fn finish(&mut self, sink: &mut impl Sink) {
+        for id in self.first..self.next {
+            self.end(id);
+        }
         self.write(0, sink);
         std::mem::take(&mut self.late).values().for_each(|event| sink.amend(event));
     }

@@ -1,0 +1,79 @@
+//! A map for entries that come and go quickly.
+
+use rustc_hash::FxHashMap;
+
+const SLOTS: usize = 256;
+
+/// Values by a key other than 0. Each key has a slot, and takes a hash map's time only while another
+/// is in that. A value is never moved into a slot or out of it, only left empty for the next key.
+pub(super) struct Shelf<V> {
+    slots: Box<[(u64, V); SLOTS]>,
+    others: FxHashMap<u64, V>,
+}
+
+#[inline(always)]
+fn index(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
+}
+
+impl<V: Default> Default for Shelf<V> {
+    fn default() -> Self {
+        let slots = Box::new(std::array::from_fn(|_| Default::default()));
+        Self { slots, others: FxHashMap::default() }
+    }
+}
+
+impl<V: Default> Shelf<V> {
+    #[inline(always)]
+    pub(super) fn get(&mut self, key: u64) -> Option<&mut V> {
+        match &mut self.slots[index(key)] {
+            (known, value) if *known == key && key != 0 => Some(value),
+            _ => self.others.get_mut(&key),
+        }
+    }
+
+    /// The key's value, which is an empty one if the key is new.
+    #[inline(always)]
+    pub(super) fn entry(&mut self, key: u64) -> &mut V {
+        let (known, value) = &mut self.slots[index(key)];
+        if *known == key || (*known == 0 && !self.others.contains_key(&key)) {
+            *known = key;
+            return value;
+        }
+        self.others.entry(key).or_default()
+    }
+
+    /// Forgets a key whose value the caller has emptied.
+    #[inline(always)]
+    pub(super) fn release(&mut self, key: u64) {
+        match &mut self.slots[index(key)] {
+            (known, _) if *known == key => *known = 0,
+            _ => drop(self.others.remove(&key)),
+        }
+    }
+
+    /// The entries that are in no slot, which are nearly all of them when there are many.
+    pub(super) fn overflow(&mut self) -> &mut FxHashMap<u64, V> {
+        &mut self.others
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_found_whether_or_not_its_slot_was_free() {
+        let (mut shelf, keys) = (Shelf::<Vec<u64>>::default(), 1..4 * SLOTS as u64);
+        assert!(shelf.get(0).is_none());
+        keys.clone().for_each(|key| shelf.entry(key).push(key));
+        for key in keys.clone().filter(|key| key % 2 == 0) {
+            shelf.get(key).unwrap().clear();
+            shelf.release(key);
+        }
+        for key in keys {
+            assert_eq!(shelf.get(key).is_some(), key % 2 == 1);
+            assert_eq!(shelf.entry(key)[..], [key][..key as usize % 2]);
+        }
+    }
+}

@@ -35,6 +35,8 @@ struct Call {
     attempt: Attempt,
     direct: bool,
     kind: Kind,
+    /// The calls that were taken for its helpers. If it had returned unseen, they were not.
+    helpers: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,19 +98,24 @@ impl Tracer {
         }
         let calls = self.calls.entry(begin.thread).or_default();
         // A call that is not further up the stack has returned unseen. A copy's sides are level.
-        let is_over = |call: &mut Call| {
+        // The kernel starts each system call's stack at a random depth, so that does not find them
+        // all. But no read or write makes another on its own file with another kiocb.
+        let is_over = |call: &Call| {
             let is_source = has(call::TARGET) && call.attempt.direction == Direction::Read;
-            call.frame < begin.frame || (call.frame == begin.frame && !is_source)
+            let is_sibling = is_iter
+                && call.attempt.inode == begin.file
+                && matches!(call.kind, Kind::Iter { kiocb, .. } if kiocb != begin.other);
+            call.frame < begin.frame || (call.frame == begin.frame && !is_source) || is_sibling
         };
-        while calls.pop_if(is_over).is_some() {
-            self.missed += 1;
+        if let Some(first) = calls.iter().position(is_over) {
+            self.missed += calls.drain(first..).map(|call| 1 + call.helpers).sum::<u64>();
         }
         let (kiocb, direct, mut is_helper) = (begin.other, has(call::DIRECT), false);
         for outer in calls.iter_mut() {
             if (outer.attempt.inode, outer.attempt.direction) == (begin.file, direction) {
                 match outer.kind {
                     Kind::Range => outer.kind = Kind::Silent,
-                    Kind::Iter { .. } => is_helper = true,
+                    Kind::Iter { .. } => (is_helper, outer.helpers) = (true, outer.helpers + 1),
                     Kind::Silent => {}
                 }
             }
@@ -122,7 +129,7 @@ impl Tracer {
             (false, true) => Kind::Iter { kiocb, tracked },
             (false, false) => Kind::Range,
         };
-        calls.push(Call { frame: begin.frame, attempt, direct, kind });
+        calls.push(Call { frame: begin.frame, attempt, direct, kind, helpers: 0 });
 
         if matches!(kind, Kind::Iter { tracked: true, .. })
             && !self.transfers.get(&kiocb).is_some_and(|known| known.is_continued_by(&attempt))
@@ -139,7 +146,7 @@ impl Tracer {
             self.calls.get_mut(&thread).and_then(|calls| calls.pop_if(|call| call.frame <= frame))
         {
             match (call.kind, result) {
-                _ if call.frame != frame => self.missed += 1,
+                _ if call.frame != frame => self.missed += 1 + call.helpers,
                 // The kiocb may belong to another call by now.
                 (Kind::Silent, _) | (Kind::Iter { tracked: true, .. }, QUEUED) => {}
                 (Kind::Iter { kiocb, tracked: true, .. }, _) => {

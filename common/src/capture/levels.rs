@@ -15,6 +15,10 @@ use super::{
 /// none, and the ring's may be where the request has it.
 #[inline(always)]
 pub fn on_uring(k: impl Kernel, kind: u32, [ring, request, detail, value]: [u64; 4]) {
+    // A polling thread looks for work all the time.
+    if matches!(kind, step::TASK_WORK | step::LOCAL_WORK) && detail as u32 == 0 {
+        return;
+    }
     let ring = if request != 0 { k.read(request, f::REQUEST_RING) } else { ring };
     let (rings, is_followed) = (&k.state().rings, is_followed(k));
     if k.has(option::ONLY_FOLLOWED) {

@@ -90,6 +90,8 @@ pub(crate) struct Recording<S> {
     lost: [u64; CAUSES.len()],
     /// The hooks that were skipped before the start, which `lost` includes.
     skipped_before: u64,
+    /// When the end of an event may last have been lost.
+    end_lost_ns: u64,
     hooks: Vec<String>,
 }
 
@@ -185,6 +187,7 @@ impl Prepared {
             slow_ns: start_ns,
             lost,
             skipped_before: 0,
+            end_lost_ns: 0,
             hooks,
         };
         recording.skipped_before = recording.skipped()?;
@@ -249,6 +252,12 @@ impl<S: Sink> Recording<S> {
         let [buffer, ending, table] =
             [Loss::Buffer, Loss::Ending, Loss::Table].map(|l| self.rings.lost(l));
         let skipped = if thoroughly { self.skipped()? } else { self.lost[SKIPPED] };
+        if [ending, table, skipped] != self.lost[1..=SKIPPED] {
+            self.end_lost_ns = now_ns;
+        }
+        if thoroughly {
+            self.linker.count_silenced(self.end_lost_ns);
+        }
         let counts = [
             buffer,
             ending,

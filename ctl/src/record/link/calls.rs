@@ -33,10 +33,14 @@ pub(super) struct Call {
     pub bits: u32,
     detail: u32,
     handle: u64,
+    /// As in its record.
+    pub other: u64,
     /// The kiocb by which its transfer is found in [`Linker::transfers`], or 0.
     pub kiocb: u64,
     /// It makes no event of its own.
     pub silent: bool,
+    /// The calls that were taken for parts of it. If it had returned unseen, they were not.
+    pub silenced: u64,
     pub access: Access,
     /// The offset of a direct call's next bio, and the last one.
     pub cursor: (u64, Option<LastBio>),
@@ -87,8 +91,10 @@ impl Call {
             bits,
             detail,
             handle: begin.handle,
+            other: begin.other,
             kiocb: 0,
             silent: false,
+            silenced: 0,
             cursor: (begin.offset, None),
             access: Access {
                 link: thread.context(),
@@ -107,6 +113,10 @@ impl Call {
 
     pub(super) fn is_fault(&self) -> bool {
         matches!(self.site, Site::MapPages | Site::Fault | Site::MakeWritable)
+    }
+
+    pub(super) fn is_iter(&self) -> bool {
+        matches!(self.site, Site::Read | Site::Write)
     }
 
     pub(super) fn is_range(&self) -> bool {
@@ -202,8 +212,7 @@ impl<S: Sink, W: World> Linker<S, W> {
         let Some(site) = Site::of(begin.call) else { return };
         let thread = self.threads.get(begin.thread);
         let (mut call, task) = (Call::new(site, time_ns, begin, thread), thread.task);
-        let is_iter = matches!(site, Site::Read | Site::Write);
-        let is_plain = is_iter && thread.is_outside_calls() && begin.callback == 0;
+        let is_plain = call.is_iter() && thread.is_outside_calls() && begin.callback == 0;
         let own = self.files.get(begin.file).filter(|file| is_plain && file.overlay == 0);
         let (own, mut attempt) = (own.map(|file| file.name), None);
         let Some(name) = own.or_else(|| self.place_call(&mut call, begin, &mut attempt)) else {
@@ -262,6 +271,7 @@ impl<S: Sink, W: World> Linker<S, W> {
 
     pub(super) fn abandon_call(&mut self, thread: u64, call: &Call) {
         self.syncs.retain(|sync| (sync.thread, sync.frame) != (thread, call.frame));
+        self.out.missing += call.silenced;
         if call.kiocb == 0 {
             self.out.give_up(call.access.link);
         }

@@ -130,6 +130,13 @@ impl<S: Sink, W: World> Linker<S, W> {
         self.out.lose(now_ns, cause, count);
     }
 
+    /// A call from before a loss at `loss_ns` may have ended unseen, and hidden later ones.
+    pub(crate) fn count_silenced(&mut self, loss_ns: u64) {
+        let calls = self.threads.iter_mut().flat_map(|thread| &mut thread.calls);
+        let suspects = calls.filter(|call| call.access.time_ns < loss_ns);
+        self.out.missing += suspects.map(|call| std::mem::take(&mut call.silenced)).sum::<u64>();
+    }
+
     /// How many events the linker has found a part of missing.
     pub(crate) fn missing(&self) -> u64 {
         self.out.missing

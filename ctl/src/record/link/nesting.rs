@@ -25,15 +25,22 @@ impl<S: Sink, W: World> Linker<S, W> {
         attempt: &mut Option<Attempt>,
     ) -> Option<u64> {
         // A call that is not further up the stack has returned unseen. A copy's sides are level.
+        // The kernel starts each system call's stack at a random depth, so that does not find them
+        // all. But no read or write makes another on its own file with another kiocb.
         let is_second = call.is_range() && call.access.writes;
-        let is_over = |outer: &mut Call| {
+        let is_over = |outer: &Call| {
             let is_source = is_second && outer.is_range() && !outer.access.writes;
-            outer.frame < begin.frame || (outer.frame == begin.frame && !is_source)
+            let is_sibling = call.is_iter()
+                && outer.is_iter()
+                && outer.access.file == begin.file
+                && outer.other != begin.other;
+            outer.frame < begin.frame || (outer.frame == begin.frame && !is_source) || is_sibling
         };
-        while call.site != Site::Close
-            && let Some(unseen) = self.threads.get(begin.thread).calls.pop_if(is_over)
-        {
-            self.abandon_call(begin.thread, &unseen);
+        let calls = &mut self.threads.get(begin.thread).calls;
+        if let Some(first) = calls.iter().position(is_over).filter(|_| call.site != Site::Close) {
+            for unseen in calls.split_off(first) {
+                self.abandon_call(begin.thread, &unseen);
+            }
         }
         call.access.file = self.files.outer(begin.file).unwrap_or(begin.file);
         let name = match call.site {
@@ -83,7 +90,10 @@ impl<S: Sink, W: World> Linker<S, W> {
                 }
                 _ if call.is_range() && outer.frame == call.frame => {}
                 _ if call.moves_data() && outer.is_range() && !is_below_overlay => {}
-                _ => return silence(call, outer.access.link),
+                _ => {
+                    thread.calls.iter_mut().for_each(|outer| outer.silenced += 1);
+                    return silence(call, outer.access.link);
+                }
             }
         } else if call.site == Site::Sync && call.bits & call::KERNEL_THREAD != 0 {
             // A worker finishes an asynchronous write that syncs.

@@ -43,7 +43,12 @@ impl<W: Word, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
     /// Adds `number`, even if it is there already. Returns false if there is no room.
     #[inline(always)]
     pub fn push(&self, number: u64) -> bool {
-        self.bucket(number).iter().any(|slot| slot.get() == 0 && slot.replace(0, number))
+        const { assert!(WAYS <= 8) };
+        let bucket = self.bucket(number);
+        let claim =
+            |way: usize| bucket.get(way).is_some_and(|s| s.get() == 0 && s.replace(0, number));
+        // A loop here can come out in a shape that the verifier of 6.1 refuses.
+        claim(0) || claim(1) || claim(2) || claim(3) || claim(4) || claim(5) || claim(6) || claim(7)
     }
 
     /// Adds `number`, unless it is there already. Returns false if there is no room.

@@ -11,6 +11,7 @@
 #include <linux/pagemap.h>
 #include <linux/sched.h>
 #include <linux/uio.h>
+#include <linux/version.h>
 
 #define FACT(name, value, bytes)                                     \
 	asm volatile("\n.ascii \"->(Fact::" #name ", %c0, %c1),\"" \
@@ -63,7 +64,11 @@ static void __used facts(void)
 	FIELD(BI_SECTOR, bio, bi_iter.bi_sector);
 	FIELD(BI_SIZE, bio, bi_iter.bi_size);
 	FIELD(BI_INDEX, bio, bi_iter.bi_idx);
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(7, 3, 0)
 	FIELD(BI_DONE, bio, bi_iter.bi_offset);
+#else
+	FIELD(BI_DONE, bio, bi_iter.bi_bvec_done);
+#endif
 	FIELD(BI_VECTOR, bio, bi_io_vec);
 	FIELD(BI_COUNT, bio, bi_vcnt);
 	FIELD(BI_CAPACITY, bio, bi_max_vecs);

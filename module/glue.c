@@ -43,6 +43,26 @@ unsigned int iotracer_max_events(void)
 	return MAX_EVENTS;
 }
 
+/* Locks */
+
+unsigned long iotracer_lock(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+bool iotracer_try_lock(spinlock_t *lock, unsigned long *flags)
+{
+	return spin_trylock_irqsave(lock, *flags);
+}
+
+void iotracer_unlock(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
 /* Probes */
 
 /* Modules cannot call kallsyms_lookup_name(), but a kprobe that is never enabled can. */

@@ -7,6 +7,7 @@ use crate::{
         event::{Event, Level},
         limits::WATCHES,
     },
+    sys,
     table::{Full, Table},
     watch::Watch,
 };
@@ -42,7 +43,7 @@ impl Index {
     pub(crate) fn remove<'a>(&self, watches: impl IntoIterator<Item = &'a Arc<Watch>>) {
         // This stops `add_layer` from finding them, but one may be under way.
         watches.into_iter().for_each(|watch| watch.forget_inode());
-        rcu::synchronize_rcu();
+        sys::synchronize_rcu();
         self.0.purge(|(watch, _)| watch.inode().is_none());
     }
 

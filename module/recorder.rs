@@ -22,6 +22,7 @@ use crate::{
     },
 };
 use kernel::{
+    bindings,
     fs::File,
     miscdevice::{MiscDevice, MiscDeviceRegistration},
     mm::virt::VmaNew,
@@ -112,7 +113,7 @@ impl Recorder {
 fn start(message: &Message) -> Result<Recording> {
     let &[_, version, options, scope, rings, data_words, salt, ..] = message;
     if version != raw::VERSION {
-        return Err(EPROTO);
+        return Err(sys::error(bindings::EPROTO));
     }
     let scopes = [Scope::Data, Scope::Record, Scope::Metadata];
     let scope = scopes.into_iter().find(|&known| known as u64 == scope).ok_or(EINVAL)?;

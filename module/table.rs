@@ -6,13 +6,10 @@
 //! until the table is well over half full. A bucket also has a small Bloom filter of its keys, so
 //! looking for a key that is not there nearly always takes two loads and no lock.
 
+use crate::sys::irq_lock::{IrqLock, new_irq_lock};
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
-    sync::{
-        SpinLockIrq,
-        atomic::{Atomic, Relaxed},
-    },
+    sync::atomic::{Atomic, Relaxed},
 };
 
 const SLOTS_PER_BUCKET: usize = 8;
@@ -28,7 +25,7 @@ struct Bucket<V> {
     /// The union of the [`signature`]s of the keys in `slots`. It changes under their lock.
     filter: Atomic<u64>,
     #[pin]
-    slots: SpinLockIrq<Slots<V>>,
+    slots: IrqLock<Slots<V>>,
 }
 
 struct Slots<V> {
@@ -56,7 +53,7 @@ impl<V: Unpin> Table<V> {
         let bucket = |_| {
             try_pin_init!(Bucket {
                 filter: Atomic::new(0),
-                slots <- new_spinlock_irq!(Slots {
+                slots <- new_irq_lock!(Slots {
                     keys: [0; SLOTS_PER_BUCKET],
                     values: [const { None }; SLOTS_PER_BUCKET],
                 }),

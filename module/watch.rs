@@ -9,13 +9,16 @@ use crate::{
         snapshot::{Copier, Progress, Snapshot},
     },
     memory::{Events, SNAPSHOTS},
-    sys::path::Identity,
+    sys::{
+        irq_lock::{IrqLock, new_irq_lock},
+        path::Identity,
+    },
 };
 use kernel::{
-    new_mutex, new_spinlock_irq,
+    new_mutex,
     prelude::*,
     sync::{
-        Arc, Mutex, SpinLockIrq,
+        Arc, Mutex,
         atomic::{Atomic, Relaxed},
     },
 };
@@ -27,7 +30,7 @@ pub(crate) struct Watch {
     /// The address of the file's inode, and 0 once that is gone or the watch is being removed.
     inode: Atomic<u64>,
     #[pin]
-    pub(crate) log: SpinLockIrq<Log<Events>>,
+    pub(crate) log: IrqLock<Log<Events>>,
     /// There is at least one.
     #[pin]
     pub(crate) names: Mutex<KVec<Name<KVec<u8>>>>,
@@ -49,7 +52,7 @@ impl Watch {
                 id,
                 identity,
                 inode: Atomic::new(inode),
-                log <- new_spinlock_irq!(Log::new(storage, now)),
+                log <- new_irq_lock!(Log::new(storage, now)),
                 names <- new_mutex!(names),
             }),
             GFP_KERNEL,

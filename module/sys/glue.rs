@@ -69,6 +69,10 @@ unsafe extern "C" {
         folio: *mut bindings::folio,
     ) -> *mut bindings::address_space;
 
+    pub(super) fn iotracer_lock(lock: *mut bindings::spinlock_t) -> usize;
+    pub(super) fn iotracer_try_lock(lock: *mut bindings::spinlock_t, flags: *mut usize) -> bool;
+    pub(super) fn iotracer_unlock(lock: *mut bindings::spinlock_t, flags: usize);
+
     pub(super) fn iotracer_peek(into: *mut c_void, address: usize, size: usize) -> bool;
     pub(super) safe fn iotracer_cgroup() -> u64;
     pub(super) safe fn iotracer_user_dentry() -> u64;

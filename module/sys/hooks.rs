@@ -175,5 +175,5 @@ pub(super) fn explain(what: &CStr, error: Error) -> Error {
         return error;
     }
     pr_err!("cannot hook {what}: {error:?}\n");
-    EOPNOTSUPP
+    super::error(kernel::bindings::EOPNOTSUPP)
 }

@@ -8,6 +8,7 @@ mod file_probe;
 mod glue;
 pub(crate) mod hooks;
 pub(crate) mod io;
+pub(crate) mod irq_lock;
 pub(crate) mod mark;
 mod modules;
 pub(crate) mod path;
@@ -38,7 +39,19 @@ pub(crate) fn current_task() -> Task {
     let mut name = Comm::default();
     name.0[..8].copy_from_slice(&comm[0].to_ne_bytes());
     name.0[8..].copy_from_slice(&comm[1].to_ne_bytes());
-    Task { pid: current!().tgid().unsigned_abs(), comm: name }
+    // SAFETY: The running task is valid, and its process id never changes.
+    Task { pid: unsafe { (*task).tgid }.unsigned_abs(), comm: name }
+}
+
+/// Waits for the RCU readers that are running.
+pub(crate) fn synchronize_rcu() {
+    // SAFETY: It has no preconditions.
+    unsafe { bindings::synchronize_rcu() }
+}
+
+/// An error that the kernel crate of 7.2 has no constant for.
+pub(crate) fn error(number: u32) -> Error {
+    Error::from_errno(-(number as c_int))
 }
 
 /// How many bytes can be allocated without pushing the machine into swap.

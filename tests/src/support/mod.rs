@@ -30,9 +30,9 @@ pub(crate) use trials;
 /// How the failure begins of a test that needs every event, when the backend has counted a loss.
 pub(crate) const LOSS_COUNTED: &str = "events were lost";
 
-/// From 7.x on an eBPF program can be preempted, and the kernel then skips it for other tasks on
-/// that CPU. The backend cannot prevent that, only count it, so such a run is made again, with
-/// less preemption.
+/// While an eBPF program is interrupted, or from 7.x on preempted, the kernel skips it on that CPU.
+/// The backend cannot prevent that, only count it, so such a run is made again, on 7.x with less
+/// preemption.
 pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + 'static) -> Trial {
     let module = module.trim_start_matches("conformance::");
     let uses_bpf = backend::backend() == Backend::Bpf
@@ -40,7 +40,7 @@ pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + '
         || module.starts_with("levels")
         || name.contains("uring_rules")
         || name.contains("a_sample");
-    let repeats = if uses_bpf && kernel().starts_with('7') { 4 } else { 0 };
+    let repeats = if uses_bpf { 4 } else { 0 };
     Trial::test(format!("{module}::{name}"), move || {
         let start = Instant::now();
         let mut _calm = None;
@@ -56,7 +56,9 @@ pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + '
                 panic::resume_unwind(failure);
             }
             print!("again, ");
-            _calm.get_or_insert_with(preempt_seldom);
+            if kernel().starts_with('7') {
+                _calm.get_or_insert_with(preempt_seldom);
+            }
         }
         print!("{:.1} s, ", start.elapsed().as_secs_f64());
         Ok(())

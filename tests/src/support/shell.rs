@@ -70,6 +70,10 @@ impl Background {
         killpg(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
     }
 
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
     /// Waits for the script's own end, and returns its status.
     pub(crate) fn wait(&mut self) -> Option<i32> {
         self.0.wait().unwrap().code()
@@ -78,7 +82,7 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        if self.0.try_wait().unwrap().is_none() {
+        if !self.has_ended() {
             self.signal(Signal::SIGKILL);
             self.wait();
         }

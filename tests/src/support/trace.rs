@@ -134,13 +134,14 @@ impl Recorder {
     /// Returns once it is recording.
     pub(crate) fn start(arguments: &str) -> Self {
         let (file, messages) = (unique("/tmp/trace"), unique("/tmp/messages"));
-        let process =
+        let mut process =
             Background::start(&format!("exec {} -o {file} {arguments} 2> {messages}", record()));
         let began = Instant::now();
         while !fs::read_to_string(&messages)
             .is_ok_and(|text| text.lines().any(|l| l.starts_with("Recording")))
         {
-            assert!(began.elapsed().as_secs() < 120, "{:?}", fs::read_to_string(&messages));
+            let may_yet = !process.has_ended() && began.elapsed().as_secs() < 600;
+            assert!(may_yet, "{:?}", fs::read_to_string(&messages));
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
         let start =

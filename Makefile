@@ -1,19 +1,24 @@
 # The front door. Each target sets up what it needs, in a cache outside the checkout.
 
+PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: help demo tool test lint test-host test-guest test-tools bench format module clean
+.PHONY: help demo tool install deb test lint test-host test-guest test-tools test-install bench stress format module clean
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo        boot a guest, trace fio and SQLite, and explain what they did'
-	@echo 'make tool        build iotracectl as target/tree/release/iotracectl'
-	@echo 'make module      build target/module/local/iotracer.ko for the kernel in KDIR'
-	@echo 'make test        run the linters, the host tests and the guest tests'
-	@echo 'make test-tools  check the exports with their own readers'
-	@echo 'make bench       measure the speed of report and the cost of record'
-	@echo 'make format      format the Rust sources'
-	@echo 'make clean       remove what was built, but not the cache'
+	@echo 'make demo          boot a guest, trace fio and SQLite, and explain what they did'
+	@echo 'make tool          build iotracectl as target/tree/release/iotracectl'
+	@echo 'make install       install it in PREFIX, with its manual and the source of the module'
+	@echo 'make deb           make a Debian package of the same in target/debian'
+	@echo 'make module        build target/module/local/iotracer.ko for the kernel in KDIR'
+	@echo 'make test          run the linters, the host tests and the guest tests'
+	@echo 'make test-tools    check the exports with their own readers'
+	@echo 'make test-install  try each way of installing, in a guest'
+	@echo 'make bench         measure the speed of report and the cost of record'
+	@echo 'make stress        abuse the module on a debug kernel, and eBPF on the stock ones'
+	@echo 'make format        format the Rust sources'
+	@echo 'make clean         remove what was built, but not the cache'
 
 demo:
 	@mkdir -p target/demo
@@ -22,6 +27,14 @@ demo:
 
 tool:
 	@scripts/build tool
+
+# Under sudo this must not build again what the user has just built.
+install:
+	@[ -n "$$SUDO_USER" -a -x target/tree/release/iotracectl ] || scripts/build tool
+	@scripts/install "$(DESTDIR)" "$(PREFIX)"
+
+deb:
+	@scripts/make-deb
 
 test: lint test-host test-guest
 
@@ -38,8 +51,14 @@ test-guest:
 test-tools:
 	@tests/tools/run
 
+test-install:
+	@tests/install/run
+
 bench:
 	@tests/bench/run
+
+stress:
+	@tests/stress
 
 format:
 	@scripts/lint --fix

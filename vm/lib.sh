@@ -4,9 +4,25 @@
 # The kernel that the module is built for.
 export MODULE_KERNEL=7.3
 
+# Kernels that the module can be built for: Debian's with Rust, and ours.
+has_rust() { [[ $1 != 6.* ]]; }
+
+build_debug_kernel() {
+    prepare_kernel "$MODULE_KERNEL"
+    "$PROJECT/scripts/make-tree" clang
+    step kernel-debug \
+        "$(step_key "kernel-$MODULE_KERNEL-rust")-$(digest "$PROJECT"/vm/{build-debug-kernel,debug.config})" \
+        "Building the debug kernel (about 45 CPU-minutes)" \
+        inside clang vm/build-debug-kernel "/cache/kernels/$MODULE_KERNEL/build.source"
+}
+
 fetch_kernel() {
+    if [[ $1 == debug ]]; then
+        build_debug_kernel
+        return
+    fi
     local tree=guest
-    [[ $1 == 6.* ]] && tree=tools
+    has_rust "$1" || tree=tools
     "$PROJECT/scripts/make-tree" "$tree"
     step "kernel-$1" "$(digest "$PROJECT/vm/fetch-kernel")" "Fetching Debian's $1 kernel" \
         inside "$tree" vm/fetch-kernel "$1"
@@ -15,6 +31,7 @@ fetch_kernel() {
 # prepare_kernel SERIES: makes /cache/kernels/SERIES/build, which the module is built against.
 prepare_kernel() {
     fetch_kernel "$1"
+    [[ $1 != debug ]] || return 0
     local kernel=/cache/kernels/$1 release
     release=$(<"$CACHE/kernels/$1/release")
     step "kernel-$1-rust" "$(step_key "kernel-$1")-$release-$(step_key tree-guest)" \

@@ -1,5 +1,6 @@
 //! The conformance suite. It formats disks and loads code into the kernel, so it runs only in a
-//! guest of `vm/run`: `conformance module|bpf [FILTER]...`.
+//! guest of `vm/run`: `conformance module|bpf [FILTER]...`, or for the stress test
+//! `conformance module|bpf --stress SEED SECONDS CYCLES COMMANDS`.
 //!
 //! Expected values come from outside the tracer: fio's own log, FIEMAP, the device's counters, or
 //! what the test itself did. It shares no code with the product.
@@ -7,6 +8,7 @@
 mod answers;
 mod levels;
 mod record;
+mod stress;
 mod support;
 mod tree;
 
@@ -22,6 +24,16 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     arguments.remove(1);
+    if arguments.get(1).is_some_and(|argument| argument == "--stress") {
+        let numbers: Vec<_> = arguments[2..].iter().filter_map(|n| n.parse().ok()).collect();
+        let [seed, seconds, cycles, commands] = numbers[..] else {
+            eprintln!("--stress takes a seed, and the least seconds, cycles and commands");
+            return ExitCode::from(2);
+        };
+        support::set_up(backend);
+        stress::run(seed, stress::Amount { seconds, cycles, commands });
+        return ExitCode::SUCCESS;
+    }
     // The library takes one filter.
     let filters: Vec<_> =
         arguments.extract_if(1.., |argument| !argument.starts_with('-')).collect();

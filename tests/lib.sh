@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Guests side by side. Needs scripts/lib.sh.
+
+failures=$(mktemp)
+trap 'rm -f "$failures"' EXIT
+
+# start_run NAME COMMAND...: runs it once there is room, and marks each line of its output with NAME.
+start_run() {
+    # An emulated guest keeps a core busy for about two thirds of the time.
+    while (($(jobs -rp | wc -l) >= 2 * $(nproc))); do wait -n; done
+    { "${@:2}" 2>&1 | sed -u "s|^|[$1] |" || echo "$1" >>"$failures"; } &
+}
+
+finish_runs() {
+    wait
+    [[ ! -s $failures ]] || die "failed: $(paste -sd' ' "$failures")"
+}

@@ -251,6 +251,7 @@ impl<S: Sink> Recording<S> {
     fn count_losses(&mut self, now_ns: u64, thoroughly: bool) -> Result<()> {
         let [buffer, ending, table] =
             [Loss::Buffer, Loss::Ending, Loss::Table].map(|l| self.rings.lost(l));
+        let table = table + self.linker.forgotten();
         let skipped = if thoroughly { self.skipped()? } else { self.lost[SKIPPED] };
         if [ending, table, skipped] != self.lost[1..=SKIPPED] {
             self.end_lost_ns = now_ns;

@@ -79,8 +79,14 @@ fn counts(trace: &str, path: &str) -> [u64; 3] {
     let report: Value =
         serde_json::from_str(&sh!("iotracectl report --json {trace} --path {path}")).unwrap();
     let file = &report["files"][0];
-    [&file["vfs"]["reads"], &file["blk"]["reads"], &report["lost"]]
-        .map(|count| count.as_u64().unwrap())
+    let reads = |level: &str| file[level]["reads"].as_u64().unwrap_or(0);
+    [reads("vfs"), reads("blk"), report["lost"].as_u64().unwrap()]
+}
+
+#[track_caller]
+fn assert_accounted(done: u64, (calls, bios, lost): (u64, u64, u64)) {
+    let is_balanced = calls.max(bios) <= done && calls + bios + lost >= 2 * done;
+    assert!(is_balanced && bios > 0, "{calls} calls, {bios} bios and {lost} lost of {done} reads");
 }
 
 fn heavy_loads_are_recorded_or_counted() {
@@ -102,15 +108,19 @@ fn heavy_loads_are_recorded_or_counted() {
              --iodepth=64 --iodepth_batch=64 --iodepth_batch_complete=64 --gtod_reduce=1 --io_size=800000k"
         );
         let (calls, bios, shortfall) = after(&deep);
-        assert!(calls.max(bios) <= 200_000 && calls + bios + shortfall >= 400_000 && bios > 0);
+        assert_accounted(200_000, (calls, bios, shortfall));
         assert!(size() - before <= 24 * (calls + bios), "{} bytes", size() - before);
 
         let direct = files::open(&flooded, libc::O_DIRECT);
         sh!("dmsetup suspend --nolockfs {}", mount.device.path);
         let resume = Undo(format!("dmsetup resume {}", mount.device.path));
-        aio::flood(&direct, 36_000, || drop(resume));
+        aio::flood(&direct, 36_000, || {
+            // By then the recorder has had to write them all unfinished.
+            recorder.settle("/mnt");
+            drop(resume);
+        });
         let (calls, bios, shortfall) = after(&flooded);
-        assert!(calls.max(bios) <= 36_000 && calls + bios + shortfall >= 72_000 && bios > 0);
+        assert_accounted(36_000, (calls, bios, shortfall));
 
         let cached = files::open(&unseen, 0);
         files::read(&cached, 0, 1);

@@ -142,6 +142,11 @@ impl<S: Sink, W: World> Linker<S, W> {
         self.out.missing
     }
 
+    /// How many events took so long that there was no room to wait for their ends.
+    pub(crate) fn forgotten(&self) -> u64 {
+        self.out.window.forgotten
+    }
+
     /// How many events have been written, and how many are recorded as lost.
     pub(crate) fn counts(&self) -> (u64, u64) {
         let (notices, lost) = self.out.losses;

@@ -21,6 +21,8 @@ pub(super) struct Window {
     amended: Vec<Event>,
     /// How many events have been written.
     pub written: u64,
+    /// How many there was no room to await.
+    pub forgotten: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +40,8 @@ impl Window {
 
     pub(super) fn new() -> Self {
         let (first, next, slots) = (Self::FIRST_ID, Self::FIRST_ID, vec![EMPTY; 256]);
-        Self { slots, first, next, late: BTreeMap::new(), amended: Vec::new(), written: 0 }
+        let (late, amended) = Default::default();
+        Self { slots, first, next, late, amended, written: 0, forgotten: 0 }
     }
 
     #[inline(always)]
@@ -146,6 +149,7 @@ impl Window {
                 self.late.insert(event.id, *event);
                 if self.late.len() > MOST_LATE {
                     self.late.pop_first().inspect(|(_, oldest)| sink.amend(oldest));
+                    self.forgotten += 1;
                 }
             }
             self.first += 1;

@@ -2,7 +2,8 @@
 
 use crate::support::{
     MIB,
-    files::{directory, file, file_in, unique},
+    disk::Device,
+    files::{file, file_in, unique},
     fio::FIO,
     shell::{fails, sh},
     trace::{Event, Recorder, Trace, record, texts, total},
@@ -23,11 +24,11 @@ fn json(command: &str) -> Value {
 
 /// Has a ring touch `path`, and then go through what befalls requests that name no file.
 fn exercise_ring(path: &str) {
-    let (file, (reader, mut writer)) =
-        (std::fs::File::open(path).unwrap(), std::io::pipe().unwrap());
+    let file = std::fs::File::open(path).unwrap();
+    let (reader, mut writer) = std::os::unix::net::UnixStream::pair().unwrap();
     let (mut ring, mut buffer) = (IoUring::new(2).unwrap(), [0; 8]);
     let mut read = |fd: i32| opcode::Read::new(types::Fd(fd), buffer.as_mut_ptr(), 8).build();
-    let (nop, time) = (opcode::Nop::new().build(), types::Timespec::new().nsec(1_000_000));
+    let (nop, time) = (opcode::Nop::new().build(), types::Timespec::new().nsec(300_000_000));
     let batches = [
         vec![read(file.as_raw_fd()).user_data(1)],
         vec![read(reader.as_raw_fd()).user_data(6)],
@@ -52,8 +53,8 @@ fn exercise_ring(path: &str) {
         }
         // SAFETY: What the requests point to outlives them, because each batch is waited for.
         unsafe { ring.submission().push_multiple(&batch) }.unwrap();
-        ring.submit().unwrap();
         if batch[0].get_user_data() == 6 {
+            ring.submit().unwrap();
             writer.write_all(b"x").unwrap();
         }
         ring.submit_and_wait(batch.len()).unwrap();
@@ -62,9 +63,10 @@ fn exercise_ring(path: &str) {
 }
 
 fn requests_lead_down_to_their_bios() {
-    let (directory, elsewhere) = (directory(), file(MIB));
+    let (mount, elsewhere) = (Device::slow().format("ext4"), file(MIB));
+    let directory = &mount.path;
     let modes = [("", "queued"), ("--force_async=1", "worker"), ("--sqthread_poll=1", "queued")];
-    let paths = ["plain", "async", "polled", "cached"].map(|name| file_in(&directory, name, MIB));
+    let paths = ["plain", "async", "polled", "cached"].map(|name| file_in(directory, name, MIB));
     std::fs::read(&paths[3]).unwrap();
     let recorder = Recorder::start(&format!("--uring {directory}"));
     let jobs = paths
@@ -84,7 +86,7 @@ fn requests_lead_down_to_their_bios() {
     for (index, (path, (_, route))) in paths.iter().zip(modes).enumerate() {
         let requests = trace.on(path, "URING", "read");
         assert_eq!(Some(requests.len() as u64), done["jobs"][index]["read"]["total_ios"].as_u64());
-        // A device can be done before the thread that submits to it is.
+        // The host can stop a guest's CPU for longer than the device takes.
         let (expected, rest): (Vec<_>, Vec<_>) =
             texts(&requests, "route").into_iter().partition(|&found| found == route);
         let is_early = |&found: &&str| (route, found) == ("queued", "inline");

@@ -143,11 +143,7 @@ fn rename_without_sync(path: &str, is_faulty: bool) {
 
 fn background_contention() {
     await_mount("/mnt");
-    sh!("mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
-         mkdir /sys/kernel/config/nullb/slow; cd /sys/kernel/config/nullb/slow
-         echo 320 > size; echo 1 > memory_backed; echo 20 > mbps; echo 1 > power");
-    let device = Device::new("/dev/slow", ["rmdir /sys/kernel/config/nullb/slow".into()]);
-    let mount = device.format_with("ext4", "-O ^has_journal", "");
+    let mount = Device::null("mbps=20").format_with("ext4", "-O ^has_journal", "");
     await_mount(&mount.path);
     let (table, shared) = (file_in(&mount.path, "table", MIB), file_in(&mount.path, "new", 0));
     for (target, expected) in
@@ -207,10 +203,12 @@ fn uring_rules() {
     let batches = "--iodepth_batch_submit=16 --iodepth_batch_complete_min=16";
     let jobs = [
         ("", &["uring-no-batching"][..]),
-        (&format!("{batches} --force_async=1"), &["uring-worker-storm"]),
+        // Each worker sleeps in its read, so the next read needs another.
+        (&format!("{batches} --force_async=1 --direct=0"), &["uring-worker-storm"]),
         (batches, &[]),
     ];
-    let paths = jobs.map(|_| file(2 * MIB));
+    let mount = Device::slow().format("ext4");
+    let paths = ["single", "forced", "batched"].map(|name| file_in(&mount.path, name, 2 * MIB));
     let recorder = Recorder::start(&format!("--uring {}", paths.join(" ")));
     let arguments = jobs
         .iter()

@@ -84,6 +84,24 @@ impl Device {
         Self::new(&path, [format!("losetup -d {path}")])
     }
 
+    /// A disk in memory, with each `name=value` of `settings` given to null_blk.
+    pub(crate) fn null(settings: &str) -> Self {
+        let directory = unique("/sys/kernel/config/nullb/null");
+        sh!("modprobe null_blk memory_backed=1 gb=1
+             mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+             mkdir {directory}; cd {directory}
+             for set in size={SIZE_MIB} memory_backed=1 {settings} power=1; do
+                 echo ${{set#*=}} > ${{set%=*}}
+             done");
+        let path = directory.replace("/sys/kernel/config/nullb", "/dev");
+        Self::new(&path, [format!("rmdir {directory}")])
+    }
+
+    /// An emulated disk is often done before the thread that submits to it is. This one is not.
+    pub(crate) fn slow() -> Self {
+        Self::null("irqmode=2 completion_nsec=10000000")
+    }
+
     /// The kernel's name for it.
     pub(crate) fn name(&self) -> &str {
         self.path.trim_start_matches("/dev/")

@@ -40,7 +40,7 @@ pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + '
         || module.starts_with("levels")
         || name.contains("uring_rules")
         || name.contains("a_sample");
-    let repeats = if uses_bpf { 4 } else { 0 };
+    let repeats = if uses_bpf { 7 } else { 0 };
     Trial::test(format!("{module}::{name}"), move || {
         let start = Instant::now();
         let mut _calm = None;

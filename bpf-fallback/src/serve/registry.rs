@@ -211,8 +211,12 @@ impl State {
             complain(&error);
             Errno::EOPNOTSUPP
         };
+        // That is what the module's files give while it is unloaded.
+        if self.closed {
+            return Err(Errno::EIO);
+        }
         let magic = fstatfs(file)?.filesystem_type();
-        if magic == PROC_SUPER_MAGIC || self.closed {
+        if magic == PROC_SUPER_MAGIC {
             return Err(Errno::EINVAL);
         }
         let attachment = match &mut self.attachment {

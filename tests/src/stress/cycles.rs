@@ -80,7 +80,9 @@ fn read_some(rng: &mut Rng, path: &str) -> u64 {
 
 fn watch_and_balance(rng: &mut Rng, ledger: &str) {
     read_some(rng, ledger);
-    let watch = Watch::with_capacity(ledger, 32);
+    backend().command(format!("add {ledger} 32")).unwrap();
+    let line = backend().listing().into_iter().find(|line| line.ends_with(PRIVATE)).unwrap();
+    let watch = Watch::listed(backend(), &line, ledger);
     let done = read_some(rng, ledger);
     let [seen, overwritten, missed] = ["seen", "overwritten", "missed"].map(|key| watch.stat(key));
     assert_eq!(seen, watch.held().len() as u64 + overwritten);

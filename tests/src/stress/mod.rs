@@ -89,10 +89,11 @@ pub(crate) fn run(seed: u64, amount: Amount) {
     let (hooked_before, busy_files) = (hooked(), [file(MIB), file(MIB), file(MIB)]);
     let (trigger, results) = (files::unique("/tmp/done"), files::unique("/tmp/fio"));
     let [first, second, third] = &busy_files;
+    // At full speed, fio would leave an emulated guest no time for the rest.
     let mut fio = Background::start(&format!(
         "exec nice {FIO} --output={results} --output-format=json --rw=randwrite --bs=8k \
          --verify=crc32c --verify_backlog=32 --verify_fatal=1 --verify_state_save=0 --time_based \
-         --runtime=1d --iodepth=8 --trigger-file={trigger} --group_reporting \
+         --runtime=1d --iodepth=8 --rate_iops=40 --trigger-file={trigger} --group_reporting \
          --name=a --filename={first} --ioengine=libaio --direct=1 \
          --name=b --filename={second} --ioengine=io_uring --direct=1 \
          --name=c --filename={third} --ioengine=psync --fsync=8"

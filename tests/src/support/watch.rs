@@ -83,7 +83,11 @@ impl Watch {
 
     /// Takes charge of the watch that was added last.
     pub(crate) fn newest(backend: Backend, path: &str) -> Self {
-        let line = backend.listing().pop().expect("nothing is watched");
+        Self::listed(backend, &backend.listing().pop().expect("nothing is watched"), path)
+    }
+
+    /// Takes charge of the watch in a line of the root's listing.
+    pub(crate) fn listed(backend: Backend, line: &str, path: &str) -> Self {
         Self { backend, id: line.split(' ').next().unwrap().into(), path: path.into() }
     }
 

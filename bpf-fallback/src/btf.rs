@@ -5,13 +5,15 @@ use anyhow::{Context, Result, anyhow};
 use btf_rs::{Btf, BtfType, Struct, Type};
 use iotracer_common::capture::facts::{self, Answer};
 use rustc_hash::FxHashMap;
-use std::{cell::OnceCell, collections::hash_map::Entry, os::fd::OwnedFd, path::Path};
+use std::{
+    cell::OnceCell, collections::hash_map::Entry, os::fd::OwnedFd, path::Path, sync::LazyLock,
+};
 
 pub(crate) const DIRECTORY: &str = "/sys/kernel/btf";
 
 /// The BTF of the kernel, and of the modules that have been asked about.
 pub(crate) struct Types {
-    kernel: Btf,
+    kernel: &'static Btf,
     enumerators: OnceCell<FxHashMap<String, u64>>,
     modules: FxHashMap<String, (Btf, OwnedFd)>,
 }
@@ -25,7 +27,12 @@ pub(crate) struct Target<'a> {
 
 impl Types {
     pub(crate) fn new() -> Result<Self> {
-        let kernel = Btf::from_file(Path::new(DIRECTORY).join("vmlinux"))
+        // Reading it takes as long as all the rest of attaching.
+        static KERNEL: LazyLock<Result<Btf, String>> = LazyLock::new(|| {
+            Btf::from_file(Path::new(DIRECTORY).join("vmlinux")).map_err(|error| error.to_string())
+        });
+        let kernel = KERNEL
+            .as_ref()
             .map_err(|error| anyhow!("cannot read the kernel's BTF in {DIRECTORY}: {error}"))?;
         Ok(Self { kernel, enumerators: OnceCell::new(), modules: FxHashMap::default() })
     }
@@ -116,14 +123,14 @@ impl Types {
     pub(crate) fn function(&mut self, module: &str, name: &str) -> Result<Option<Target<'_>>> {
         let is_function = |found: &Type| matches!(found, Type::Func(_));
         if module.is_empty() || !is_loaded(module) {
-            return Ok(find(&self.kernel, name, is_function).map(|id| Target { id, module: None }));
+            return Ok(find(self.kernel, name, is_function).map(|id| Target { id, module: None }));
         }
         let (btf, fd) = match self.modules.entry(module.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let failure = || format!("the kernel has no BTF for its {module} module");
                 let path = Path::new(DIRECTORY).join(module);
-                let btf = Btf::from_split_file(path, &self.kernel).with_context(failure)?;
+                let btf = Btf::from_split_file(path, self.kernel).with_context(failure)?;
                 place.insert((btf, sys::module_btf(module).with_context(failure)?))
             }
         };
@@ -134,7 +141,7 @@ impl Types {
 
     pub(crate) fn tracepoint(&self, name: &str) -> Option<Target<'static>> {
         let is_typedef = |found: &Type| matches!(found, Type::Typedef(_));
-        let id = find(&self.kernel, &format!("btf_trace_{name}"), is_typedef)?;
+        let id = find(self.kernel, &format!("btf_trace_{name}"), is_typedef)?;
         Some(Target { id, module: None })
     }
 }

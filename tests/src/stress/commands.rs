@@ -49,7 +49,8 @@ pub(super) fn send(run: &Run, mut rng: Rng) {
     while run.goes_on() {
         let watch = readers::some_watch(rng).filter(|_| rng.bool());
         let path = format!("{}/control", watch.as_deref().unwrap_or(backend().root()));
-        let is_ahead = run.commands.load(Relaxed) as f64 > run.due() * run.amount.commands as f64;
+        // The surplus is being sent when the backend is stopped.
+        let is_ahead = run.commands.load(Relaxed) > run.commands_wanted() + 100;
         let Some(mut control) = File::options().write(true).open(path).ok().filter(|_| !is_ahead)
         else {
             sleep(Duration::from_millis(50));

@@ -17,26 +17,25 @@ use nix::{
 use serde_json::Value;
 use std::{fs::File, sync::atomic::Ordering::Relaxed, thread::sleep, time::Duration};
 
+/// One cycle in so many gets most of the commands, and so ends with hooks attached. Attaching takes
+/// an emulated guest many seconds.
+pub(super) const LONG_EVERY: u64 = 5;
+
 pub(super) fn repeat(run: &Run, mut rng: Rng) {
     let (rng, ledger) = (&mut rng, files::file_in(SHARED, PRIVATE, 4096));
     while !run.is_enough() {
         start(run, rng);
         let cycle = run.cycles.fetch_add(1, Relaxed);
-        match cycle % 20 {
-            0 => record_and_balance(rng, &ledger),
-            5 | 15 => watch_and_balance(rng, &ledger),
-            10 => kill_a_recorder(rng, cycle % 40 == 10),
-            _ => sleep(Duration::from_millis(rng.u64(..1000))),
-        }
-        run.recorders.fetch_add(u64::from(cycle.is_multiple_of(10)), Relaxed);
-        // The commands need a backend to go to.
-        let share = cycle as f64 / run.amount.cycles as f64;
-        let is_ahead = || {
-            run.due() < share
-                || (run.commands.load(Relaxed) as f64) < share * run.amount.commands as f64
-        };
-        while is_ahead() && !run.is_enough() {
-            sleep(Duration::from_millis(100));
+        if cycle.is_multiple_of(LONG_EVERY) {
+            match cycle / LONG_EVERY % 4 {
+                0 => record_and_balance(rng, &ledger),
+                2 => kill_a_recorder(rng, cycle / LONG_EVERY % 8 == 2),
+                _ => watch_and_balance(rng, &ledger),
+            }
+            run.recorders.fetch_add(u64::from(cycle.is_multiple_of(2 * LONG_EVERY)), Relaxed);
+            while run.due() < run.share() || run.commands.load(Relaxed) < run.commands_wanted() {
+                sleep(Duration::from_millis(20));
+            }
         }
         stop(rng);
     }

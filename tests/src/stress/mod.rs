@@ -58,6 +58,16 @@ impl Run {
         self.start.elapsed().as_secs_f64() / self.amount.seconds as f64
     }
 
+    /// The share of the cycles that will have passed before the next long one.
+    fn share(&self) -> f64 {
+        self.cycles.load(Relaxed).next_multiple_of(cycles::LONG_EVERY) as f64
+            / self.amount.cycles as f64
+    }
+
+    fn commands_wanted(&self) -> u64 {
+        (self.share() * self.amount.commands as f64).ceil() as u64
+    }
+
     fn is_enough(&self) -> bool {
         self.due() >= 1.0
             && self.cycles.load(Relaxed) >= self.amount.cycles

@@ -18,17 +18,16 @@ use crate::{
     },
     table::Table,
 };
-use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{
-    cpu::CpuId,
-    error::to_result,
-    mm::virt::VmaNew,
-    prelude::*,
-    sync::{
-        Arc,
-        atomic::{Atomic, Full},
+use core::{
+    marker::PhantomData,
+    ptr::NonNull,
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Relaxed, SeqCst},
+        compiler_fence, fence,
     },
 };
+use kernel::{cpu::CpuId, error::to_result, mm::virt::VmaNew, prelude::*, sync::Arc};
 
 const FACTS: Facts = Facts::compiled(&include!(env!("IOTRACER_FACTS")));
 
@@ -65,8 +64,11 @@ struct Zeroed {
 }
 
 /// A word that CPUs, and perhaps user space, share.
+///
+/// No C code touches it, and its other user has Rust's memory model, so it is Rust's own atomic.
+/// The kernel crate's would make a call into C of each access.
 #[repr(transparent)]
-pub(crate) struct Cell(Atomic<u64>);
+pub(crate) struct Cell(AtomicU64);
 
 /// A structure that a hook was given, or one that such a structure holds.
 ///
@@ -142,34 +144,42 @@ unsafe impl Send for Capture {}
 // SAFETY: As above.
 unsafe impl Sync for Capture {}
 
-// The kernel crate's atomics are calls into C. A volatile access is what those do for a relaxed
-// load or store, `READ_ONCE` and `WRITE_ONCE`, without the call.
+/// Gives the result of an atomic change the order of the kernel's own: nothing that follows passes
+/// it. On x86 the instruction itself does that.
+#[inline(always)]
+fn fully_ordered<T>(result: T) -> T {
+    if cfg!(target_arch = "x86_64") {
+        compiler_fence(SeqCst)
+    } else {
+        fence(SeqCst)
+    }
+    result
+}
+
 impl Word for Cell {
     #[inline(always)]
     fn get(&self) -> u64 {
-        // SAFETY: The word is valid and aligned.
-        unsafe { self.0.as_ptr().read_volatile() }
+        self.0.load(Relaxed)
     }
 
     #[inline(always)]
     fn set(&self, value: u64) {
-        // SAFETY: The word is valid and aligned.
-        unsafe { self.0.as_ptr().write_volatile(value) };
+        self.0.store(value, Relaxed);
     }
 
     #[inline(always)]
     fn publish(&self, value: u64) {
-        self.0.xchg(value, Full);
+        fully_ordered(self.0.swap(value, SeqCst));
     }
 
     #[inline(always)]
     fn replace(&self, old: u64, new: u64) -> bool {
-        self.0.cmpxchg(old, new, Full).is_ok()
+        fully_ordered(self.0.compare_exchange(old, new, SeqCst, Relaxed).is_ok())
     }
 
     #[inline(always)]
     fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Full);
+        fully_ordered(self.0.fetch_add(amount, SeqCst));
     }
 }
 

@@ -52,6 +52,9 @@ def test_the_page_draws_sorts_and_keeps_names_text(tmp_path):
     assert seen["headings"][:2] == ["Findings", "Over time"]
     maps = [f"{level}: place in the file" for level in ("VFS", "BLK")]
     assert seen["charts"][:4] == ["Throughput", "Latency", *maps] and "VFS read" in seen["charts"]
-    assert [seen[order][0] for order in ("paths", "descending")] == ["/mnt/table", "/mnt/shop.db-journal"]
+    assert [seen[order][0] for order in ("paths", "descending")] == [
+        "/mnt/table",
+        "/mnt/shop.db-journal",
+    ]
     assert seen["ascending"][-1] == "/mnt/shop.db-journal"
     assert (seen["requests"], seen["overflows"]) == (0, False)

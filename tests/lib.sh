@@ -6,8 +6,8 @@ trap 'rm -f "$failures"' EXIT
 
 # start_run NAME COMMAND...: runs it once there is room, and marks each line of its output with NAME.
 start_run() {
-    # An emulated guest keeps a core busy for about two thirds of the time.
-    while (($(jobs -rp | wc -l) >= 2 * $(nproc))); do wait -n; done
+    # An emulated guest does not keep a core busy all the time.
+    while (($(jobs -rp | wc -l) > $(nproc))); do wait -n; done
     { "${@:2}" 2>&1 | sed -u "s|^|[$1] |" || echo "$1" >>"$failures"; } &
 }
 

@@ -194,7 +194,8 @@ impl State {
     pub(super) fn now(&self) -> Now {
         let missed = self.attachment.as_ref().map_or(0, |Attachment { hooks, rings, tracer }| {
             let lost = [Loss::Buffer, Loss::Ending, Loss::Table].map(|loss| rings.lost(loss));
-            lost.iter().sum::<u64>() + tracer.missed + hooks.skipped().unwrap_or(0)
+            // A direct call whose beginning was skipped takes its bio with it.
+            lost.iter().sum::<u64>() + tracer.missed + 2 * hooks.skipped().unwrap_or(0)
         });
         Now { time_ns: monotonic_ns(), missed }
     }

@@ -7,6 +7,7 @@ pub mod command;
 pub mod errno;
 pub mod escape;
 pub mod event;
+pub mod frame;
 pub mod kernel;
 pub mod limits;
 pub mod log;

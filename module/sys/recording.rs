@@ -162,8 +162,8 @@ impl Recording {
         }
         let (capture, stamp) = (self.capture.clone(), monotonic_ns());
         let context = Context { capture, site, function, stamp, _module: module };
-        let is_iter = matches!(site, Site::Read | Site::Write);
-        let handlers: (BeginHandler, EndHandler) = (if is_iter { begin_iter } else { begin }, end);
+        let handlers: (BeginHandler, EndHandler) =
+            (if site.is_iter() { begin_iter } else { begin }, end);
         // SAFETY: `begin_iter` is only used on functions that take a kiocb and an iterator, and
         // `begin` only peeks. The data has room for a frame, and `end` checks whose frame it is.
         let probe = unsafe { CallProbe::new(function, size_of::<Frame>(), handlers, context) }?;

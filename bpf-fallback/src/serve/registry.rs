@@ -183,6 +183,8 @@ impl State {
             tracer.missed += 1;
             (self.complain)(&error);
         }
+        let has_skipped = || !logs.1.skipped().is_ok_and(|skipped| skipped == 0);
+        tracer.count_helpers(|| rings.lost(Loss::Ending) != 0 || has_skipped());
     }
 
     pub(super) fn catch_up(&mut self) {

@@ -4,10 +4,12 @@ use iotracer_capture::comm;
 use iotracer_common::{
     capture::sites::Site,
     event::{Direction, Event, Level, Task},
+    frame::Frame,
     raw::{self, Begin, Bio, Record, Return, bio, call, callback, halves},
     transfer::{Attempt, QUEUED, Transfer},
 };
 use rustc_hash::FxHashMap;
+use std::mem;
 
 /// Where the events go.
 pub(super) trait Logs {
@@ -28,10 +30,12 @@ pub(super) struct Tracer {
     transfers: FxHashMap<u64, Transfer>,
     /// The events that could not be followed.
     pub missed: u64,
+    /// Some call may have helpers that have not been counted.
+    has_helpers: bool,
 }
 
 struct Call {
-    frame: u64,
+    frame: Frame,
     attempt: Attempt,
     direct: bool,
     kind: Kind,
@@ -72,15 +76,23 @@ impl Tracer {
         }
     }
 
+    /// A call that has not returned may have done so unseen, if any return was lost, and then its
+    /// helpers were calls of their own. Nothing may ever come to show that, so they are counted now.
+    pub(super) fn count_helpers(&mut self, is_any_lost: impl FnOnce() -> bool) {
+        if self.has_helpers && is_any_lost() {
+            let calls = self.calls.values_mut().flatten();
+            self.missed += calls.map(|call| mem::take(&mut call.helpers)).sum::<u64>();
+        }
+        self.has_helpers = false;
+    }
+
     fn begin(&mut self, logs: &mut impl Logs, time_ns: u64, begin: &Begin) {
         let has = |bit| begin.call as u32 & bit != 0;
-        let (direction, is_iter) = match Site::of(begin.call) {
-            Some(Site::Read) => (Direction::Read, true),
-            Some(Site::Write) => (Direction::Write, true),
-            Some(Site::Open) | None => return,
-            Some(_) if has(call::TARGET) => (Direction::Write, false),
-            Some(_) => (Direction::Read, false),
-        };
+        let Some(site) = Site::of(begin.call).filter(|&site| site != Site::Open) else { return };
+        let writes = site == Site::Write || has(call::TARGET);
+        let direction = if writes { Direction::Write } else { Direction::Read };
+        let frame =
+            Frame { address: begin.frame, site, writes, file: begin.file, kiocb: begin.other };
         let completion = logs.classify(begin.callback, time_ns);
         let attempt = Attempt {
             inode: begin.file,
@@ -89,7 +101,7 @@ impl Tracer {
             direction,
             offset: begin.offset,
             requested: begin.length,
-            appends: direction == Direction::Write && has(call::APPEND),
+            appends: writes && has(call::APPEND),
             uring: completion == callback::URING,
         };
 
@@ -97,17 +109,7 @@ impl Tracer {
             self.calls.retain(|_, calls| !calls.is_empty());
         }
         let calls = self.calls.entry(begin.thread).or_default();
-        // A call that is not further up the stack has returned unseen. A copy's sides are level.
-        // The kernel starts each system call's stack at a random depth, so that does not find them
-        // all. But no read or write makes another on its own file with another kiocb.
-        let is_over = |call: &Call| {
-            let is_source = has(call::TARGET) && call.attempt.direction == Direction::Read;
-            let is_sibling = is_iter
-                && call.attempt.inode == begin.file
-                && matches!(call.kind, Kind::Iter { kiocb, .. } if kiocb != begin.other);
-            call.frame < begin.frame || (call.frame == begin.frame && !is_source) || is_sibling
-        };
-        if let Some(first) = calls.iter().position(is_over) {
+        if let Some(first) = calls.iter().position(|call| call.frame.is_over_by(&frame)) {
             self.missed += calls.drain(first..).map(|call| 1 + call.helpers).sum::<u64>();
         }
         let (kiocb, direct, mut is_helper) = (begin.other, has(call::DIRECT), false);
@@ -120,16 +122,17 @@ impl Tracer {
                 }
             }
         }
+        self.has_helpers |= is_helper;
         let tracked = match completion {
             callback::NONE => direct && has(call::NOWAIT),
             other => other != callback::UNSEEN,
         };
-        let kind = match (is_helper, is_iter) {
+        let kind = match (is_helper, site.is_iter()) {
             (true, _) => Kind::Silent,
             (false, true) => Kind::Iter { kiocb, tracked },
             (false, false) => Kind::Range,
         };
-        calls.push(Call { frame: begin.frame, attempt, direct, kind, helpers: 0 });
+        calls.push(Call { frame, attempt, direct, kind, helpers: 0 });
 
         if matches!(kind, Kind::Iter { tracked: true, .. })
             && !self.transfers.get(&kiocb).is_some_and(|known| known.is_continued_by(&attempt))
@@ -142,11 +145,13 @@ impl Tracer {
     fn returned(&mut self, logs: &mut impl Logs, returned: &Return) {
         let Return { thread, frame, result, position } = *returned;
         let result = result.cast_signed();
-        while let Some(call) =
-            self.calls.get_mut(&thread).and_then(|calls| calls.pop_if(|call| call.frame <= frame))
+        while let Some(call) = self
+            .calls
+            .get_mut(&thread)
+            .and_then(|calls| calls.pop_if(|call| call.frame.address <= frame))
         {
             match (call.kind, result) {
-                _ if call.frame != frame => self.missed += 1 + call.helpers,
+                _ if call.frame.address != frame => self.missed += 1 + call.helpers,
                 // The kiocb may belong to another call by now.
                 (Kind::Silent, _) | (Kind::Iter { tracked: true, .. }, QUEUED) => {}
                 (Kind::Iter { kiocb, tracked: true, .. }, _) => {

@@ -110,6 +110,18 @@ impl Site {
     pub fn of(call: u64) -> Option<Self> {
         Self::ALL.get(usize::from(call as u8)).copied()
     }
+
+    /// Whether it takes a kiocb and an iterator.
+    #[inline(always)]
+    pub fn is_iter(self) -> bool {
+        matches!(self, Self::Read | Self::Write)
+    }
+
+    /// Whether it is a splice or a copy.
+    #[inline(always)]
+    pub fn is_range(self) -> bool {
+        matches!(self, Self::SpliceRead | Self::SpliceWrite | Self::Copy | Self::Remap)
+    }
 }
 
 /// Called when a read finds a page missing from the cache.

@@ -1,6 +1,7 @@
 //! Unit and property tests of what the backends share.
 
 mod commands;
+mod frames;
 mod lines;
 mod logs;
 mod names;

@@ -10,6 +10,7 @@ use super::{
 };
 use iotracer_common::{
     capture::sites::Site,
+    frame::Frame,
     raw::{Begin, Complete, Landmark, Return, call, halves, landmark},
     transfer::{QUEUED, Transfer},
 };
@@ -116,11 +117,16 @@ impl Call {
     }
 
     pub(super) fn is_iter(&self) -> bool {
-        matches!(self.site, Site::Read | Site::Write)
+        self.site.is_iter()
     }
 
     pub(super) fn is_range(&self) -> bool {
-        is_range(self.site)
+        self.site.is_range()
+    }
+
+    pub(super) fn as_frame(&self) -> Frame {
+        let Access { writes, file, .. } = self.access;
+        Frame { address: self.frame, site: self.site, writes, file, kiocb: self.other }
     }
 
     pub(super) fn moves_data(&self) -> bool {
@@ -133,10 +139,6 @@ impl Call {
         let is_queued = returned.result.cast_signed() == QUEUED;
         self.moves_data() && self.kiocb == 0 && !self.silent && !is_queued
     }
-}
-
-fn is_range(site: Site) -> bool {
-    matches!(site, Site::SpliceRead | Site::SpliceWrite | Site::Copy | Site::Remap)
 }
 
 /// Begins a call's event, given the numbers of its file's name, its handle and its new name.

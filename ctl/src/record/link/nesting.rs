@@ -24,18 +24,7 @@ impl<S: Sink, W: World> Linker<S, W> {
         begin: &Begin,
         attempt: &mut Option<Attempt>,
     ) -> Option<u64> {
-        // A call that is not further up the stack has returned unseen. A copy's sides are level.
-        // The kernel starts each system call's stack at a random depth, so that does not find them
-        // all. But no read or write makes another on its own file with another kiocb.
-        let is_second = call.is_range() && call.access.writes;
-        let is_over = |outer: &Call| {
-            let is_source = is_second && outer.is_range() && !outer.access.writes;
-            let is_sibling = call.is_iter()
-                && outer.is_iter()
-                && outer.access.file == begin.file
-                && outer.other != begin.other;
-            outer.frame < begin.frame || (outer.frame == begin.frame && !is_source) || is_sibling
-        };
+        let is_over = |outer: &Call| outer.as_frame().is_over_by(&call.as_frame());
         let calls = &mut self.threads.get(begin.thread).calls;
         if let Some(first) = calls.iter().position(is_over).filter(|_| call.site != Site::Close) {
             for unseen in calls.split_off(first) {

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! Telling a call inside another from one that follows a return which was not seen.
+
+use super::capture::sites::Site;
+
+/// Where a call is on its thread's stack, and what it does there.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    /// It is lower for a call inside another.
+    pub address: u64,
+    /// The kind of call.
+    pub site: Site,
+    /// It is a write, or the side of a splice or copy that is written to.
+    pub writes: bool,
+    /// The key of its file.
+    pub file: u64,
+    /// The kiocb of a read or write.
+    pub kiocb: u64,
+}
+
+impl Frame {
+    /// Whether this call must have returned, given that its thread begins the call `next`.
+    ///
+    /// A call that is not further up the stack has, but a copy's sides are level. The kernel starts
+    /// each system call's stack at a random depth, so that does not find them all. But no read or
+    /// write makes another on its own file with another kiocb.
+    pub fn is_over_by(&self, next: &Self) -> bool {
+        let is_source = self.site.is_range() && !self.writes && next.site.is_range() && next.writes;
+        let is_sibling = self.site.is_iter()
+            && next.site.is_iter()
+            && self.file == next.file
+            && self.kiocb != next.kiocb;
+        self.address < next.address || (self.address == next.address && !is_source) || is_sibling
+    }
+}

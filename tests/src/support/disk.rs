@@ -24,6 +24,11 @@ pub(crate) struct Mount {
     pub device: Device,
 }
 
+/// Loads the driver of disks in memory, which makes `/dev/nullb0`.
+pub(crate) fn load_null_blk() {
+    sh!("modprobe null_blk memory_backed=1 gb=1");
+}
+
 impl Device {
     pub(crate) fn new(path: &str, undo: impl IntoIterator<Item = String>) -> Self {
         Self { path: path.into(), _undo: undo.into_iter().map(Undo).collect() }
@@ -87,8 +92,8 @@ impl Device {
     /// A disk in memory, with each `name=value` of `settings` given to null_blk.
     pub(crate) fn null(settings: &str) -> Self {
         let directory = unique("/sys/kernel/config/nullb/null");
-        sh!("modprobe null_blk memory_backed=1 gb=1
-             mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+        load_null_blk();
+        sh!("mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
              mkdir {directory}; cd {directory}
              for set in size={SIZE_MIB} memory_backed=1 {settings} power=1; do
                  echo ${{set#*=}} > ${{set%=*}}

@@ -3,6 +3,7 @@
 use super::{
     LOSS_COUNTED,
     backend::backend,
+    disk::load_null_blk,
     eventually,
     files::{self, unique},
     shell::{Background, run, sh},
@@ -194,7 +195,8 @@ impl Recorder {
 pub(crate) fn with_shared<T>(user: impl FnOnce(&mut Recorder) -> T) -> T {
     let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
     user(shared.get_or_insert_with(|| {
-        sh!("modprobe null_blk memory_backed=1 gb=1; sync -f {}", files::SHARED);
+        load_null_blk();
+        sh!("sync -f {}", files::SHARED);
         Recorder::start(&format!("--metadata /mnt {DEVICE}"))
     }))
 }

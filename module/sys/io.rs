@@ -337,7 +337,9 @@ impl<'a> BioData<'a> {
             return None;
         }
         // SAFETY: The folio is valid. While it is locked or under writeback it cannot be truncated,
-        // so its mapping and that mapping's inode stay. The swap cache's mapping has no inode.
+        // so its mapping and that mapping's inode stay. If it is only a direct call's buffer, that
+        // can end at any time, but inodes and superblocks are freed through RCU, which a hook holds
+        // off. The swap cache's mapping has no inode.
         unsafe {
             let host = glue::iotracer_folio_mapping(self.folio).as_ref()?.host;
             (!host.is_null()).then(|| Inode::at(host as usize))

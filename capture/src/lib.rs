@@ -58,6 +58,13 @@ pub trait Hooks: Send {
         self.ask(Verb::Identify, file.as_raw_fd().try_into()?, 0)
     }
 
+    /// A key for the roles of a file that need not be pinned.
+    fn identify_lastingly(&self, file: BorrowedFd<'_>) -> Result<u64> {
+        let key = self.ask(Verb::IdentifyLastingly, file.as_raw_fd().try_into()?, 0)?;
+        ensure!(key != 0, "too many files are watched");
+        Ok(key)
+    }
+
     /// Has the hooks look at the bios of a file's filesystem, or of the block device that it is.
     fn watch_devices(&self, file: BorrowedFd<'_>) -> Result<()> {
         let room = self.ask(Verb::WatchDevices, file.as_raw_fd().try_into()?, 0)?;

@@ -73,6 +73,16 @@ pub const SUBMIT_BIO: Function = Function { module: c"", name: c"submit_bio" };
 
 /// The magic number of overlayfs.
 pub const OVERLAY_MAGIC: u64 = 0x794c_7630;
+/// The magic number of ext2, ext3 and ext4.
+pub const EXT_MAGIC: u64 = 0xef53;
+/// The magic number of XFS.
+pub const XFS_MAGIC: u64 = 0x5846_5342;
+
+/// Whether, in a filesystem with that magic number, an inode's number and generation are stored and
+/// are no other inode's. A btrfs snapshot shares both, and FAT makes them up anew.
+pub fn has_lasting_inodes(magic: u64) -> bool {
+    matches!(magic, EXT_MAGIC | XFS_MAGIC)
+}
 
 /// Whether a magic number is that of a filesystem whose files are interfaces and hold no data.
 #[inline(always)]

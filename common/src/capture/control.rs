@@ -2,7 +2,7 @@
 
 //! What user space can ask of the hooks.
 
-use super::{Kernel, Word, facts as f, files};
+use super::{Kernel, Word, facts as f, files, lasting};
 
 /// A request. It comes with a subject and a value, and is answered with a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,10 @@ pub enum Verb {
     Forget,
     /// Makes the caller the recorder, and answers with its id in the initial PID namespace.
     Adopt,
+    /// Answers with a key for the roles of the open file that is the subject, which holds until its
+    /// filesystem is unmounted, or with 0 if there is no room. Once one file in a filesystem has
+    /// such a key, all that are named there need one.
+    IdentifyLastingly,
 }
 
 impl Verb {
@@ -33,6 +37,7 @@ impl Verb {
             3 => Self::SetRoles,
             4 => Self::Forget,
             5 => Self::Adopt,
+            6 => Self::IdentifyLastingly,
             _ => return None,
         })
     }
@@ -40,7 +45,7 @@ impl Verb {
     /// Whether the subject is a file descriptor, which the backend turns into the file's address.
     #[inline(always)]
     pub fn takes_file(self) -> bool {
-        matches!(self, Self::Identify | Self::WatchDevices)
+        matches!(self, Self::Identify | Self::IdentifyLastingly | Self::WatchDevices)
     }
 }
 
@@ -50,6 +55,7 @@ pub fn answer(k: impl Kernel, verb: Verb, subject: u64, value: u64) -> u64 {
     let inode = || k.read(k.read(subject, f::F_MAPPING), f::MAPPING_HOST);
     match verb {
         Verb::Identify => files::key_at(k, inode()),
+        Verb::IdentifyLastingly => lasting::identify(k, inode()).unwrap_or(0),
         Verb::WatchDevices => {
             let inode = inode();
             u64::from(if k.read(inode, f::I_MODE) & files::TYPE == files::BLOCK_DEVICE {

@@ -137,6 +137,7 @@ facts! {
         D_NEXT_ALIAS: Dentry, 8, "dentry.d_u.d_alias.next|dentry.d_alias.next";
         S_DEV: Other, 4, "super_block.s_dev";
         S_MAGIC: Other, 8, "super_block.s_magic";
+        S_ROOT: Other, 8, "super_block.s_root";
         S_TYPE: Other, 8, "super_block.s_type";
         S_FS_INFO: Other, 8, "super_block.s_fs_info";
         PATH_DENTRY: Other, 8, "path.dentry";

@@ -11,7 +11,7 @@ use super::{
     facts::{self as f, Field},
     jobs::{Job, Words},
     kernel::{OVERLAY_MAGIC, is_pseudo_filesystem},
-    mix, option,
+    lasting, mix, option,
     paths::{self, alias, is_below},
     raw::{self, Loss, pair},
     ring,
@@ -29,6 +29,8 @@ pub mod role {
     pub const EXCLUDED: u64 = 1 << 3;
     /// The file holds the data of a watched file on an overlay.
     pub const LAYER: u64 = 1 << 4;
+    /// The directory is the root of a filesystem whose files have lasting keys.
+    pub const ROOT: u64 = 1 << 5;
 }
 
 /// The bits of `i_mode` that are the file's type.
@@ -215,6 +217,10 @@ pub(super) fn reach_verdict(k: impl Kernel, words: &mut Words) -> Option<Verdict
 
     let walks = k.has(option::RECORD) && !k.has(option::ANY_FILE);
     let others = || if k.read(inode, f::I_NLINK) > 1 { names } else { 0 };
+    let tenure = if walks { lasting::tenure(k, k.read(inode, f::I_SB)) } else { 0 };
+    if tenure != 0 {
+        roles |= k.roles(lasting::named_key(k, inode, tenure));
+    }
     let verdict = if roles & role::EXCLUDED != 0 {
         Verdict::No
     } else if roles & role::WATCHED != 0 || (walks && is_below(k, dentry, others())) {
@@ -266,6 +272,9 @@ pub fn on_inode_freed<K: Kernel>(k: K, inode: K::Held<f::types::Inode>) {
     let (verdict, roles) = (remembered(k, key), k.roles(key));
     if roles != 0 {
         k.set_roles(key, 0);
+    }
+    if roles & role::ROOT != 0 {
+        lasting::end_tenure(k, k.number(inode, f::I_SB));
     }
     if verdict.is_some() {
         slot(&k, key).set(0);

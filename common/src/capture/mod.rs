@@ -12,6 +12,7 @@ pub mod control;
 pub mod facts;
 pub mod files;
 pub mod jobs;
+mod lasting;
 pub mod levels;
 pub mod paths;
 pub mod ring;

@@ -7,15 +7,18 @@
 use super::{
     Kernel,
     facts::{self as f, Field},
-    files::{key_at, role},
+    files::role,
     jobs::{Job, Words},
-    mix,
+    lasting, mix,
     raw::{self, pair},
     ring,
 };
 
 /// A path has at most so many components, or parts of components.
 const MOST_STEPS: u32 = 4096;
+
+/// Stands for the dentry that a climb is at, once it has found something watched.
+const FOUND: u64 = 1;
 
 /// Hashes a name's length and its last 64 bytes. `word` gives the 8 bytes at an offset, the first
 /// of them lowest.
@@ -52,21 +55,23 @@ pub(super) fn alias(k: impl Kernel, link: u64) -> u64 {
 /// something that is.
 #[inline(always)]
 pub(super) fn is_below(k: impl Kernel, dentry: u64, others: u64) -> bool {
-    if !k.state().devices.contains(k.read(dentry, f::D_SB)) {
+    let superblock = k.read(dentry, f::D_SB);
+    if !k.state().devices.contains(superblock) {
         return false;
     }
-    let mut words = [dentry, 0, others, 0];
+    let mut words = [dentry, 0, others, lasting::tenure(k, superblock)];
     k.repeat(Job::Climb, MOST_STEPS, &mut words);
-    words[3] != 0
+    words[0] == FOUND
 }
 
 #[inline(always)]
-pub(super) fn climb(k: impl Kernel, [at, child, others, found]: &mut Words) -> bool {
-    let key = key_at(k, k.read(*at, f::D_INODE));
+pub(super) fn climb(k: impl Kernel, [at, child, others, tenure]: &mut Words) -> bool {
+    let key = lasting::named_key(k, k.read(*at, f::D_INODE), *tenure);
     let roles = k.roles(key);
-    *found = roles & role::TREE;
-    if *found == 0 && roles & role::PARENT != 0 && *child != 0 {
-        *found = k.roles(name_key_at(k, key, *child));
+    let is_parent = roles & role::PARENT != 0 && *child != 0;
+    if roles & role::TREE != 0 || (is_parent && k.roles(name_key_at(k, key, *child)) != 0) {
+        *at = FOUND;
+        return false;
     }
     let parent = k.read(*at, f::D_PARENT);
     if parent != *at && parent != 0 {
@@ -75,7 +80,7 @@ pub(super) fn climb(k: impl Kernel, [at, child, others, found]: &mut Words) -> b
         (*child, *at) = (0, alias(k, *others));
         *others = k.peek(*others, 8);
     }
-    *found == 0 && *at != 0
+    *at != 0
 }
 
 /// Writes the path of `dentry` in its filesystem, and returns how many records that took.

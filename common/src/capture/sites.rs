@@ -2,7 +2,7 @@
 
 //! The functions whose calls become events.
 
-use super::kernel::Function;
+use super::kernel::{EXT_MAGIC, Function, XFS_MAGIC};
 use core::ffi::CStr;
 
 /// Where a site's function is found.
@@ -133,7 +133,7 @@ pub const DIRECT_BIO: Function = Function { module: c"", name: c"iomap_dio_submi
 /// Where a sync waits for the journal, on the filesystem with that magic number. Such a filesystem
 /// keeps the module that has the function loaded.
 pub const JOURNAL_WAITS: [(u64, Function); 3] = [
-    (0xef53, Function { module: c"jbd2", name: c"jbd2_log_wait_commit" }),
-    (0x5846_5342, Function { module: c"xfs", name: c"xfs_log_force_seq" }),
-    (0x5846_5342, Function { module: c"xfs", name: c"xfs_log_force" }),
+    (EXT_MAGIC, Function { module: c"jbd2", name: c"jbd2_log_wait_commit" }),
+    (XFS_MAGIC, Function { module: c"xfs", name: c"xfs_log_force_seq" }),
+    (XFS_MAGIC, Function { module: c"xfs", name: c"xfs_log_force" }),
 ];

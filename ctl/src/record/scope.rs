@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use iotracer_capture::{Hooks, Pins, open_path};
 use iotracer_common::{
     capture::{control::Verb, files::role, paths::name_key},
-    kernel::{OVERLAY_MAGIC, is_pseudo_filesystem},
+    kernel::{OVERLAY_MAGIC, has_lasting_inodes, is_pseudo_filesystem},
 };
 use nix::sys::statfs::fstatfs;
 use rustc_hash::FxHashSet;
@@ -175,13 +175,23 @@ impl Scope {
         Ok(devices)
     }
 
+    /// Gives a file roles, and returns the key that they are under.
     fn give(&self, file: &File, roles: u64) -> Result<u64> {
-        let key = self.hooks.identify(file.as_fd())?;
+        let key = if has_lasting_inodes(magic(file)?.into()) {
+            self.hooks.identify_lastingly(file.as_fd())?
+        } else {
+            self.pin(file)?
+        };
+        self.hooks.add_roles(key, roles)?;
+        Ok(key)
+    }
+
+    /// Keeps a file in memory, and returns the key by which records name it.
+    fn pin(&self, file: &File) -> Result<u64> {
         self.pins
             .add(file.as_fd())
             .context("cannot keep it in memory; raise fs.inotify.max_user_watches")?;
-        self.hooks.add_roles(key, roles)?;
-        Ok(key)
+        self.hooks.identify(file.as_fd())
     }
 
     fn watch_one(&mut self, path: &Path) -> Result<Option<Device>> {
@@ -189,15 +199,11 @@ impl Scope {
         let metadata = file.metadata()?;
         if metadata.file_type().is_block_device() {
             let device = open_device(path)?;
-            let own = self.hooks.identify(device.as_fd())?;
-            self.hooks.add_roles(own, role::WATCHED)?;
+            let keys = [self.hooks.identify(device.as_fd())?, self.pin(&file)?];
+            keys.iter().try_for_each(|&key| self.hooks.add_roles(key, role::WATCHED))?;
             self.hooks.watch_devices(device.as_fd())?;
             let number = libc::major(metadata.rdev()) << 20 | libc::minor(metadata.rdev());
-            return Ok(Some(Device {
-                keys: [own, self.give(&file, role::WATCHED)?],
-                number,
-                path: path.into(),
-            }));
+            return Ok(Some(Device { keys, number, path: path.into() }));
         }
         self.hooks.watch_devices(file.as_fd())?;
         self.give(&file, if metadata.is_dir() { role::TREE } else { role::WATCHED })?;

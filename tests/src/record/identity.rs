@@ -19,6 +19,7 @@ pub(super) fn trials() -> Vec<Trial> {
         an_overlay_is_followed_through_copy_up,
         names_stay_text,
         only_what_is_below_the_paths_is_recorded,
+        what_is_named_stays_watched_until_it_is_unmounted,
     ]
 }
 
@@ -173,4 +174,43 @@ fn only_what_is_below_the_paths_is_recorded() {
         "in/new/f 4",
     ];
     assert_eq!(told.collect::<Vec<_>>(), expected);
+}
+
+fn what_is_named_stays_watched_until_it_is_unmounted() {
+    let mounts = [(Device::disk(), "ext4"), (Device::null(""), "xfs"), (Device::null(""), "btrfs")]
+        .map(|(device, kind)| device.format(kind));
+    let tops = mounts.each_ref().map(|mount| mount.path.as_str()).join(" ");
+    sh!("for top in {tops}; do cd $top; mkdir -p a/tree b; touch b/named b/other; done");
+    let recorder = Recorder::start(&format!(
+        "--level vfs --op write $(for top in {tops}; do echo $top/a/tree $top/b/named; done)"
+    ));
+    let write_all = |offset, names: [&str; 3]| {
+        for mount in &mounts {
+            names.iter().for_each(|name| write_at(&format!("{}/{name}", mount.path), offset));
+        }
+    };
+    let forget =
+        || sh!("sync; echo 3 > /proc/sys/vm/drop_caches; echo 2 > /proc/sys/vm/drop_caches");
+    forget();
+    write_all(1, ["a/tree/f", "b/named", "b/other"]);
+    // Only the files themselves tell now that they were named.
+    sh!("for top in {tops}; do cd $top; mv a/tree a/moved; mv b/named b/moved; done");
+    forget();
+    write_all(2, ["a/moved/f", "b/moved", "b/other"]);
+    // A pin would slow down every call on its filesystem. btrfs needs them, for two files and their
+    // directories.
+    let pins = sh!("grep -hs ^inotify /proc/{}/fdinfo/* | wc -l", recorder.process.id());
+    assert_eq!(pins, "4");
+    for mount in &mounts {
+        sh!("umount {0}; mount {1} {0}", mount.path, mount.device.path);
+    }
+    write_all(3, ["a/moved/f", "b/moved", "b/other"]);
+
+    let trace = recorder.stop();
+    let writes = trace.all("VFS", "write");
+    let told = writes.iter().map(|write| format!("{} {}", write.text("path"), write.0["offset"]));
+    let expected = [["a/tree/f 1", "b/named 1"], ["a/moved/f 2", "b/moved 2"]].map(|round| {
+        mounts.each_ref().map(|mount| round.map(|end| format!("{}/{end}", mount.path)))
+    });
+    assert_eq!(told.collect::<Vec<_>>(), expected.as_flattened().as_flattened());
 }

@@ -66,6 +66,10 @@ impl Background {
         Self(bash(script).process_group(0).spawn().unwrap())
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         killpg(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
     }

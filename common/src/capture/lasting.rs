@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! Keys that outlast an inode's stay in memory.
+//!
+//! A key is made from the inode's address, so a file with a role has to be pinned. But a pin is an
+//! fsnotify mark, and one mark makes every call on its filesystem slower. Where an inode's number
+//! and generation are enough to tell it, its roles are kept under a key that is made from those and
+//! from the filesystem's *tenure*: a number that stands for it until it is unmounted.
+
+use super::{
+    Kernel, facts as f,
+    files::{key, key_at, role},
+    mix,
+};
+
+/// The key whose roles are a filesystem's tenure.
+#[inline(always)]
+fn tenure_key(superblock: u64) -> u64 {
+    mix(superblock) & !3
+}
+
+/// A filesystem's tenure, or 0 if its files have no lasting keys.
+#[inline(always)]
+pub(super) fn tenure(k: impl Kernel, superblock: u64) -> u64 {
+    k.roles(tenure_key(superblock))
+}
+
+/// The key that has the roles which user space has given an inode by its name.
+#[inline(always)]
+pub(super) fn named_key(k: impl Kernel, inode: u64, tenure: u64) -> u64 {
+    let place = if tenure == 0 { inode } else { tenure };
+    key(place, k.read(inode, f::I_INO), k.read(inode, f::I_GENERATION))
+}
+
+/// An inode's lasting key, or `None` if there is no room to give its filesystem a tenure.
+#[inline(always)]
+pub(super) fn identify(k: impl Kernel, inode: u64) -> Option<u64> {
+    let superblock = k.read(inode, f::I_SB);
+    // The root's inode is in memory for just as long as the filesystem is mounted.
+    let root = key_at(k, k.read(k.read(superblock, f::S_ROOT), f::D_INODE));
+    let (roles, before) = (k.roles(root), tenure(k, superblock));
+    if roles & role::ROOT != 0 && before != 0 {
+        return Some(named_key(k, inode, before));
+    }
+    let new = mix(k.now()) | 1;
+    (k.set_roles(root, roles | role::ROOT) && k.set_roles(tenure_key(superblock), new))
+        .then(|| named_key(k, inode, new))
+}
+
+/// A filesystem is being unmounted, and its address may soon be another's.
+#[inline(always)]
+pub(super) fn end_tenure(k: impl Kernel, superblock: u64) {
+    k.set_roles(tenure_key(superblock), 0);
+}

@@ -61,7 +61,7 @@ pub trait Hooks: Send {
     /// A key for the roles of a file that need not be pinned.
     fn identify_lastingly(&self, file: BorrowedFd<'_>) -> Result<u64> {
         let key = self.ask(Verb::IdentifyLastingly, file.as_raw_fd().try_into()?, 0)?;
-        ensure!(key != 0, "too many files are watched");
+        ensure!(key != 0, "too many filesystems are watched");
         Ok(key)
     }
 

@@ -8,21 +8,21 @@
 //! from the filesystem's *tenure*: a number that stands for it until it is unmounted.
 
 use super::{
-    Kernel, facts as f,
+    Kernel, State, Word, facts as f,
     files::{key, key_at, role},
     mix,
 };
 
-/// The key whose roles are a filesystem's tenure.
 #[inline(always)]
-fn tenure_key(superblock: u64) -> u64 {
-    mix(superblock) & !3
+fn tenure_word<K: Kernel>(k: &K, superblock: u64) -> Option<&K::Word> {
+    let State { tenured, tenures, .. } = k.state();
+    Some(&tenures[tenured.place(superblock)? % tenures.len()])
 }
 
 /// A filesystem's tenure, or 0 if its files have no lasting keys.
 #[inline(always)]
 pub(super) fn tenure(k: impl Kernel, superblock: u64) -> u64 {
-    k.roles(tenure_key(superblock))
+    tenure_word(&k, superblock).map_or(0, Word::get)
 }
 
 /// The key that has the roles which user space has given an inode by its name.
@@ -38,17 +38,21 @@ pub(super) fn identify(k: impl Kernel, inode: u64) -> Option<u64> {
     let superblock = k.read(inode, f::I_SB);
     // The root's inode is in memory for just as long as the filesystem is mounted.
     let root = key_at(k, k.read(k.read(superblock, f::S_ROOT), f::D_INODE));
-    let (roles, before) = (k.roles(root), tenure(k, superblock));
-    if roles & role::ROOT != 0 && before != 0 {
-        return Some(named_key(k, inode, before));
+    let roles = k.roles(root);
+    if roles & role::ROOT == 0 || tenure(k, superblock) == 0 {
+        if !(k.set_roles(root, roles | role::ROOT) && k.state().tenured.insert(superblock)) {
+            return None;
+        }
+        tenure_word(&k, superblock)?.set(mix(k.now()) | 1);
     }
-    let new = mix(k.now()) | 1;
-    (k.set_roles(root, roles | role::ROOT) && k.set_roles(tenure_key(superblock), new))
-        .then(|| named_key(k, inode, new))
+    Some(named_key(k, inode, tenure(k, superblock)))
 }
 
 /// A filesystem is being unmounted, and its address may soon be another's.
 #[inline(always)]
 pub(super) fn end_tenure(k: impl Kernel, superblock: u64) {
-    k.set_roles(tenure_key(superblock), 0);
+    if let Some(word) = tenure_word(&k, superblock) {
+        word.set(0);
+        k.state().tenured.take(superblock);
+    }
 }

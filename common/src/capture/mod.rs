@@ -61,6 +61,10 @@ pub struct State<W> {
     recorder: W,
     /// The devices of watched filesystems, and watched devices.
     devices: Set<W, 4, { 1 << 10 }>,
+    /// The superblocks whose files have lasting keys.
+    tenured: Set<W, 4, { 1 << 10 }>,
+    /// The tenure of each place in `tenured`, which is 0 while that is vacant.
+    tenures: [W; 4 << 10],
     /// The io_urings of followed processes.
     rings: Set<W, 8, { 1 << 10 }>,
     /// The threads in a watched call that is direct or a sync.

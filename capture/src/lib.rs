@@ -12,7 +12,7 @@ use nix::time::{ClockId, clock_gettime};
 pub use pins::{Pin, Pins};
 pub use rings::{Geometry, Rings};
 use std::{
-    fs::File,
+    fs::{self, File},
     io,
     os::{
         fd::{AsRawFd, BorrowedFd},
@@ -83,6 +83,13 @@ pub trait Hooks: Send {
 /// `CLOCK_MONOTONIC`, which is the clock of the records.
 pub fn monotonic_ns() -> u64 {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// How many bytes can be allocated without pushing the machine into swap, if the kernel says.
+pub fn available_memory() -> Option<usize> {
+    let info = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
 }
 
 /// A thread's name from the two words of a record.

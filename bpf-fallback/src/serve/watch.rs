@@ -1,6 +1,6 @@
 //! A watched file, and the memory for its events.
 
-use iotracer_capture::Pin;
+use iotracer_capture::{Pin, available_memory};
 use iotracer_common::{
     event::Event,
     limits::EVENTS_IN_ALL_LOGS,
@@ -10,7 +10,6 @@ use iotracer_common::{
 };
 use nix::errno::Errno;
 use std::{
-    fs,
     ops::{Deref, DerefMut},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
@@ -67,12 +66,6 @@ impl Budget {
         self.0.fetch_add(count, Relaxed);
         Ok(Events(events, self))
     }
-}
-
-fn available_memory() -> Option<usize> {
-    let info = fs::read_to_string("/proc/meminfo").ok()?;
-    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
 }
 
 impl Drop for Events {

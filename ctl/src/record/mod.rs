@@ -1,5 +1,6 @@
 //! A recording: the hooks, the linker, and the losses between them.
 
+mod limits;
 mod link;
 mod machine;
 mod mounts;
@@ -14,7 +15,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use iotracer_bpf::Levels;
-use iotracer_capture::{Geometry, Rings, Settings, monotonic_ns};
+use iotracer_capture::{Rings, Settings, monotonic_ns};
 use iotracer_common::{
     capture::{
         control::Verb,
@@ -97,6 +98,8 @@ pub(crate) struct Recording<S> {
 
 impl Prepared {
     pub(crate) fn new(mut plan: Plan) -> Result<Self> {
+        limits::check_paths(plan.roots.len())?;
+        let has_levels = plan.uring || !plan.probes.is_empty();
         plan.filter.only_followed = plan.roots.is_empty() || !plan.pids.is_empty();
         plan.filter.narrowed =
             !plan.filter.comms.is_empty() || !(plan.pids.is_empty() || plan.roots.is_empty());
@@ -109,7 +112,7 @@ impl Prepared {
         let settings = Settings {
             options: options.iter().filter(|option| option.1).map(|option| option.0).sum(),
             scope: if plan.metadata { Sites::Metadata } else { Sites::Record },
-            geometry: Geometry::new(plan.buffer)?,
+            geometry: limits::choose_rings(plan.buffer, 1 + u64::from(has_levels))?,
         };
         let Attached { backend, hooks, mut rings } = backend::attach(plan.backend, &settings)?;
         hooks.ask(Verb::Adopt, 0, 0)?;
@@ -117,7 +120,7 @@ impl Prepared {
         let mut names = scope.hooks.names();
 
         let mut levels = None;
-        if plan.uring || !plan.probes.is_empty() {
+        if has_levels {
             let (mut upper, more) = Levels::new(&settings)?;
             rings.join(more);
             upper.ask(Verb::Adopt, 0, 0)?;

@@ -102,12 +102,17 @@ fn bad_arguments_change_nothing() {
         (2, "no operation", "/mnt --op reed"),
         (1, "not a file", "/dev/null"),
         (1, "holds no data", "/proc"),
+        (1, "at most 512 MiB", "/mnt --buffer 1G"),
+        (1, "only 16,384", "$(yes /mnt | head -n 16385)"),
         (1, "no process", "--pid 4000000"),
         (1, "no user", "--run-as nemo -- true"),
         (1, "no function nothing", "--probe /usr/bin/fio:nothing -- true"),
     ] {
         fails(status, words, &format!("{record} -o {output} {arguments}"));
     }
+    let scarce = "echo MemAvailable: 102400 kB > /tmp/scarce; mount -B /tmp/scarce /proc/meminfo";
+    let both_sets = format!("unshare -m sh -c '{scarce}; {record} -o {output} /mnt --uring'");
+    fails(1, "over half of the 100 MiB available", &both_sets);
     fails(1, "PID namespace", &format!("unshare -pf --mount-proc {record} -o {output} --pid 1"));
     fails(
         1,

@@ -83,16 +83,25 @@ fn begin(k: impl Kernel, busy: bool, record: impl FnOnce() -> Begin) -> Option<P
         },
     );
     // The bios of a call that was lost are still written, so that they are counted as well.
-    let busy = busy && has_room(k, k.state().busy.push(busy_key(k.thread_of(task))));
+    let busy = busy && enter_busy(k, k.thread_of(task));
     (written || busy).then_some(Pending { busy })
 }
 
+/// Marks a thread as busy. Returns whether that took a place, which [`abandon`] must give back.
 #[inline(always)]
-fn has_room(k: impl Kernel, inserted: bool) -> bool {
-    if !inserted {
+fn enter_busy(k: impl Kernel, thread: u64) -> bool {
+    let (busy, key) = (&k.state().busy, busy_key(thread));
+    let is_added = busy.push(key);
+    // Calls whose returns were skipped can fill the bucket, but then they keep the thread marked.
+    expect_room(k, is_added || busy.contains(key));
+    is_added
+}
+
+#[inline(always)]
+fn expect_room(k: impl Kernel, has_room: bool) {
+    if !has_room {
         ring::lose(k, Loss::Table);
     }
-    inserted
 }
 
 /// `read_iter` or `write_iter` is called. `frame` is an address on the stack.
@@ -125,7 +134,7 @@ pub fn on_iter<K: Kernel>(
 
     let (flags, callback) = (k.number(kiocb, f::KI_FLAGS), k.number(kiocb, f::KI_COMPLETE));
     if callback != 0 {
-        has_room(k, k.state().kiocbs.insert(k.address(kiocb)));
+        expect_room(k, k.state().kiocbs.insert(k.address(kiocb)));
     }
     let bits = bit(flags & IOCB_DIRECT != 0, call::DIRECT)
         | bit(flags & IOCB_APPEND != 0, call::APPEND)
@@ -441,7 +450,7 @@ pub fn on_fork<K: Kernel>(k: K, child: K::Held<types::Task>) {
     }
     let spawned = k.has(option::FOLLOW_SPAWNED) && parent == k.state().recorder.get();
     let roles = if spawned || is_followed(k) { role::WATCHED } else { 0 };
-    has_room(k, k.set_roles(files::process_key(child), roles));
+    expect_room(k, k.set_roles(files::process_key(child), roles));
 }
 
 /// A task is gone.

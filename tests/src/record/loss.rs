@@ -19,6 +19,7 @@ pub(super) fn trials() -> Vec<Trial> {
     trials![
         many_sleeping_callers_are_all_seen,
         preempted_callers_do_not_mix,
+        skipped_returns_fill_no_table,
         heavy_loads_are_recorded_or_counted,
         a_killed_recorder_leaves_its_events,
         a_full_disk_ends_the_recording_and_not_the_command,
@@ -72,6 +73,23 @@ fn preempted_callers_do_not_mix() {
         assert_eq!(read.number("offset"), 10 * read.number("size"));
         assert_eq!(read.number("pid") == first.number("pid"), read.range() == first.range());
     }
+}
+
+/// While the cached reader is preempted in an eBPF program, the direct one's calls skip that.
+fn skipped_returns_fill_no_table() {
+    let [cached, direct] = [file(MIB), file(MIB)];
+    with_shared(|recorder| {
+        let overflows = |trace: &str| {
+            sh!("iotracectl report {trace} | grep -o 'table-full [0-9,]*[0-9]' || true")
+        };
+        let before = overflows(&recorder.file);
+        sh!("taskset 1 {FIO} --rw=randread --bs=4k --time_based --runtime=4 --invalidate=0 \
+             --name=cached --filename={cached} \
+             --name=direct --filename={direct} --direct=1 --ioengine=libaio --iodepth=64");
+        recorder.settle("/mnt");
+        assert!(counts(&recorder.file, &direct)[1] > 0);
+        assert_eq!(overflows(&recorder.file), before);
+    });
 }
 
 /// The reads of a file at both levels, and the events lost, by `report`.

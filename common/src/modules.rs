@@ -14,5 +14,6 @@ pub mod log;
 pub mod names;
 pub mod raw;
 pub mod snapshot;
+pub mod sort;
 pub mod text;
 pub mod transfer;

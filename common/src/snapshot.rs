@@ -8,6 +8,7 @@
 use super::{
     event::Event,
     log::{Log, Status},
+    sort::sort_by_key,
     text::{self, Text},
 };
 use core::{fmt::Write, ops::DerefMut};
@@ -94,7 +95,7 @@ impl<S: DerefMut<Target = [Event]>> Copier<S> {
     /// Sorts the `length` events that [`Progress::Done`] announced.
     pub fn finish(mut self, length: usize) -> Snapshot<S> {
         // On a coarse clock, a call still comes before the bio that it causes.
-        self.events[..length].sort_unstable_by_key(|e| (e.time_ns, e.level, e.address));
+        sort_by_key(&mut self.events[..length], |e| (e.time_ns, e.level, e.address));
         Snapshot { events: self.events, length, cursor: (0, 0) }
     }
 }

@@ -5,6 +5,7 @@ mod frames;
 mod lines;
 mod logs;
 mod names;
+mod sorting;
 mod transfers;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -6,7 +6,7 @@ use super::{
     command::LogCommand,
     event::{Event, Seconds},
 };
-use core::{fmt, ops::DerefMut};
+use core::{fmt, num::NonZeroU64, ops::DerefMut};
 
 /// The backend's state at the moment of a command.
 #[derive(Clone, Copy, Debug)]
@@ -138,12 +138,18 @@ impl<S: DerefMut<Target = [Event]>> Log<S> {
 
     /// The events still held from number `first` on, in order of entry, with times since T0.
     pub fn entries_from(&self, first: u64) -> impl Iterator<Item = Event> + '_ {
-        let capacity = self.events.len() as u64;
+        let capacity = capacity_of(&self.events);
         (first.max(self.status().overwritten())..self.seen).map(move |number| {
             let event = self.events[(number % capacity) as usize];
             Event { time_ns: event.time_ns - self.t0_ns, ..event }
         })
     }
+}
+
+/// The length of a ring, as a divisor. An empty ring is never indexed, but a division that can
+/// panic ends in a call that objtool does not know to be final.
+pub(super) fn capacity_of(ring: &[Event]) -> NonZeroU64 {
+    NonZeroU64::new(ring.len() as u64).unwrap_or(NonZeroU64::MIN)
 }
 
 impl Status {

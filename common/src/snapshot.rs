@@ -7,7 +7,7 @@
 
 use super::{
     event::Event,
-    log::{Log, Status},
+    log::{Log, Status, capacity_of},
     sort::sort_by_key,
     text::{self, Text},
 };
@@ -84,7 +84,7 @@ impl<S: DerefMut<Target = [Event]>> Copier<S> {
             (self.resets, self.next) = (status.resets, 0);
         }
         self.next = self.next.max(status.overwritten());
-        let capacity = self.events.len() as u64;
+        let capacity = capacity_of(&self.events);
         for event in log.entries_from(self.next).take(BATCH) {
             self.events[(self.next % capacity) as usize] = event;
             self.next += 1;

@@ -6,7 +6,7 @@ use btf_rs::{Btf, BtfType, Struct, Type};
 use iotracer_common::capture::facts::{self, Answer};
 use rustc_hash::FxHashMap;
 use std::{
-    cell::OnceCell, collections::hash_map::Entry, os::fd::OwnedFd, path::Path, sync::LazyLock,
+    cell::OnceCell, collections::hash_map::Entry, fs, os::fd::OwnedFd, path::Path, sync::LazyLock,
 };
 
 pub(crate) const DIRECTORY: &str = "/sys/kernel/btf";
@@ -25,12 +25,21 @@ pub(crate) struct Target<'a> {
     pub module: Option<&'a OwnedFd>,
 }
 
+/// The BTF of the kernel, or that of a module, which continues `base`.
+fn read(name: &str, base: Option<&Btf>) -> Result<Btf> {
+    // Given the file itself, the parser makes a system call for each of over 100,000 types.
+    let bytes = fs::read(Path::new(DIRECTORY).join(name))?;
+    Ok(match base {
+        Some(base) => Btf::from_split_bytes(&bytes, base)?,
+        None => Btf::from_bytes(&bytes)?,
+    })
+}
+
 impl Types {
     pub(crate) fn new() -> Result<Self> {
-        // Reading it takes as long as all the rest of attaching.
-        static KERNEL: LazyLock<Result<Btf, String>> = LazyLock::new(|| {
-            Btf::from_file(Path::new(DIRECTORY).join("vmlinux")).map_err(|error| error.to_string())
-        });
+        // It is slow to read and never changes.
+        static KERNEL: LazyLock<Result<Btf, String>> =
+            LazyLock::new(|| read("vmlinux", None).map_err(|error| error.to_string()));
         let kernel = KERNEL
             .as_ref()
             .map_err(|error| anyhow!("cannot read the kernel's BTF in {DIRECTORY}: {error}"))?;
@@ -129,8 +138,7 @@ impl Types {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let failure = || format!("the kernel has no BTF for its {module} module");
-                let path = Path::new(DIRECTORY).join(module);
-                let btf = Btf::from_split_file(path, self.kernel).with_context(failure)?;
+                let btf = read(module, Some(self.kernel)).with_context(failure)?;
                 place.insert((btf, sys::module_btf(module).with_context(failure)?))
             }
         };
@@ -148,7 +156,7 @@ impl Types {
 
 /// Whether `module` is loaded, and not built in.
 pub(crate) fn is_loaded(module: &str) -> bool {
-    let state = std::fs::read(Path::new("/sys/module").join(module).join("initstate"));
+    let state = fs::read(Path::new("/sys/module").join(module).join("initstate"));
     state.is_ok_and(|state| state.starts_with(b"live"))
 }
 

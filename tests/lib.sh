@@ -4,10 +4,12 @@
 failures=$(mktemp)
 trap 'rm -f "$failures"' EXIT
 
+# How many run at once. An emulated guest does not keep a core busy all the time.
+room=$(($(nproc) + 1))
+
 # start_run NAME COMMAND...: runs it once there is room, and marks each line of its output with NAME.
 start_run() {
-    # An emulated guest does not keep a core busy all the time.
-    while (($(jobs -rp | wc -l) > $(nproc))); do wait -n; done
+    while (($(jobs -rp | wc -l) >= room)); do wait -n; done
     { "${@:2}" 2>&1 | sed -u "s|^|[$1] |" || echo "$1" >>"$failures"; } &
 }
 

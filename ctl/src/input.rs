@@ -12,7 +12,8 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use iotracer_common::event::{self as line, Direction};
 use iotracer_trace::{
-    Definition, Event, Field, FileKind, FileName, Header, Level, MAGIC, Names, Op, Reader, Task,
+    Definition, DeviceCheck, Event, Field, FileKind, FileName, Header, Level, MAGIC, Names, Op,
+    Reader, Task,
 };
 use rustc_hash::FxHashMap;
 use std::{
@@ -121,6 +122,8 @@ pub(crate) struct Summary {
     pub lost: BTreeMap<String, u64>,
     /// Why it ends early, if it does.
     pub damage: Option<String>,
+    /// What the devices counted, beside what the recorder saw of them.
+    pub device_checks: Vec<DeviceCheck>,
 }
 
 impl Input {
@@ -226,6 +229,7 @@ impl Input {
                     header.hooks.extend_from_slice(&trailer.hooks);
                     header.warnings.extend_from_slice(&trailer.warnings);
                 }
+                summary.device_checks = reader.device_checks().into();
                 summary.damage = reader.damage().map(|damage| damage.to_string());
                 (summary.header, summary.names) = (Some(header), reader.into_names());
             }
@@ -309,6 +313,21 @@ impl<'a> Progress<'a> {
     }
 }
 
+/// A sentence on how the recording and a device's counters disagree, if they do.
+pub(crate) fn device_caveat(check: &DeviceCheck) -> Option<String> {
+    let mismatches: Vec<_> = [("read", check.read_bytes), ("written", check.write_bytes)]
+        .into_iter()
+        .filter(|(_, tally)| tally.unexplained().is_some())
+        .map(|(direction, tally)| {
+            let (counted, seen) = (count(tally.counted), count(tally.seen));
+            format!("{counted} bytes {direction} where the recorder saw {seen}")
+        })
+        .collect();
+    let device = printable(check.device.as_bytes());
+    (!mismatches.is_empty())
+        .then(|| format!("Mismatch: the device {device} counted {}.", mismatches.join(", and ")))
+}
+
 impl Summary {
     pub(crate) fn total_lost(&self) -> u64 {
         self.lost.values().fold(0, |sum, &lost| sum.saturating_add(lost))
@@ -326,6 +345,7 @@ impl Summary {
             let (lost, causes) = (count(self.total_lost()), causes.join(", "));
             caveats.push(format!("Incomplete: up to {lost} events were lost ({causes})."));
         }
+        caveats.extend(self.device_checks.iter().filter_map(device_caveat));
         let Some(header) = &self.header else { return caveats };
         if let Some(every) = header.sample {
             caveats.push(format!(

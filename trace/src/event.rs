@@ -166,6 +166,8 @@ pub struct Event {
     pub level: Level,
     /// What was done.
     pub op: Op,
+    /// Whether the place of [`Field::Duration`], while that is absent, holds the event's age.
+    is_pending: bool,
     pub(crate) present: u32,
     /// Those of absent fields mean nothing.
     pub(crate) values: [u64; Field::ALL.len()],
@@ -175,13 +177,15 @@ impl Event {
     /// An event with no fields.
     #[inline]
     pub const fn new(id: u64, time_ns: u64, level: Level, op: Op) -> Self {
-        Self { id, time_ns, level, op, present: 0, values: [0; Field::ALL.len()] }
+        let values = [0; Field::ALL.len()];
+        Self { id, time_ns, level, op, is_pending: false, present: 0, values }
     }
 
     /// Makes this another event with no fields, which is quicker than making a new one.
     #[inline]
     pub fn reuse(&mut self, id: u64, time_ns: u64, level: Level, op: Op) {
         (self.id, self.time_ns, self.level, self.op, self.present) = (id, time_ns, level, op, 0);
+        self.is_pending = false;
     }
 
     /// A field, if it applies and is known.
@@ -212,10 +216,24 @@ impl Event {
         self
     }
 
-    /// When it ended, or else when it began.
+    /// Its age at the end of the trace, if it was still running then. Such an event has no
+    /// [`Field::Duration`].
+    #[inline]
+    pub fn pending_ns(&self) -> Option<u64> {
+        (self.is_pending && self.get(Field::Duration).is_none())
+            .then_some(self.values[Field::Duration as usize])
+    }
+
+    /// Marks it as still running at the age of `ns`, until it is given a [`Field::Duration`].
+    pub fn set_pending(&mut self, ns: u64) {
+        self.present &= !(1 << Field::Duration as u8);
+        (self.is_pending, self.values[Field::Duration as usize]) = (true, ns);
+    }
+
+    /// When it ended; if it is pending, when the trace did; or else when it began.
     #[inline]
     pub fn end_ns(&self) -> u64 {
-        self.time_ns.saturating_add(self.get(Field::Duration).unwrap_or(0))
+        self.time_ns.saturating_add(self.get(Field::Duration).or(self.pending_ns()).unwrap_or(0))
     }
 
     /// The bytes moved.
@@ -254,6 +272,8 @@ impl Op {
 impl PartialEq for Event {
     fn eq(&self, other: &Self) -> bool {
         let head = |event: &Self| (event.id, event.time_ns, event.level, event.op);
-        head(self) == head(other) && Field::ALL.iter().all(|&f| self.get(f) == other.get(f))
+        head(self) == head(other)
+            && self.pending_ns() == other.pending_ns()
+            && Field::ALL.iter().all(|&f| self.get(f) == other.get(f))
     }
 }

@@ -4,12 +4,14 @@
 
 mod chunk;
 mod codec;
+mod device;
 mod event;
 mod names;
 mod reader;
 mod writer;
 
 pub use chunk::{MAGIC, VERSION};
+pub use device::{DeviceCheck, Tally};
 pub use event::{Cache, Cause, Event, Field, Level, Op, Route};
 pub use names::{Definition, FileKind, FileName, Names, Task};
 pub use reader::{Damage, Error, Reader, Source};
@@ -54,4 +56,13 @@ pub struct Trailer {
     pub hooks: Vec<String>,
     /// The warnings that arose after the start.
     pub warnings: Vec<String>,
+}
+
+/// The contents of a trace's last chunk.
+#[derive(Serialize, Deserialize)]
+struct TrailerChunk {
+    #[serde(flatten)]
+    trailer: Trailer,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<DeviceCheck>,
 }

@@ -1,12 +1,12 @@
 //! Reading a trace file, as far as it is sound.
 
 use crate::{
-    Definition, Event, Header, Names, Trailer,
+    Definition, DeviceCheck, Event, Header, Names, Trailer, TrailerChunk,
     chunk::{FRAME_BYTES, Frame, Kind, MAGIC, VERSION},
     codec::{History, Input},
 };
 use rustc_hash::FxHashMap;
-use std::{fmt, fs::File, io, os::unix::fs::FileExt};
+use std::{collections::BTreeMap, fmt, fs::File, io, os::unix::fs::FileExt};
 
 const START: u64 = MAGIC.len() as u64 + 4;
 
@@ -40,7 +40,7 @@ pub enum Damage {
 pub struct Reader<S> {
     source: S,
     header: Header,
-    trailer: Option<Trailer>,
+    trailer: Option<TrailerChunk>,
     names: Names,
     damage: Option<Damage>,
     /// Where the next chunk of events is looked for.
@@ -49,6 +49,10 @@ pub struct Reader<S> {
     ahead: u64,
     /// By id: the amendments of events that are still to come.
     amendments: FxHashMap<u64, Event>,
+    /// By id: the events that were passed on unfinished while following, until they are amended.
+    running: BTreeMap<u64, Event>,
+    /// The last time in a trace that has no trailer, once that has been looked for.
+    last_time_ns: Option<u64>,
 }
 
 enum Chunk {
@@ -101,6 +105,8 @@ impl<S: Source> Reader<S> {
             offset: length as u64,
             ahead: length as u64,
             amendments: FxHashMap::default(),
+            running: BTreeMap::new(),
+            last_time_ns: None,
         };
         reader.look_ahead()?;
         Ok(reader)
@@ -113,7 +119,12 @@ impl<S: Source> Reader<S> {
 
     /// What was known at the end, once that has been read.
     pub fn trailer(&self) -> Option<&Trailer> {
-        self.trailer.as_ref()
+        self.trailer.as_ref().map(|chunk| &chunk.trailer)
+    }
+
+    /// What the devices counted beside what was seen, once the trailer has been read.
+    pub fn device_checks(&self) -> &[DeviceCheck] {
+        self.trailer.as_ref().map_or(&[], |chunk| &chunk.devices)
     }
 
     /// The definitions so far.
@@ -202,8 +213,44 @@ impl<S: Source> Reader<S> {
         Some(())
     }
 
-    /// Passes the events of the next chunk to `take`, each in its final form. Returns false at the
-    /// end of the trace, or where it is damaged.
+    /// The latest start or end of an event, as far as the trace is sound.
+    fn find_last_time(&self) -> io::Result<u64> {
+        let has_events = |kind| matches!(kind, Kind::Events | Kind::Amendments);
+        let (mut next, mut last_ns, mut contents) = (Some(START), 0, Vec::new());
+        while let Some(at) = next.take().filter(|&at| at <= self.ahead) {
+            contents.clear();
+            match self.chunk(at, has_events, &mut contents)? {
+                Chunk::Whole(frame) => next = Some(at + (FRAME_BYTES + frame.length) as u64),
+                Chunk::Cut(Some(Kind::Events), _) => {}
+                Chunk::Cut(..) | Chunk::Corrupt => break,
+            }
+            let (mut history, mut input) = (History::default(), Input(&contents));
+            while let Some((level, _)) = history.decode(&mut input) {
+                last_ns = last_ns.max(history.last(level).end_ns());
+            }
+        }
+        Ok(last_ns)
+    }
+
+    /// An event that is never amended, with its age at the end of the trace.
+    fn pending(&mut self, mut event: Event) -> io::Result<Event> {
+        let end_ns = match self.trailer().map(|trailer| trailer.duration_ns).or(self.last_time_ns) {
+            Some(end_ns) => end_ns,
+            None => *self.last_time_ns.insert(self.find_last_time()?),
+        };
+        event.set_pending(end_ns.saturating_sub(event.time_ns));
+        Ok(event)
+    }
+
+    /// The amendment of an event that was written unfinished, or else that event as pending.
+    #[cold]
+    fn final_form(&mut self, event: &Event) -> io::Result<Event> {
+        while !self.amendments.contains_key(&event.id) && self.look_ahead()? {}
+        self.amendments.remove(&event.id).map_or_else(|| self.pending(*event), Ok)
+    }
+
+    /// Passes the events of the next chunk to `take`, each in its final form: one that never ended
+    /// has [`Event::pending_ns`]. Returns false at the end of the trace, or where it is damaged.
     #[inline]
     pub fn read_some<E: From<io::Error>>(
         &mut self,
@@ -214,13 +261,22 @@ impl<S: Source> Reader<S> {
 
     /// Like [`Reader::read_some`], for a trace that is still being written. It returns false for as
     /// long as there is nothing new. An event that is amended comes a second time, with the same id.
+    /// So does one that is still running when the trailer comes, with [`Event::pending_ns`].
     pub fn follow<E: From<io::Error>>(
         &mut self,
         mut take: impl FnMut(&Event, &Names) -> Result<(), E>,
     ) -> Result<bool, E> {
         self.damage.take_if(|damage| matches!(damage, Damage::Truncated(_)));
         let more = self.read_chunk(true, &mut take)?;
-        self.amendments.drain().try_for_each(|(_, event)| take(&event, &self.names))?;
+        for (id, event) in self.amendments.drain() {
+            self.running.remove(&id);
+            take(&event, &self.names)?;
+        }
+        while self.trailer.is_some()
+            && let Some((_, event)) = self.running.pop_first()
+        {
+            take(&self.pending(event)?, &self.names)?;
+        }
         Ok(more)
     }
 
@@ -264,9 +320,11 @@ impl<S: Source> Reader<S> {
             };
             let event = history.last(level);
             if unfinished && !follows {
-                while !self.amendments.contains_key(&event.id) && self.look_ahead()? {}
-                take(&self.amendments.remove(&event.id).unwrap_or(*event), &self.names)?;
+                take(&self.final_form(event)?, &self.names)?;
             } else {
+                if unfinished {
+                    self.running.insert(event.id, *event);
+                }
                 take(event, &self.names)?;
             }
         }

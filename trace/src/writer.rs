@@ -1,7 +1,7 @@
 //! Writing a trace file as the recording goes.
 
 use crate::{
-    Definition, Event, Header, Trailer,
+    Definition, DeviceCheck, Event, Header, Trailer, TrailerChunk,
     chunk::{Frame, Kind, MAGIC, MOST_BYTES, VERSION},
     codec::{Buffer, History},
 };
@@ -11,7 +11,8 @@ use std::io::{self, Write};
 pub trait Sink {
     /// Gives the next number of a kind its meaning, before any event uses it.
     fn define(&mut self, definition: Definition);
-    /// An event. One that is `unfinished` is amended later.
+    /// An event. One that is `unfinished` is amended when it ends, and never if the recording ends
+    /// first.
     fn event(&mut self, event: &Event, unfinished: bool);
     /// The final form of an event that was unfinished.
     fn amend(&mut self, event: &Event);
@@ -93,8 +94,14 @@ impl<W: Write> Writer<W> {
 
     /// Writes the end of the file.
     pub fn finish(&mut self, trailer: &Trailer) -> io::Result<()> {
+        self.finish_checked(trailer, &[])
+    }
+
+    /// Writes the end of the file, with what the devices counted meanwhile.
+    pub fn finish_checked(&mut self, trailer: &Trailer, devices: &[DeviceCheck]) -> io::Result<()> {
         self.flush()?;
-        self.write_json(Kind::Trailer, trailer)
+        let chunk = TrailerChunk { trailer: trailer.clone(), devices: devices.into() };
+        self.write_json(Kind::Trailer, &chunk)
     }
 }
 

@@ -58,6 +58,7 @@ bench:
 	@tests/bench/run
 
 stress:
+	@scripts/check-cfi
 	@tests/stress
 
 format:

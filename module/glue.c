@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * Bindings for what the kernel crate lacks: structures that bindgen is not shown, macros and
- * inline functions. Nothing is decided here. sys/glue.rs declares these functions for Rust and
- * must be kept in step.
+ * inline functions. Nothing is decided here. sys/glue.rs declares these functions, and those
+ * of probes.c, for Rust and must be kept in step.
  */
 
 #include <linux/bio.h>
@@ -10,20 +10,21 @@
 #include <linux/cgroup.h>
 #include <linux/completion.h>
 #include <linux/file.h>
-#include <linux/fprobe.h>
 #include <linux/fs_struct.h>
 #include <linux/fsnotify_backend.h>
-#include <linux/ftrace.h>
-#include <linux/kprobes.h>
 #include <linux/module.h>
 #include <linux/namei.h>
 #include <linux/pagemap.h>
 #include <linux/proc_fs.h>
 #include <linux/slab.h>
-#include <linux/tracepoint.h>
 #include <linux/uaccess.h>
 #include <linux/uio.h>
+#include <linux/version.h>
 #include <linux/vmalloc.h>
+
+#if LINUX_VERSION_CODE < KERNEL_VERSION(7, 2, 0)
+#error "iotracer's module needs Linux 7.2 or later. Use the eBPF backend, which needs no module"
+#endif
 
 #if defined(CONFIG_PREEMPT_RT) || !defined(CONFIG_64BIT)
 #error "iotracer needs a 64-bit kernel without PREEMPT_RT: its hooks take spinlocks in atomic context"
@@ -61,148 +62,6 @@ bool iotracer_try_lock(spinlock_t *lock, unsigned long *flags)
 void iotracer_unlock(spinlock_t *lock, unsigned long flags)
 {
 	spin_unlock_irqrestore(lock, flags);
-}
-
-/* Probes */
-
-/* Modules cannot call kallsyms_lookup_name(), but a kprobe that is never enabled can. */
-int iotracer_find_function(const char *name, unsigned long *address)
-{
-	struct kprobe probe = { .symbol_name = name, .flags = KPROBE_FLAG_DISABLED };
-	int error = register_kprobe(&probe);
-
-	if (error)
-		return error;
-	*address = (unsigned long)probe.addr;
-	unregister_kprobe(&probe);
-	return 0;
-}
-
-void iotracer_function_name(unsigned long address, char *name, size_t size)
-{
-	snprintf(name, size, "%ps", (void *)address);
-}
-
-unsigned long iotracer_argument(struct ftrace_regs *regs, unsigned int index)
-{
-	return ftrace_regs_get_argument(regs, index);
-}
-
-typedef void (*entry_handler)(const void *context, unsigned long first, unsigned long second,
-			      unsigned long fourth);
-
-struct entry_probe {
-	struct ftrace_ops ops;
-	entry_handler handler;
-	const void *context;
-};
-
-static void notrace on_entry(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
-			     struct ftrace_regs *regs)
-{
-	struct entry_probe *probe = container_of(ops, struct entry_probe, ops);
-
-	preempt_disable_notrace();
-	probe->handler(probe->context, ftrace_regs_get_argument(regs, 0),
-		       ftrace_regs_get_argument(regs, 1), ftrace_regs_get_argument(regs, 3));
-	preempt_enable_notrace();
-}
-
-struct entry_probe *iotracer_entry_probe_new(unsigned long address, entry_handler handler,
-					     const void *context)
-{
-	struct entry_probe *probe = kzalloc(sizeof(*probe), GFP_KERNEL);
-	int error;
-
-	if (!probe)
-		return ERR_PTR(-ENOMEM);
-	probe->ops.func = on_entry;
-	/* PERMANENT fails where ftrace is switched off, instead of seeing nothing. */
-	probe->ops.flags = FTRACE_OPS_FL_PERMANENT;
-	if (!IS_ENABLED(CONFIG_DYNAMIC_FTRACE_WITH_ARGS))
-		probe->ops.flags |= FTRACE_OPS_FL_SAVE_REGS;
-	probe->handler = handler;
-	probe->context = context;
-	error = ftrace_set_filter_ip(&probe->ops, address, 0, 0) ?:
-		register_ftrace_function(&probe->ops);
-	if (!error)
-		return probe;
-	ftrace_free_filter(&probe->ops);
-	kfree(probe);
-	return ERR_PTR(error);
-}
-
-void iotracer_entry_probe_free(struct entry_probe *probe)
-{
-	unregister_ftrace_function(&probe->ops);
-	ftrace_free_filter(&probe->ops);
-	kfree(probe);
-}
-
-typedef bool (*begin_handler)(const void *context, struct ftrace_regs *regs, void *data,
-			      unsigned long first, unsigned long second);
-typedef void (*end_handler)(const void *context, long result, void *data);
-
-struct call_probe {
-	struct fprobe fprobe;
-	begin_handler begin;
-	end_handler end;
-	const void *context;
-};
-
-static int on_begin(struct fprobe *fprobe, unsigned long ip, unsigned long return_ip,
-		    struct ftrace_regs *regs, void *data)
-{
-	struct call_probe *probe = container_of(fprobe, struct call_probe, fprobe);
-
-	return !probe->begin(probe->context, regs, data, ftrace_regs_get_argument(regs, 0),
-			     ftrace_regs_get_argument(regs, 1));
-}
-
-static void on_end(struct fprobe *fprobe, unsigned long ip, unsigned long return_ip,
-		   struct ftrace_regs *regs, void *data)
-{
-	struct call_probe *probe = container_of(fprobe, struct call_probe, fprobe);
-
-	probe->end(probe->context, ftrace_regs_get_return_value(regs), data);
-}
-
-struct call_probe *iotracer_call_probe_new(unsigned long address, size_t data_size,
-					   begin_handler begin, end_handler end,
-					   const void *context)
-{
-	struct call_probe *probe = kzalloc(sizeof(*probe), GFP_KERNEL);
-	int error;
-
-	if (!probe)
-		return ERR_PTR(-ENOMEM);
-	probe->fprobe.entry_handler = on_begin;
-	probe->fprobe.exit_handler = on_end;
-	probe->fprobe.entry_data_size = data_size;
-	probe->begin = begin;
-	probe->end = end;
-	probe->context = context;
-	error = register_fprobe_ips(&probe->fprobe, &address, 1);
-	if (!error)
-		return probe;
-	kfree(probe);
-	return ERR_PTR(error);
-}
-
-unsigned long iotracer_call_probe_missed(const struct call_probe *probe)
-{
-	return READ_ONCE(probe->fprobe.nmissed);
-}
-
-void iotracer_call_probe_free(struct call_probe *probe)
-{
-	unregister_fprobe(&probe->fprobe);
-	kfree(probe);
-}
-
-void iotracer_tracepoint_synchronize(void)
-{
-	tracepoint_synchronize_unregister();
 }
 
 /* What hooks look at */
@@ -370,7 +229,7 @@ void iotracer_mark_free(struct fsnotify_mark *mark)
 
 /* procfs */
 
-/* The start of every file's data. */
+/* The start of every file's data. kCFI needs Rust's structure to have the same name. */
 struct proc_handlers {
 	void *(*open)(const struct proc_handlers *self, bool reading, bool writing);
 	ssize_t (*read)(const struct proc_handlers *self, void *state, char __user *buffer,

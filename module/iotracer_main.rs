@@ -27,12 +27,9 @@ mod tracer;
 mod watch;
 
 use common::{command::check_capacity, limits::EVENTS_PER_LOG};
-use kernel::{
-    miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
-    prelude::*,
-};
+use kernel::prelude::*;
 use registry::Registry;
-use sys::proc;
+use sys::{device::Device, proc};
 
 module! {
     type: IoTracer,
@@ -43,24 +40,23 @@ module! {
 }
 
 /// `/proc/iotracer/control` owns the rest of the tree, so unloading first shuts out new commands and
-/// then takes the watches down. An open `/dev/iotracer` keeps the module loaded.
+/// then takes the watches down. An open or mapped `/dev/iotracer` keeps the module loaded.
 struct IoTracer {
-    _device: Pin<KBox<MiscDeviceRegistration<recorder::Recorder>>>,
+    _device: Device,
     _control: proc::File<files::RootControl>,
 }
 
 impl kernel::Module for IoTracer {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
         let max_events = check_capacity(sys::max_events_parameter()).map_err(|_| {
             pr_err!("MAX_EVENTS must be between 1 and {EVENTS_PER_LOG}\n");
             EINVAL
         })?;
         let root = proc::Entry::directory(None, b"iotracer")?;
         let registry = Registry::new(root.clone(), max_events)?;
-        let device = MiscDeviceRegistration::register(MiscDeviceOptions { name: c"iotracer" });
         Ok(Self {
             _control: proc::File::new(&root, c"control", files::RootControl(registry))?,
-            _device: KBox::pin_init(device, GFP_KERNEL)?,
+            _device: Device::register::<recorder::Recorder>(c"iotracer", module)?,
         })
     }
 }

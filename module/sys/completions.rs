@@ -45,11 +45,10 @@ pub(crate) trait CompletionObserver: Send + Sync + Sized + 'static {
 /// The hooks, in the order of [`functions`].
 #[pin_data]
 pub(super) struct Completions<O> {
-    observer: Arc<O>,
-    /// Where each hook is, or 0. Hooks read this; it changes under `probes`.
+    /// Where each hook is, or 0. Hooks read this; it changes under `probe`.
     addresses: [Atomic<usize>; COUNT],
     #[pin]
-    probes: Mutex<[Option<EntryProbe<O>>; COUNT]>,
+    probe: Mutex<EntryProbe<O>>,
 }
 
 fn functions() -> impl Iterator<Item = (usize, Function)> {
@@ -59,11 +58,11 @@ fn functions() -> impl Iterator<Item = (usize, Function)> {
 impl<O: CompletionObserver> Completions<O> {
     /// Hooks nothing yet.
     pub(super) fn new(observer: Arc<O>) -> Result<Arc<Self>> {
+        let probe = EntryProbe::new(observer)?;
         Arc::pin_init(
             pin_init!(Self {
-                observer,
                 addresses: [const { Atomic::new(0) }; COUNT],
-                probes <- new_mutex!([const { None }; COUNT]),
+                probe <- new_mutex!(probe),
             }),
             GFP_KERNEL,
         )
@@ -71,9 +70,9 @@ impl<O: CompletionObserver> Completions<O> {
 
     /// Hooks those of the `wanted` functions that the kernel has now.
     pub(super) fn attach(&self, wanted: impl Fn(&Function) -> bool) -> Result {
-        let mut probes = self.probes.lock();
+        let mut probe = self.probe.lock();
         for (index, function) in functions().filter(|(_, function)| wanted(function)) {
-            if probes[index].is_some() {
+            if self.addresses[index].load(Relaxed) != 0 {
                 continue;
             }
             let address = match find_function(function.name) {
@@ -86,8 +85,7 @@ impl<O: CompletionObserver> Completions<O> {
                 Self::hook::<false>
             };
             // SAFETY: Each of these functions has the signature of `kiocb.ki_complete`.
-            let probe = unsafe { EntryProbe::new(address, hook, self.observer.clone()) }?;
-            probes[index] = Some(probe);
+            unsafe { probe.add(address, hook) }?;
             self.addresses[index].store(address, Relaxed);
         }
         Ok(())
@@ -132,10 +130,9 @@ impl<O: CompletionObserver> ModuleListener for Completions<O> {
     }
 
     fn unloading(&self, module: &CStr) {
-        let mut probes = self.probes.lock();
+        let mut probe = self.probe.lock();
         for (index, _) in functions().filter(|(_, function)| function.module == module) {
-            self.addresses[index].store(0, Relaxed);
-            probes[index] = None;
+            probe.remove(self.addresses[index].xchg(0, Relaxed));
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{
     io::{File, Inode, Kiocb},
     modules::ModuleReference,
     monotonic_ns,
-    probe::CallProbe,
+    probe::{CallProbe, CallTarget},
 };
 use crate::common::{event::Direction, kernel::FileOperation};
 use kernel::{bindings, prelude::*, sync::Arc};
@@ -32,7 +32,7 @@ pub(crate) struct RangeCall<'a> {
 
 /// What a [`FileProbe`]'s handlers need.
 pub(super) struct Context<O> {
-    pub(super) function: usize,
+    function: usize,
     operation: FileOperation,
     /// When the probe was made, which no earlier probe at the same place in memory shares.
     stamp: u64,
@@ -92,11 +92,11 @@ pub(super) fn attach<O: Observer>(
         completions,
         _module: inode.superblock().module()?,
     };
+    let mut targets = KVec::new();
+    targets.push(CallTarget { function, begin: begin::<O>, context }, GFP_KERNEL)?;
     // SAFETY: `function` has the signature of `operation`, the data has room for a frame, and `end`
     // checks whose frame it is.
-    unsafe {
-        CallProbe::new(function, size_of::<Frame<O::Call>>(), (begin::<O>, end::<O>), context)
-    }
+    unsafe { CallProbe::new(targets, size_of::<Frame<O::Call>>(), end::<O>) }
 }
 
 /// # Safety

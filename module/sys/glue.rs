@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The declarations of `glue.c`.
+//! The declarations of `glue.c` and `probes.c`.
+//!
+//! kCFI hashes the type of a function that C calls through a pointer, with the names of the
+//! structures in it. Such a type must be the same here as there, which `scripts/check-cfi` checks.
 
 use kernel::{bindings, prelude::*};
 
@@ -12,17 +15,39 @@ macro_rules! opaque {
     )*};
 }
 
-opaque!(Registers, EntryProbe, CallProbe, MarkGroup, Mark, ProcEntry);
+opaque!(EntryProbe, CallProbe, MarkGroup, Mark, ProcEntry);
 
+/// `struct ftrace_regs`.
+pub(super) type Registers = c_void;
+
+/// It gets a function's first, second and fourth argument, or a tracepoint's first three.
 pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize, usize);
 /// The last two are the first arguments in the registers, which it is quicker to be given.
 pub(super) type BeginHandler =
     unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void, usize, usize) -> bool;
 pub(super) type EndHandler = unsafe extern "C" fn(*const c_void, isize, *mut c_void);
 
+/// `struct call_target`.
+#[repr(C)]
+pub(super) struct CallTarget {
+    pub(super) address: usize,
+    pub(super) begin: BeginHandler,
+    pub(super) context: *const c_void,
+}
+
+/// `struct tracepoint_target`.
+#[repr(C)]
+pub(super) struct TracepointTarget {
+    pub(super) handler: EntryHandler,
+    pub(super) context: *const c_void,
+}
+
+pub(super) type ProcHandlers = proc_handlers;
+
 /// `struct proc_handlers`.
 #[repr(C)]
-pub(super) struct ProcHandlers {
+#[allow(non_camel_case_types, reason = "the name is part of its members' kCFI types")]
+pub(super) struct proc_handlers {
     pub(super) open: unsafe extern "C" fn(*const Self, bool, bool) -> *mut c_void,
     pub(super) read:
         unsafe extern "C" fn(*const Self, *mut c_void, *mut c_char, usize, *mut i64) -> isize,
@@ -41,21 +66,23 @@ unsafe extern "C" {
     pub(super) fn iotracer_find_function(name: *const c_char, address: *mut usize) -> c_int;
     pub(super) fn iotracer_function_name(address: usize, name: *mut c_char, size: usize);
     pub(super) fn iotracer_argument(registers: *mut Registers, index: c_uint) -> usize;
-    pub(super) fn iotracer_entry_probe_new(
+    pub(super) fn iotracer_entry_probe_new(context: *const c_void) -> *mut EntryProbe;
+    pub(super) fn iotracer_entry_probe_add(
+        probe: *mut EntryProbe,
         address: usize,
         handler: EntryHandler,
-        context: *const c_void,
-    ) -> *mut EntryProbe;
+    ) -> c_int;
+    pub(super) fn iotracer_entry_probe_remove(probe: *mut EntryProbe, address: usize);
     pub(super) fn iotracer_entry_probe_free(probe: *mut EntryProbe);
     pub(super) fn iotracer_call_probe_new(
-        address: usize,
+        targets: *const CallTarget,
+        count: usize,
         data_size: usize,
-        begin: BeginHandler,
         end: EndHandler,
-        context: *const c_void,
     ) -> *mut CallProbe;
     pub(super) fn iotracer_call_probe_missed(probe: *const CallProbe) -> usize;
     pub(super) fn iotracer_call_probe_free(probe: *mut CallProbe);
+    pub(super) fn iotracer_tracepoint_thunk(name: *const c_char) -> *mut c_void;
     pub(super) fn iotracer_tracepoint_synchronize();
 
     pub(super) fn iotracer_iov_iter_count(iter: *const bindings::iov_iter) -> usize;

@@ -48,9 +48,8 @@ pub(crate) struct Hooks<O> {
     files: KVec<FileProbe<O>>,
     _modules: ModuleNotifier<Completions<O>>,
     completions: Arc<Completions<O>>,
-    _uring: Option<TracepointProbe<O>>,
-    _bios: EntryProbe<O>,
-    _inodes: EntryProbe<O>,
+    _uring: TracepointProbe<O>,
+    _entries: EntryProbe<O>,
 }
 
 impl<O: Observer> Hooks<O> {
@@ -61,21 +60,24 @@ impl<O: Observer> Hooks<O> {
         let modules = ModuleNotifier::new(completions.clone())?;
         completions.attach(|_| true).map_err(|error| explain(c"asynchronous I/O", error))?;
 
-        let name = c"io_uring_complete";
-        // SAFETY: The handler has the tracepoint's signature.
-        let uring = cfg!(CONFIG_IO_URING).then(|| unsafe {
-            TracepointProbe::new(name, Self::on_uring as *mut c_void, observer.clone())
-        });
+        let mut uring = TracepointProbe::new(observer.clone());
+        if cfg!(CONFIG_IO_URING) {
+            let name = c"io_uring_complete";
+            // SAFETY: The handler takes the second argument as a key, and no other.
+            unsafe { uring.add(name, Self::on_uring) }.map_err(|error| explain(name, error))?;
+        }
+        let mut entries = EntryProbe::new(observer.clone())?;
+        // SAFETY: The function's first argument is a bio.
+        unsafe { hook(&mut entries, SUBMIT_BIO, Self::on_bio) }?;
+        // SAFETY: The handler takes the first argument as a key, and no other.
+        unsafe { hook(&mut entries, INODE_FREED, Self::on_inode_freed) }?;
         Ok(Self {
             copy_up: None,
             files: KVec::new(),
             _modules: modules,
             completions,
-            _uring: uring.transpose().map_err(|error| explain(name, error))?,
-            // SAFETY: The handler is written for this function.
-            _bios: unsafe { hook(SUBMIT_BIO, Self::on_bio, &observer) }?,
-            // SAFETY: The handler is written for this function.
-            _inodes: unsafe { hook(INODE_FREED, Self::on_inode_freed, &observer) }?,
+            _uring: uring,
+            _entries: entries,
             observer,
         })
     }
@@ -84,7 +86,7 @@ impl<O: Observer> Hooks<O> {
     pub(crate) fn cover(&mut self, inode: &Inode) -> Result {
         for operation in FileOperation::ALL {
             let Some(function) = file_probe::function_to_hook(inode, operation) else { continue };
-            if self.files.iter().all(|probe| probe.context().function != function) {
+            if self.files.iter().flat_map(FileProbe::functions).all(|hooked| hooked != function) {
                 let (observer, completions) = (self.observer.clone(), self.completions.clone());
                 let probe = file_probe::attach(inode, operation, observer, completions)
                     .map_err(|error| explain(c"the filesystem's operations", error))?;
@@ -92,8 +94,9 @@ impl<O: Observer> Hooks<O> {
             }
         }
         if inode.superblock().is_overlay() && self.copy_up.is_none() {
+            let mut probe = EntryProbe::new(self.observer.clone())?;
             // SAFETY: The handler is written for this function.
-            let probe = unsafe { hook(OVERLAY_COPIED_UP, Self::on_copy_up, &self.observer) }?;
+            unsafe { hook(&mut probe, OVERLAY_COPIED_UP, Self::on_copy_up) }?;
             self.copy_up = Some(probe);
         }
         Ok(())
@@ -143,9 +146,9 @@ impl<O: Observer> Hooks<O> {
     /// `observer` points to an `O`.
     unsafe extern "C" fn on_uring(
         observer: *const c_void,
-        _ring: *mut c_void,
-        request: *mut c_void,
-        _cqe: *mut c_void,
+        _ring: usize,
+        request: usize,
+        _cqe: usize,
     ) {
         // Unlike the other handlers, a tracepoint's can be preempted.
         let _rcu = kernel::sync::rcu::read_lock();
@@ -159,13 +162,13 @@ impl<O: Observer> Hooks<O> {
 ///
 /// `handler` must be sound to call with a pointer to an `O` and the arguments of `function`.
 pub(super) unsafe fn hook<O: Send + Sync>(
+    probe: &mut EntryProbe<O>,
     function: Function,
     handler: glue::EntryHandler,
-    observer: &Arc<O>,
-) -> Result<EntryProbe<O>> {
+) -> Result {
     find_function(function.name)
         // SAFETY: As required above.
-        .and_then(|address| unsafe { EntryProbe::new(address, handler, observer.clone()) })
+        .and_then(|address| unsafe { probe.add(address, handler) })
         .map_err(|error| explain(function.name, error))
 }
 

@@ -4,6 +4,7 @@
 
 pub(crate) mod capture;
 mod completions;
+pub(crate) mod device;
 mod file_probe;
 mod glue;
 pub(crate) mod hooks;

@@ -4,7 +4,8 @@
 //! a tracepoint.
 //!
 //! Each registration owns its context. Dropping it unregisters, waits for running handlers, and
-//! only then lets go of the context. No handler may sleep.
+//! only then lets go of the context. That takes up to a tenth of a second, so one registration
+//! serves many functions or tracepoints. No handler may sleep.
 
 use super::glue;
 use kernel::{
@@ -30,39 +31,46 @@ pub(super) fn function_name<const N: usize>(address: usize) -> [u8; N] {
     name
 }
 
-/// A handler that gets a function's first, second and fourth argument.
+/// Handlers that get a function's first, second and fourth argument.
 ///
 /// # Invariants
 ///
-/// `probe` is registered, with `_context` as its context.
+/// `probe` is from `iotracer_entry_probe_new`, with `_context` as its context, and has not been freed.
 pub(super) struct EntryProbe<C> {
     probe: *mut glue::EntryProbe,
     _context: Arc<C>,
 }
 
 impl<C: Send + Sync> EntryProbe<C> {
-    /// Registers `handler`.
+    /// Hooks nothing yet.
+    pub(super) fn new(context: Arc<C>) -> Result<Self> {
+        // SAFETY: The context lives as long as the probe.
+        let probe = unsafe { glue::iotracer_entry_probe_new(Arc::as_ptr(&context).cast()) };
+        Ok(Self { probe: from_err_ptr(probe)?, _context: context })
+    }
+
+    /// Hooks one more of at most 16 functions. Those added first are found soonest.
     ///
     /// # Safety
     ///
     /// `handler` must be sound to call with a pointer to a `C` and the arguments of the function at
     /// `address`.
-    pub(super) unsafe fn new(
-        address: usize,
-        handler: glue::EntryHandler,
-        context: Arc<C>,
-    ) -> Result<Self> {
-        // SAFETY: The caller vouches for `handler`, and the context lives as long as the probe.
-        let probe = from_err_ptr(unsafe {
-            glue::iotracer_entry_probe_new(address, handler, Arc::as_ptr(&context).cast())
-        })?;
-        Ok(Self { probe, _context: context })
+    pub(super) unsafe fn add(&mut self, address: usize, handler: glue::EntryHandler) -> Result {
+        // SAFETY: The probe is valid, `&mut` keeps other changes out, and the caller vouches for
+        // `handler`.
+        to_result(unsafe { glue::iotracer_entry_probe_add(self.probe, address, handler) })
+    }
+
+    /// Unhooks the function at `address`, if it is hooked.
+    pub(super) fn remove(&mut self, address: usize) {
+        // SAFETY: The probe is valid, and `&mut` keeps other changes out.
+        unsafe { glue::iotracer_entry_probe_remove(self.probe, address) };
     }
 }
 
 impl<C> Drop for EntryProbe<C> {
     fn drop(&mut self) {
-        // SAFETY: The probe is registered. ftrace waits for the handlers of an allocated
+        // SAFETY: The probe is valid. ftrace waits for the handlers of an allocated
         // `ftrace_ops` before it returns from unregistering it.
         unsafe { glue::iotracer_entry_probe_free(self.probe) };
     }
@@ -71,41 +79,54 @@ impl<C> Drop for EntryProbe<C> {
 // SAFETY: Any thread may unregister a probe.
 unsafe impl<C: Send + Sync> Send for EntryProbe<C> {}
 
-/// Handlers for the beginning and the end of a function's calls.
+/// A function for a [`CallProbe`] to hook.
+pub(super) struct CallTarget<C> {
+    pub(super) function: usize,
+    pub(super) begin: glue::BeginHandler,
+    pub(super) context: C,
+}
+
+/// Handlers for the beginning and the end of some functions' calls.
 ///
 /// # Invariants
 ///
-/// `probe` is registered, with `context` as its context.
+/// `probe` is registered with pointers to the contexts in `targets`, which therefore never changes.
 pub(super) struct CallProbe<C> {
     probe: *mut glue::CallProbe,
-    context: KBox<C>,
+    targets: KVec<CallTarget<C>>,
 }
 
 impl<C: Send + Sync> CallProbe<C> {
     /// Registers the handlers. `end` runs only if `begin` returned true, and not if the probe is
-    /// dropped in between. They share `data_size` bytes, aligned like a `u64`.
+    /// dropped in between. They share `data_size` bytes, aligned like a `u64`. The first targets are
+    /// found soonest.
     ///
     /// # Safety
     ///
-    /// The handlers must be sound to call with a pointer to a `C` for the function at `address`.
-    /// `end` must cope with the data, perhaps none, of a probe that was here in memory before.
+    /// A target's `begin`, and `end`, must be sound to call with a pointer to its context for its
+    /// function. `end` must cope with the data, perhaps none, of a probe that was here in memory
+    /// before.
     pub(super) unsafe fn new(
-        address: usize,
+        targets: KVec<CallTarget<C>>,
         data_size: usize,
-        (begin, end): (glue::BeginHandler, glue::EndHandler),
-        context: C,
+        end: glue::EndHandler,
     ) -> Result<Self> {
-        let context = KBox::new(context, GFP_KERNEL)?;
-        let pointer = (&raw const *context).cast();
-        // SAFETY: The caller vouches for the handlers, and the context lives as long as the probe.
+        let mut raw = KVec::with_capacity(targets.len(), GFP_KERNEL)?;
+        for target in &targets {
+            let (address, context) = (target.function, (&raw const target.context).cast());
+            raw.push(glue::CallTarget { address, begin: target.begin, context }, GFP_KERNEL)?;
+        }
+        // SAFETY: `raw` has so many targets, which are copied. The caller vouches for the handlers,
+        // and the contexts stay in their allocation as long as the probe lives.
         let probe = from_err_ptr(unsafe {
-            glue::iotracer_call_probe_new(address, data_size, begin, end, pointer)
+            glue::iotracer_call_probe_new(raw.as_ptr(), raw.len(), data_size, end)
         })?;
-        Ok(Self { probe, context })
+        Ok(Self { probe, targets })
     }
 
-    pub(super) fn context(&self) -> &C {
-        &self.context
+    /// The functions that are hooked.
+    pub(super) fn functions(&self) -> impl Iterator<Item = usize> + '_ {
+        self.targets.iter().map(|target| target.function)
     }
 
     /// The calls that the kernel had no room to follow.
@@ -125,41 +146,77 @@ impl<C> Drop for CallProbe<C> {
 // SAFETY: Any thread may unregister a probe.
 unsafe impl<C: Send + Sync> Send for CallProbe<C> {}
 
-/// A handler on one of the core kernel's tracepoints.
+/// A handler's place on a tracepoint.
+struct Attachment {
+    name: &'static CStr,
+    tracepoint: *mut bindings::tracepoint,
+    thunk: *mut c_void,
+    target: KBox<glue::TracepointTarget>,
+}
+
+/// Handlers on some of the core kernel's tracepoints.
 ///
 /// # Invariants
 ///
-/// `handler` is registered on `tracepoint`, with `context` as its data.
+/// Each attachment's `thunk` is registered on its `tracepoint`, with its `target` as the data, whose
+/// context is `context`.
 pub(super) struct TracepointProbe<C> {
-    tracepoint: *mut bindings::tracepoint,
-    handler: *mut c_void,
+    attachments: KVec<Attachment>,
     context: Arc<C>,
 }
 
+impl Attachment {
+    fn data(&self) -> *mut c_void {
+        (&raw const *self.target).cast_mut().cast()
+    }
+}
+
 impl<C: Send + Sync> TracepointProbe<C> {
-    /// Registers `handler`, or fails with `ENOENT` if there is no such tracepoint.
+    /// Hooks nothing yet.
+    pub(super) fn new(context: Arc<C>) -> Self {
+        Self { attachments: KVec::new(), context }
+    }
+
+    /// Hooks one more tracepoint. Fails with `ENOENT` unless the kernel and `probes.c` both have it.
     ///
     /// # Safety
     ///
-    /// `handler` must be a C function that takes a pointer to a `C` and then the tracepoint's
-    /// arguments.
-    pub(super) unsafe fn new(name: &CStr, handler: *mut c_void, context: Arc<C>) -> Result<Self> {
-        let tracepoint = find_tracepoint(name).ok_or(ENOENT)?;
-        let data = Arc::as_ptr(&context).cast_mut().cast();
-        // SAFETY: The caller vouches for `handler`, and the context lives as long as the probe.
-        to_result(unsafe { bindings::tracepoint_probe_register(tracepoint, handler, data) })?;
-        Ok(Self { tracepoint, handler, context })
+    /// `handler` must be sound to call with a pointer to a `C` and the tracepoint's arguments.
+    pub(super) unsafe fn add(
+        &mut self,
+        name: &'static CStr,
+        handler: glue::EntryHandler,
+    ) -> Result {
+        // SAFETY: `name` is a C string.
+        let thunk = unsafe { glue::iotracer_tracepoint_thunk(name.as_char_ptr()) };
+        let tracepoint = find_tracepoint(name).filter(|_| !thunk.is_null()).ok_or(ENOENT)?;
+        let context = Arc::as_ptr(&self.context).cast();
+        let target = KBox::new(glue::TracepointTarget { handler, context }, GFP_KERNEL)?;
+        let attachment = Attachment { name, tracepoint, thunk, target };
+        // Nothing may fail once it is registered.
+        self.attachments.reserve(1, GFP_KERNEL)?;
+        // SAFETY: The thunk has the tracepoint's type and takes a target, which lives as long as the
+        // registration. The caller vouches for `handler`.
+        to_result(unsafe {
+            bindings::tracepoint_probe_register(tracepoint, thunk, attachment.data())
+        })?;
+        Ok(self.attachments.push(attachment, GFP_KERNEL)?)
+    }
+
+    /// The tracepoints that are hooked.
+    pub(super) fn names(&self) -> impl Iterator<Item = &'static CStr> + '_ {
+        self.attachments.iter().map(|attachment| attachment.name)
     }
 }
 
 impl<C> Drop for TracepointProbe<C> {
     fn drop(&mut self) {
-        let data = Arc::as_ptr(&self.context).cast_mut().cast();
-        // SAFETY: This is the registration that `new` made.
-        unsafe {
-            bindings::tracepoint_probe_unregister(self.tracepoint, self.handler, data);
-            glue::iotracer_tracepoint_synchronize();
+        for attachment @ &Attachment { tracepoint, thunk, .. } in &self.attachments {
+            // SAFETY: This is the registration that `add` made.
+            unsafe { bindings::tracepoint_probe_unregister(tracepoint, thunk, attachment.data()) };
         }
+        // SAFETY: It only waits, and a probe is dropped where it may sleep.
+        unsafe { glue::iotracer_tracepoint_synchronize() };
     }
 }
 

@@ -6,12 +6,12 @@ use super::{
     capture::{Capture, Held},
     completions::{Completion, CompletionObserver, Completions},
     file_probe::is_adapter,
-    glue::{self, BeginHandler, EndHandler, EntryHandler},
+    glue::{self, BeginHandler, EntryHandler},
     hooks::{explain, hook},
     io::{Kiocb, OpenFile},
     modules::{ModuleNotifier, ModuleReference},
     monotonic_ns,
-    probe::{CallProbe, EntryProbe, TracepointProbe, find_function, function_name},
+    probe::{CallProbe, CallTarget, EntryProbe, TracepointProbe, find_function, function_name},
 };
 use crate::common::{
     capture::{
@@ -27,10 +27,11 @@ use kernel::{prelude::*, sync::Arc};
 
 /// Attached hooks. Dropping this detaches them.
 pub(crate) struct Recording {
-    // These go before `calls`, which keep the journals' modules loaded.
-    entries: KVec<(&'static CStr, EntryProbe<Capture>)>,
+    // This goes before `calls`, which keep the journals' modules loaded.
+    entries: EntryProbe<Capture>,
+    entry_names: KVec<&'static CStr>,
     calls: KVec<CallProbe<Context>>,
-    tracepoints: KVec<(&'static CStr, TracepointProbe<Capture>)>,
+    tracepoints: TracepointProbe<Capture>,
     _modules: ModuleNotifier<Completions<Capture>>,
     completions: Arc<Completions<Capture>>,
     capture: Arc<Capture>,
@@ -41,7 +42,6 @@ pub(crate) struct Recording {
 struct Context {
     capture: Arc<Capture>,
     site: Site,
-    function: usize,
     /// When the probe was made, which no earlier probe at the same place in memory shares.
     stamp: u64,
     _module: Option<ModuleReference>,
@@ -63,30 +63,27 @@ impl Recording {
     pub(crate) fn new(capture: Arc<Capture>, scope: Scope) -> Result<Self> {
         let completions = Completions::new(capture.clone())?;
         let mut recording = Self {
-            entries: KVec::new(),
+            entries: EntryProbe::new(capture.clone())?,
+            entry_names: KVec::new(),
             calls: KVec::new(),
-            tracepoints: KVec::new(),
+            tracepoints: TracepointProbe::new(capture.clone()),
             _modules: ModuleNotifier::new(completions.clone())?,
             completions,
             capture,
             scope,
         };
         recording.completions.attach(|_| true).map_err(|e| explain(c"asynchronous I/O", e))?;
-        for (name, handler, wanted) in [
-            (c"block_bio_complete", bio_ended as *mut c_void, true),
-            (c"block_rq_complete", request_done as *mut c_void, true),
-            (c"block_rq_issue", request_issued as *mut c_void, true),
-            (c"sched_process_free", task_freed as *mut c_void, true),
-            (c"sched_process_fork", task_forked as *mut c_void, true),
-            (c"io_uring_complete", result_posted as *mut c_void, cfg!(CONFIG_IO_URING)),
-        ] {
-            if wanted {
-                // SAFETY: Each handler has its tracepoint's signature.
-                let probe =
-                    unsafe { TracepointProbe::new(name, handler, recording.capture.clone()) };
-                let probe = probe.map_err(|error| explain(name, error))?;
-                recording.tracepoints.push((name, probe), GFP_KERNEL)?;
-            }
+        let tracepoints: [(_, EntryHandler, _); 6] = [
+            (c"block_bio_complete", bio_ended, true),
+            (c"block_rq_complete", request_done, true),
+            (c"block_rq_issue", request_issued, true),
+            (c"sched_process_free", task_freed, true),
+            (c"sched_process_fork", task_forked, true),
+            (c"io_uring_complete", result_posted, cfg!(CONFIG_IO_URING)),
+        ];
+        for (name, handler, _) in tracepoints.into_iter().filter(|&(_, _, wanted)| wanted) {
+            // SAFETY: Each handler is written for the words that `probes.c` gives it.
+            unsafe { recording.tracepoints.add(name, handler) }.map_err(|e| explain(name, e))?;
         }
         let entries: [(_, EntryHandler); 4] = [
             (INODE_FREED, inode_freed),
@@ -98,18 +95,21 @@ impl Recording {
             // SAFETY: Each handler is written for its function.
             unsafe { recording.hook_entry(function, handler) }?;
         }
+        let mut targets = KVec::new();
         for &site in Site::ALL.iter().filter(|site| site.scope() <= scope) {
             match site.place() {
                 Place::Core(name) if site == Site::Close => {
                     // SAFETY: The handler only peeks.
                     unsafe { recording.hook_entry(Function { module: c"", name }, closed) }?;
                 }
-                Place::Core(name) => find_function(name)
-                    .and_then(|function| recording.hook_call(site, function, None))
-                    .map_err(|error| explain(name, error))?,
+                Place::Core(name) => {
+                    let function = find_function(name).map_err(|error| explain(name, error))?;
+                    recording.add_target(&mut targets, site, function, None)?;
+                }
                 Place::Operation(_) => {}
             }
         }
+        recording.hook_calls(targets).map_err(|error| explain(c"the VFS's functions", error))?;
         Ok(recording)
     }
 
@@ -120,16 +120,16 @@ impl Recording {
     /// Hooks the operations of files like this one, unless they are hooked already.
     pub(crate) fn cover(&mut self, file: &OpenFile) -> Result {
         let (superblock, scope) = (file.inode().superblock(), self.scope);
-        let mut keeps_module = false;
+        let (mut targets, mut keeps_module) = (KVec::new(), false);
         for &site in Site::ALL.iter().filter(|site| site.scope() <= scope) {
             if let Some(function) = file.function(site).filter(|&function| !is_adapter(function)) {
-                self.hook_call(site, function, Some(superblock.module()?))
-                    .map_err(|error| explain(c"the filesystem's operations", error))?;
+                self.add_target(&mut targets, site, function, Some(superblock.module()?))?;
                 keeps_module |= site == Site::Sync;
             }
         }
+        self.hook_calls(targets).map_err(|error| explain(c"the filesystem's operations", error))?;
         for (magic, function) in JOURNAL_WAITS {
-            let is_hooked = self.entries.iter().any(|(name, _)| *name == function.name);
+            let is_hooked = self.entry_names.contains(&function.name);
             if keeps_module && magic == superblock.magic() && !is_hooked {
                 if find_function(function.name).is_err() {
                     continue;
@@ -145,29 +145,43 @@ impl Recording {
     ///
     /// `handler` must be sound to call with a pointer to a `Capture` and `function`'s arguments.
     unsafe fn hook_entry(&mut self, function: Function, handler: EntryHandler) -> Result {
-        // SAFETY: As required above.
-        let probe = unsafe { hook(function, handler, &self.capture) }?;
-        Ok(self.entries.push((function.name, probe), GFP_KERNEL)?)
+        self.entry_names.reserve(1, GFP_KERNEL)?;
+        // SAFETY: The caller vouches for `handler`.
+        unsafe { hook(&mut self.entries, function, handler) }?;
+        Ok(self.entry_names.push(function.name, GFP_KERNEL)?)
     }
 
-    /// `function` is the one that serves `site`.
-    fn hook_call(
-        &mut self,
+    /// Adds `function`, which serves `site`, to `targets`, unless it is there or hooked already.
+    fn add_target(
+        &self,
+        targets: &mut KVec<CallTarget<Context>>,
         site: Site,
         function: usize,
         module: Option<ModuleReference>,
     ) -> Result {
-        if self.calls.iter().any(|probe| probe.context().function == function) {
+        let planned = targets.iter().map(|target| target.function);
+        if Iterator::chain(self.hooked_calls(), planned).any(|known| known == function) {
             return Ok(());
         }
         let (capture, stamp) = (self.capture.clone(), monotonic_ns());
-        let context = Context { capture, site, function, stamp, _module: module };
-        let handlers: (BeginHandler, EndHandler) =
-            (if site.is_iter() { begin_iter } else { begin }, end);
+        let context = Context { capture, site, stamp, _module: module };
+        let begin: BeginHandler = if site.is_iter() { begin_iter } else { begin };
+        Ok(targets.push(CallTarget { function, begin, context }, GFP_KERNEL)?)
+    }
+
+    /// Hooks what [`Self::add_target`] has gathered.
+    fn hook_calls(&mut self, targets: KVec<CallTarget<Context>>) -> Result {
+        if targets.is_empty() {
+            return Ok(());
+        }
         // SAFETY: `begin_iter` is only used on functions that take a kiocb and an iterator, and
         // `begin` only peeks. The data has room for a frame, and `end` checks whose frame it is.
-        let probe = unsafe { CallProbe::new(function, size_of::<Frame>(), handlers, context) }?;
+        let probe = unsafe { CallProbe::new(targets, size_of::<Frame>(), end) }?;
         Ok(self.calls.push(probe, GFP_KERNEL)?)
+    }
+
+    fn hooked_calls(&self) -> impl Iterator<Item = usize> + '_ {
+        self.calls.iter().flat_map(CallProbe::functions)
     }
 
     pub(crate) fn classify(&self, callback: u64) -> Completion {
@@ -181,14 +195,12 @@ impl Recording {
 
     /// The name of one of the hooks, padded with NULs.
     pub(crate) fn name<const N: usize>(&self, index: usize) -> Option<[u8; N]> {
-        let named = self.tracepoints.iter().map(|(name, _)| *name);
-        let mut named = Iterator::chain(named, self.entries.iter().map(|(name, _)| *name));
-        if let Some(name) = named.nth(index) {
+        let named = || Iterator::chain(self.tracepoints.names(), self.entry_names.iter().copied());
+        if let Some(name) = named().nth(index) {
             return Some(core::array::from_fn(|at| name.to_bytes().get(at).copied().unwrap_or(0)));
         }
-        let calls = self.calls.iter().map(|probe| probe.context().function);
-        let index = index - self.tracepoints.len() - self.entries.len();
-        Iterator::chain(calls, self.completions.hooked()).nth(index).map(function_name)
+        let mut functions = Iterator::chain(self.hooked_calls(), self.completions.hooked());
+        functions.nth(index - named().count()).map(function_name)
     }
 }
 
@@ -321,19 +333,19 @@ handlers! {
     fn closed(k, file: usize, _second: usize, _fourth: usize) {
         calls::on_call(k, Site::Close, &raw const file as u64, |_| file as u64);
     }
-    fn request_issued(k, request: usize) held request {
+    fn request_issued(k, request: usize, _second: usize, _third: usize) held request {
         bios::on_issue(k, request);
     }
-    fn request_done(k, request: usize, status: u8, bytes: c_uint) held request {
-        bios::on_done(k, request, status, bytes);
+    fn request_done(k, request: usize, status: usize, bytes: usize) held request {
+        bios::on_done(k, request, status as u8, bytes as u32);
     }
-    fn bio_ended(k, _queue: usize, bio: usize) held bio {
+    fn bio_ended(k, _queue: usize, bio: usize, _third: usize) held bio {
         bios::on_ended(k, bio);
     }
-    fn task_forked(k, _parent: usize, child: usize) held child {
+    fn task_forked(k, _parent: usize, child: usize, _third: usize) held child {
         calls::on_fork(k, child);
     }
-    fn task_freed(k, task: usize) held task {
+    fn task_freed(k, task: usize, _second: usize, _third: usize) held task {
         calls::on_task_freed(k, task);
     }
     fn result_posted(k, _ring: usize, request: usize, _cqe: usize) {

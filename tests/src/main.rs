@@ -7,6 +7,7 @@
 
 mod answers;
 mod levels;
+mod module;
 mod record;
 mod stress;
 mod support;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         answers::trials(),
         record::trials(),
         levels::trials(),
+        module::trials(),
         tree::last_trials(),
     ];
     let trials = trials.into_iter().flatten().filter(is_wanted).collect();

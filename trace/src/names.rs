@@ -1,10 +1,12 @@
 //! The files, tasks and texts that events refer to by number.
 
+mod storage;
+
 use crate::{
     codec::{Input, put, put_bytes},
     event::{Event, Field, Op, listed},
 };
-use rustc_hash::FxHashMap;
+use storage::{Expanded, Interner};
 
 listed! {
     /// What kind of thing a file is.
@@ -53,13 +55,37 @@ pub enum Definition {
 }
 
 /// All definitions so far.
+///
+/// They are kept in a compact form. A [`FileName`] or a [`Task`] is made when it is asked for, and
+/// dropped only as more are defined. To go through very many, use [`Names::path_number`] and
+/// [`Names::thread`], which make none.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     texts: Vec<Vec<u8>>,
-    tasks: Vec<Task>,
-    /// Each with the number of its identity.
-    files: Vec<(FileName, usize)>,
-    identities: FxHashMap<String, usize>,
+    tasks: Vec<TaskRecord>,
+    files: Vec<FileRecord>,
+    identities: Interner,
+    /// Each is the number of its directory in `parts`, and then its last component.
+    paths: Interner,
+    /// What many names share: directories with their last slash, threads' names and cgroups.
+    parts: Interner,
+    expanded_tasks: Expanded<Task>,
+    expanded_files: Expanded<FileName>,
+}
+
+#[derive(Clone, Debug)]
+struct FileRecord {
+    identity: u32,
+    path: u32,
+    kind: FileKind,
+}
+
+#[derive(Clone, Debug)]
+struct TaskRecord {
+    pid: u32,
+    tid: u32,
+    comm: u32,
+    cgroup: u32,
 }
 
 impl Definition {
@@ -111,14 +137,22 @@ impl Names {
                 self.texts.push(text);
                 self.texts.len()
             }
-            Definition::Task(task) => {
-                self.tasks.push(task);
+            Definition::Task(Task { pid, tid, comm, cgroup }) => {
+                let [comm, cgroup] = [comm, cgroup].map(|part| self.parts.intern(&part));
+                self.tasks.push(TaskRecord { pid, tid, comm, cgroup });
+                self.expanded_tasks.grow(self.tasks.len());
                 self.tasks.len()
             }
-            Definition::File(file) => {
-                let next = self.identities.len();
-                let identity = *self.identities.entry(file.identity.clone()).or_insert(next);
-                self.files.push((file, identity));
+            Definition::File(FileName { identity, path, kind }) => {
+                let slash = path.iter().rposition(|&byte| byte == b'/');
+                let (directory, last) = path.split_at(slash.map_or(0, |slash| slash + 1));
+                let directory = self.parts.intern(directory).to_ne_bytes();
+                self.files.push(FileRecord {
+                    identity: self.identities.intern(identity.as_bytes()),
+                    path: self.paths.intern(&[&directory, last].concat()),
+                    kind,
+                });
+                self.expanded_files.grow(self.files.len());
                 self.files.len()
             }
         };
@@ -133,13 +167,52 @@ impl Names {
     /// The file with that number.
     #[inline]
     pub fn file_numbered(&self, number: u64) -> Option<&FileName> {
-        self.files.get(number as usize).map(|(file, _)| file)
+        self.expanded_files.get(&self.files, number as usize, |file| FileName {
+            identity: String::from_utf8_lossy(self.identities.get(file.identity)).into(),
+            path: self.path_numbered(file.path as usize).unwrap_or_default(),
+            kind: file.kind,
+        })
+    }
+
+    /// A small number for the path of the file with that number. All files that have had the path
+    /// share it.
+    #[inline]
+    pub fn path_number(&self, file: u64) -> Option<usize> {
+        self.files.get(file as usize).map(|file| file.path as usize)
+    }
+
+    /// The path that [`Names::path_number`] gave that number for.
+    pub fn path_numbered(&self, number: usize) -> Option<Vec<u8>> {
+        let (directory, last) = self.paths.find(number)?.split_first_chunk()?;
+        Some([self.parts.get(u32::from_ne_bytes(*directory)), last].concat())
+    }
+
+    /// The [`FileName::identity`] that [`Names::identity`] gave that number for.
+    pub fn identity_numbered(&self, number: usize) -> Option<&[u8]> {
+        self.identities.find(number)
+    }
+
+    /// What kind of file an event is on.
+    #[inline]
+    pub fn kind(&self, event: &Event) -> Option<FileKind> {
+        self.files.get(event.get(Field::File)? as usize).map(|file| file.kind)
+    }
+
+    /// The pid, tid and name of the task with that number.
+    #[inline]
+    pub fn thread(&self, number: u64) -> Option<(u32, u32, &[u8])> {
+        self.tasks.get(number as usize).map(|task| (task.pid, task.tid, self.parts.get(task.comm)))
     }
 
     /// The task with that number.
     #[inline]
     pub fn task_numbered(&self, number: u64) -> Option<&Task> {
-        self.tasks.get(number as usize)
+        self.expanded_tasks.get(&self.tasks, number as usize, |task| Task {
+            pid: task.pid,
+            tid: task.tid,
+            comm: self.parts.get(task.comm).into(),
+            cgroup: self.parts.get(task.cgroup).into(),
+        })
     }
 
     /// The text in one of an event's fields.
@@ -156,7 +229,7 @@ impl Names {
     /// A small number that all names of the file that an event is on share.
     #[inline]
     pub fn identity(&self, event: &Event) -> Option<usize> {
-        self.files.get(event.get(Field::File)? as usize).map(|&(_, identity)| identity)
+        self.files.get(event.get(Field::File)? as usize).map(|file| file.identity as usize)
     }
 
     /// Who made an event.

@@ -13,6 +13,7 @@ pub(crate) struct Table {
     marks: Vec<Option<char>>,
     rows: Vec<Vec<String>>,
     more: usize,
+    notes: Vec<String>,
 }
 
 /// The end of `text`, in at most `width` characters.
@@ -50,6 +51,7 @@ impl Table {
             marks: titles.iter().map(|title| title.chars().last()).collect(),
             rows: vec![header],
             more: 0,
+            notes: Vec::new(),
         }
     }
 
@@ -60,6 +62,15 @@ impl Table {
     /// Says that so many rows are left out.
     pub(crate) fn note_more(&mut self, count: usize) {
         self.more = count;
+    }
+
+    /// Adds a sentence below the rows.
+    pub(crate) fn note(&mut self, sentence: String) {
+        self.notes.push(sentence);
+    }
+
+    pub(crate) fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     pub(crate) fn more(&self) -> usize {
@@ -110,6 +121,6 @@ impl Table {
         if self.more > 0 {
             writeln!(out, "{indent}and {} more", crate::units::count(self.more as u64))?;
         }
-        Ok(())
+        self.notes.iter().try_for_each(|note| writeln!(out, "{}", wrap(note, indent)))
     }
 }

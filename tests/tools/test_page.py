@@ -49,7 +49,9 @@ def test_the_page_draws_sorts_and_keeps_names_text(tmp_path):
 
     assert seen["title"].startswith("iotracer: ")
     assert '/mnt/<script>document.title="run"<' in seen["paths"]
-    assert seen["headings"][:2] == ["Findings", "Over time"]
+    unfinished = json.loads(run(TOOL, "report", "--json", TRACES[0]).stdout)["unfinished"]
+    first = ["Still running when the trace ended, the oldest first"] if unfinished else []
+    assert seen["headings"][: len(first) + 2] == [*first, "Findings", "Over time"]
     maps = [f"{level}: place in the file" for level in ("VFS", "BLK")]
     assert seen["charts"][:4] == ["Throughput", "Latency", *maps] and "VFS read" in seen["charts"]
     assert [seen[order][0] for order in ("paths", "descending")] == [

@@ -1,7 +1,7 @@
 //! `iotracectl diagnose`.
 
 use super::print_json;
-use crate::{diagnose::Diagnosis, input, report::Analysis};
+use crate::{diagnose::Diagnosis, input, report::analyse};
 use anyhow::Result;
 use clap::Args;
 use std::io;
@@ -18,13 +18,10 @@ pub(crate) struct Diagnose {
 
 impl Diagnose {
     pub(crate) fn run(&self) -> Result<()> {
-        let (mut analysis, mut diagnosis) = (Analysis::default(), Diagnosis::new());
-        let summary = self.input.open()?.read(|event, names| {
-            analysis.add(event, names);
-            diagnosis.add(event, names);
-            Ok(())
-        })?;
-        let verdict = diagnosis.finish(&analysis.finish(&summary), &summary);
+        let mut diagnosis = Diagnosis::new();
+        let (report, summary) =
+            analyse(self.input.open()?, |event, names| diagnosis.add(event, names))?;
+        let verdict = diagnosis.finish(&report, &summary);
         if self.json { print_json(&verdict) } else { Ok(verdict.write(&mut io::stdout().lock())?) }
     }
 }

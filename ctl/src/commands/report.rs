@@ -5,7 +5,7 @@ use crate::{
     diagnose::Diagnosis,
     input,
     output_file::write_whole,
-    report::{Analysis, html, text::Grouping},
+    report::{analyse, html, text::Grouping},
     tell,
     units::shown,
 };
@@ -37,13 +37,9 @@ pub(crate) struct Report {
 
 impl Report {
     pub(crate) fn run(&self) -> Result<()> {
-        let (input, mut analysis) = (self.input.open()?, Analysis::default());
+        let input = self.input.open()?;
         let Some(page) = &self.html else {
-            let summary = input.read(|event, names| {
-                analysis.add(event, names);
-                Ok(())
-            })?;
-            let report = analysis.finish(&summary);
+            let (report, _) = analyse(input, |_, _| {})?;
             if self.json {
                 return print_json(&report);
             }
@@ -54,14 +50,11 @@ impl Report {
         write_whole(Some(page), |out| {
             let (name, mut diagnosis, mut timeline) =
                 (input.name.clone(), Diagnosis::new(), html::Timeline::default());
-            let summary = input.read(|event, names| {
-                analysis.add(event, names);
+            let (report, summary) = analyse(input, |event, names| {
                 diagnosis.add(event, names);
                 timeline.add(event, names);
-                Ok(())
             })?;
             summary.warn();
-            let report = analysis.finish(&summary);
             let verdict = diagnosis.finish(&report, &summary);
             Ok(out.write_all(html::page(&name, &report, &verdict, timeline)?.as_bytes())?)
         })?;

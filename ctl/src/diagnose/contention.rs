@@ -1,9 +1,14 @@
 //! `background-contention`: one group of threads is slow whenever another keeps the device busy.
 
-use super::{Cost, Finding, path_of};
-use crate::units::{duration, printable};
+use super::{Cost, Finding};
+use crate::{
+    report::{
+        bounded::{Bounded, Weight},
+        path_text,
+    },
+    units::{duration, printable},
+};
 use iotracer_trace::{Cause, Event, Field, Level, Names, Op};
-use rustc_hash::FxHashMap;
 use serde_json::json;
 
 /// The recording is cut into at most so many slots of time, which are 50 ms long or a multiple.
@@ -24,10 +29,16 @@ pub(super) struct Contention {
     doublings: u32,
     groups: Vec<Group>,
     /// By the number of a task.
-    members: FxHashMap<u64, Option<usize>>,
+    members: Bounded<u64, Member>,
     /// By file: the group that last wrote it, whose its writeback is.
-    writers: FxHashMap<usize, usize>,
+    writers: Bounded<usize, usize>,
 }
+
+/// A task's group, once that has been looked for.
+#[derive(Default)]
+struct Member(Option<Option<usize>>);
+
+impl Weight for Member {}
 
 /// The threads that have one name, but for digits at its end.
 #[derive(Default)]
@@ -79,8 +90,9 @@ impl Slot {
 
 impl Contention {
     fn group(&mut self, event: &Event, names: &Names) -> Option<usize> {
-        *self.members.entry(event.get(Field::Task)?).or_insert_with(|| {
-            let comm = printable(&names.task(event)?.comm);
+        let task = event.get(Field::Task)?;
+        *self.members.entry_or_forget(task).0.get_or_insert_with(|| {
+            let comm = printable(names.thread(task)?.2);
             let name = comm
                 .split('/')
                 .next()?
@@ -120,7 +132,7 @@ impl Contention {
         let Some(mut group) = self.group(event, names) else { return };
         if event.level == Level::Blk {
             if event.cause() == Some(Cause::Writeback) {
-                group = self.writers.get(&file).copied().unwrap_or(group);
+                group = self.writers.get(file).map_or(group, |writer| *writer);
             }
             // A bio is in the way of others until it ends.
             for time_ns in [
@@ -135,7 +147,7 @@ impl Contention {
             && (matches!(event.op, Op::Read | Op::Write | Op::Fault) || event.op.is_sync())
         {
             if event.op == Op::Write {
-                self.writers.insert(file, group);
+                *self.writers.entry_or_forget(file) = group;
             }
             let slot = self.slot(group, event.time_ns + (event.end_ns() - event.time_ns) / 2);
             let step = (((duration_ns.max(1) as f64).log2() * 4.0) as usize).min(159);
@@ -187,7 +199,7 @@ fn judge(victim: &Group, other: &Group, names: &Names) -> Option<Finding> {
     let is_slower = slow_ns >= (LEAST_FACTOR * usual_ns).max(usual_ns + LEAST_RISE_NS);
     (is_enough && is_slower && burst_bytes > busy.bytes).then(|| Finding {
         rule: "background-contention",
-        path: path_of(victim.slowest.0, names),
+        path: names.path_number(victim.slowest.0).map(|path| path_text(path, names)).unwrap_or_default(),
         summary: format!(
             "The p99 of {} rose from {} to {} while {} kept the device busy.",
             victim.name, duration(usual_ns), duration(slow_ns), other.name

@@ -1,7 +1,9 @@
 //! The patterns that waste time or endanger data. `docs/analysis.md` gives each rule's thresholds.
 
 mod contention;
+mod habits;
 mod handles;
+mod hung;
 mod repeats;
 mod stale_offset;
 mod totals;
@@ -9,9 +11,9 @@ mod writes;
 
 use crate::{
     input::Summary,
-    report::model::Report,
+    report::{is_thinned, model::Report},
     table::wrap,
-    units::{bytes, duration, printable},
+    units::{bytes, duration},
 };
 use iotracer_trace::{Event, Field, Level, Names};
 use serde::Serialize;
@@ -22,6 +24,8 @@ use std::{
 
 /// How many findings of one rule are told in text. JSON has them all.
 pub(crate) const TOLD: usize = 3;
+/// The most paths that a rule keeps a finding for, where one event can make one.
+const MAX_FINDINGS: usize = 1 << 13;
 
 #[derive(Serialize)]
 pub(crate) struct Finding {
@@ -58,9 +62,9 @@ pub(crate) struct Verdict {
 struct Call<'a> {
     event: &'a Event,
     names: &'a Names,
-    /// The numbers of the file's identity and of its name.
+    /// The numbers of the file's identity and of its path.
     file: usize,
-    name: u64,
+    path: usize,
     pid: u32,
     offset: u64,
     duration_ns: u64,
@@ -70,13 +74,10 @@ struct Call<'a> {
 pub(crate) struct Diagnosis {
     contention: contention::Contention,
     handles: handles::Handles,
+    hung: hung::Hung,
     repeats: repeats::Repeats,
     stale_offsets: stale_offset::StaleOffsets,
     writes: writes::Writes,
-}
-
-fn path_of(name: u64, names: &Names) -> String {
-    names.file_numbered(name).map(|file| printable(&file.path)).unwrap_or_default()
 }
 
 impl Call<'_> {
@@ -110,15 +111,12 @@ impl Finding {
     /// Such as `opens 12, writes 12`.
     pub(crate) fn describe_evidence(&self) -> String {
         let describe = |(name, value): (&String, &serde_json::Value)| {
-            let text = match (value.as_u64(), name.strip_suffix("_ns"), name.ends_with("bytes")) {
-                (Some(time_ns), Some(name), _) => format!("{name} {}", duration(time_ns)),
-                (Some(size), None, true) => format!("{name} {}", bytes(size)),
-                _ => format!(
-                    "{name} {}",
-                    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-                ),
+            let (name, value) = match (value.as_u64(), name.strip_suffix("_ns")) {
+                (Some(time_ns), Some(name)) => (name, duration(time_ns)),
+                (Some(size), None) if name.ends_with("bytes") => (&**name, bytes(size)),
+                _ => (&**name, value.as_str().map_or_else(|| value.to_string(), str::to_owned)),
             };
-            text.replace('_', " ")
+            format!("{} {value}", name.replace('_', " "))
         };
         self.evidence.as_object().into_iter().flatten().map(describe).collect::<Vec<_>>().join("; ")
     }
@@ -131,16 +129,17 @@ impl Diagnosis {
 
     pub(crate) fn add(&mut self, event: &Event, names: &Names) {
         self.contention.add(event, names);
-        let (Some(file), Some(name)) = (names.identity(event), event.get(Field::File)) else {
-            return;
-        };
+        self.hung.add(event, names);
+        let path = event.get(Field::File).and_then(|name| names.path_number(name));
+        let Some((file, path)) = names.identity(event).zip(path) else { return };
         if event.level == Level::Blk {
             self.writes.add_bio(file, event);
         } else if event.level == Level::Vfs {
-            let pid = names.task(event).map_or(0, |task| task.pid);
+            let pid =
+                event.get(Field::Task).and_then(|n| names.thread(n)).map_or(0, |(pid, ..)| pid);
             let [offset, duration_ns] =
                 [Field::Offset, Field::Duration].map(|f| event.get(f).unwrap_or(0));
-            let call = Call { event, names, file, name, pid, offset, duration_ns };
+            let call = Call { event, names, file, path, pid, offset, duration_ns };
             self.handles.add(&call);
             self.repeats.add(&call);
             self.stale_offsets.add(&call);
@@ -150,6 +149,20 @@ impl Diagnosis {
 
     pub(crate) fn finish(self, report: &Report, summary: &Summary) -> Verdict {
         let (names, mut caveats) = (&summary.names, summary.caveats());
+        let forgot = [
+            report.files.len() > report.single_files().count(),
+            self.handles.has_evicted(),
+            self.repeats.has_evicted(),
+            self.stale_offsets.has_evicted(),
+            self.writes.has_evicted(),
+        ];
+        if forgot.contains(&true) {
+            caveats.push(
+                "Folded: with so many files or processes the rules forgot the least active, and may \
+                 miss findings on those. --path narrows the search."
+                    .into(),
+            );
+        }
         let mut findings = totals::findings(report);
         findings.extend(self.contention.findings(names));
         findings.extend(self.handles.findings(names));
@@ -157,15 +170,12 @@ impl Diagnosis {
         findings.extend(self.stale_offsets.findings(names));
         findings.extend(self.writes.findings(names));
 
-        let is_thinned = |header: &iotracer_trace::Header| {
-            header.sample.is_some()
-                || header.filters.iter().any(|f| f.starts_with("--op") || f.starts_with("--level"))
-        };
-        if summary.header.as_ref().is_none_or(is_thinned) {
+        if is_thinned(summary.header.as_ref()) {
             // The others draw conclusions from what did not happen.
             let sound: &[_] = match &summary.header {
                 None => &["small-writes", "repeated-sequence"],
                 Some(_) => &[
+                    "hung-io",
                     "read-modify-write",
                     "background-contention",
                     "uring-no-batching",
@@ -183,9 +193,10 @@ impl Diagnosis {
         findings.sort_by_cached_key(|f| {
             (Reverse((f.cost.data_at_risk, f.cost.time_ns, f.cost.bytes)), f.rule, f.path.clone())
         });
-        // A path that is recreated again and again would be found once for each file.
+        // Several rings or groups of threads can lead to one path.
         let mut told = std::collections::BTreeSet::new();
         findings.retain(|finding| told.insert((finding.rule, finding.path.clone())));
+        findings.splice(..0, self.hung.findings(names));
         Verdict { findings, caveats }
     }
 }

@@ -1,16 +1,21 @@
 //! `repeated-sequence`: the same calls again and again, on a file that has not changed.
 
-use super::{Call, Cost, Finding, path_of};
-use crate::units::count;
+use super::{Call, Cost, Finding, MAX_FINDINGS};
+use crate::{
+    report::{
+        bounded::{Bounded, Weight},
+        path_text,
+    },
+    units::count,
+};
 use iotracer_trace::{Field, Names, Op};
-use rustc_hash::FxHashMap;
 use serde_json::json;
 
 /// The longest run that is recognised. It is a power of two.
 const LONGEST: usize = 16;
 const LEAST_ROUNDS: u64 = 20;
-/// The histories begin anew when so many processes and files have one.
-const MOST_HISTORIES: usize = 1 << 15;
+/// The most pairs of a process and a file that have a history.
+const MAX_HISTORIES: usize = 1 << 13;
 
 /// What a call did: its operation, offset and size.
 type Step = (Op, u64, u64);
@@ -18,15 +23,15 @@ type Step = (Op, u64, u64);
 #[derive(Default)]
 pub(super) struct Repeats {
     /// By file and process.
-    histories: FxHashMap<(usize, u32), Box<History>>,
-    /// By file: how often it has changed.
-    changes: FxHashMap<usize, u64>,
-    /// By file: the longest repetition.
-    worst: FxHashMap<usize, Repetition>,
+    histories: Bounded<(usize, u32), History, MAX_HISTORIES>,
+    /// By file: the id of its last change.
+    changes: Bounded<usize, u64>,
+    /// By path.
+    repetitions: Bounded<usize, Repetitions, MAX_FINDINGS>,
 }
 
 struct History {
-    changes: u64,
+    last_change: u64,
     /// The last calls, the latest at `count` less one.
     steps: [Step; LONGEST],
     count: usize,
@@ -34,18 +39,55 @@ struct History {
     runs: [(u64, u64); LONGEST],
 }
 
+/// The longest repetition on each of the files that have had one path.
+#[derive(Default)]
+struct Repetitions {
+    /// The identity of the last file, and its repetition.
+    file: usize,
+    last: Repetition,
+    /// The rounds, calls and time of those on earlier files.
+    earlier: [u64; 3],
+}
+
+#[derive(Default)]
 struct Repetition {
-    name: u64,
     pid: u32,
     calls: u64,
     time_ns: u64,
     sequence: Vec<Op>,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            last_change: 0,
+            steps: [(Op::Named, 0, 0); LONGEST],
+            count: 0,
+            runs: [(0, 0); LONGEST],
+        }
+    }
+}
+
+impl Weight for History {}
+
+impl Weight for Repetitions {
+    fn weight(&self) -> u64 {
+        self.totals()[1]
+    }
+}
+
+impl Repetitions {
+    /// The rounds, calls and time of all.
+    fn totals(&self) -> [u64; 3] {
+        let ([rounds, calls, time_ns], last) = (self.earlier, &self.last);
+        let more = last.calls.checked_div(last.sequence.len() as u64).map_or(0, |again| again + 1);
+        [rounds + more, calls + last.calls, time_ns.saturating_add(last.time_ns)]
+    }
+}
+
 impl Repeats {
     pub(super) fn add(&mut self, call: &Call<'_>) {
         let (op, size) = (call.event.op, call.event.size());
-        let changes = self.changes.entry(call.file).or_default();
         let is_change = match op {
             Op::Write => size > 0,
             Op::Fault => call.has_flag(b"WRITE"),
@@ -58,30 +100,20 @@ impl Repeats {
             | Op::RemoveXattr => true,
             _ => false,
         };
-        *changes += u64::from(is_change);
+        if is_change {
+            *self.changes.entry_or_forget(call.file) = call.event.id;
+        }
         // What changes a directory, and so makes its sync worthwhile, is on other files.
-        let is_directory = call
-            .names
-            .file(call.event)
-            .is_some_and(|f| f.kind == iotracer_trace::FileKind::Directory);
+        let is_directory = call.names.kind(call.event) == Some(iotracer_trace::FileKind::Directory);
         if is_change || op == Op::Fault || is_directory || call.event.get(Field::Errno) == Some(11)
         {
             return;
         }
 
-        if self.histories.len() == MOST_HISTORIES {
-            self.histories.clear();
-        }
-        let fresh = || History {
-            changes: *changes,
-            steps: [(Op::Named, 0, 0); LONGEST],
-            count: 0,
-            runs: [(0, 0); LONGEST],
-        };
-        let history =
-            self.histories.entry((call.file, call.pid)).or_insert_with(|| Box::new(fresh()));
-        if history.changes != *changes {
-            (history.changes, history.count, history.runs) = (*changes, 0, [(0, 0); LONGEST]);
+        let last_change = self.changes.get(call.file).map_or(0, |id| *id);
+        let history = self.histories.entry_or_forget((call.file, call.pid));
+        if history.last_change != last_change {
+            *history = History { last_change, ..History::default() };
         }
         let (step, mut found) = ((op, call.offset, size), None);
         for (period, run) in (1..=history.count).zip(&mut history.runs) {
@@ -96,33 +128,32 @@ impl Repeats {
         history.count += 1;
 
         let Some((period, (calls, time_ns))) = found else { return };
-        match self.worst.get_mut(&call.file) {
-            Some(worst) if worst.calls >= calls => {}
-            Some(worst) if worst.calls + 1 == calls && worst.sequence.len() == period => {
-                (worst.calls, worst.time_ns) = (calls, time_ns);
-            }
-            _ => {
-                let steps = (history.count - period..history.count)
-                    .map(|index| history.steps[index % LONGEST].0);
-                let worst = Repetition {
-                    name: call.name,
-                    pid: call.pid,
-                    calls,
-                    time_ns,
-                    sequence: steps.collect(),
-                };
-                self.worst.insert(call.file, worst);
-            }
+        let all = self.repetitions.entry_or_forget(call.path);
+        if all.file != call.file {
+            *all =
+                Repetitions { file: call.file, last: Repetition::default(), earlier: all.totals() };
+        }
+        let worst = &mut all.last;
+        if worst.calls + 1 == calls && worst.sequence.len() == period {
+            (worst.calls, worst.time_ns) = (calls, time_ns);
+        } else if worst.calls < calls {
+            let steps = (history.count - period..history.count)
+                .map(|index| history.steps[index % LONGEST].0);
+            *worst = Repetition { pid: call.pid, calls, time_ns, sequence: steps.collect() };
         }
     }
 
+    pub(super) fn has_evicted(&self) -> bool {
+        self.histories.has_evicted() || self.repetitions.has_evicted()
+    }
+
     pub(super) fn findings(self, names: &Names) -> impl Iterator<Item = Finding> {
-        self.worst.into_values().map(|Repetition { name, pid, calls, time_ns, sequence }| {
-            let rounds = calls / sequence.len() as u64 + 1;
+        self.repetitions.into_iter().map(|(path, all)| {
+            let ([rounds, calls, time_ns], Repetition { pid, sequence, .. }) = (all.totals(), all.last);
             let sequence = sequence.iter().map(|op| op.name()).collect::<Vec<_>>().join(", ");
             Finding {
                 rule: "repeated-sequence",
-                path: path_of(name, names),
+                path: path_text(path, names),
                 summary: format!("Process {pid} did the same {} times ({sequence}) while the file did not change.", count(rounds)),
                 evidence: json!({ "pid": pid, "sequence": sequence, "rounds": rounds, "needless_calls": calls }),
                 cost: Cost::time(time_ns),

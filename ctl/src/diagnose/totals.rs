@@ -17,7 +17,7 @@ const LEAST_WORKERS: u64 = 4;
 
 pub(super) fn findings(report: &Report) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for file in &report.files {
+    for file in report.single_files() {
         let (ahead, fetched) = (&file.readahead, file.blk.traffic.reads.bytes);
         let unused = ahead.unused_bytes - ahead.unused_by_faults;
         if unused >= LEAST_UNUSED_BYTES.max(fetched / 2)

@@ -3,19 +3,31 @@
 use super::model::Traffic;
 use crate::units;
 use serde::{Serialize, Serializer};
+use smallvec::SmallVec;
 
 /// How many different sizes are counted exactly. Further ones count only in their class.
 const EXACT_SIZES: usize = 32;
+/// A profile's range of sizes spans at most so many classes.
+const MAX_PROFILE_CLASSES: u32 = 2;
 
 #[derive(Default)]
 pub(crate) struct Accesses {
     pub traffic: Traffic,
     /// The earliest and the latest start.
     span_ns: Option<(u64, u64)>,
-    previous_end: Option<u64>,
-    /// By `n`: the accesses of up to `2^n` bytes, and more than half of that.
-    classes: Vec<u64>,
-    sizes: Vec<(u64, u64)>,
+    sequential_bytes: u64,
+    /// In order of size.
+    classes: SmallVec<[Class; 1]>,
+    /// Sizes, each with the bytes that were moved in it.
+    sizes: SmallVec<[(u64, u64); 1]>,
+}
+
+/// The accesses of up to `2^power` bytes, and more than half of that.
+#[derive(Clone, Copy)]
+struct Class {
+    power: u32,
+    count: u64,
+    bytes: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,57 +54,61 @@ impl Totals {
 }
 
 impl Accesses {
-    /// Counts an access at byte `position`, and returns whether it is sequential. They must come in
-    /// order of time.
     #[inline]
-    pub(super) fn add(&mut self, writes: bool, time_ns: u64, position: u64, size: u64) -> bool {
-        let is_sequential = self.previous_end.is_none_or(|end| end == position);
+    pub(super) fn add(&mut self, writes: bool, time_ns: u64, size: u64, is_sequential: bool) {
         self.traffic.add(writes, size, is_sequential);
-        self.previous_end = Some(position.wrapping_add(size));
+        self.sequential_bytes =
+            self.sequential_bytes.saturating_add(size * u64::from(is_sequential));
         let (first, last) = self.span_ns.unwrap_or((time_ns, time_ns));
         self.span_ns = Some((first.min(time_ns), last.max(time_ns)));
-
-        let class = size.checked_next_power_of_two().map_or(63, u64::ilog2) as usize;
-        if class >= self.classes.len() {
-            self.classes.resize(class + 1, 0);
-        }
-        self.classes[class] += 1;
-        self.count_size(size);
-        is_sequential
+        let power = size.checked_next_power_of_two().map_or(63, u64::ilog2);
+        self.count_class(Class { power, count: 1, bytes: size });
+        self.count_size(size, size);
     }
 
     /// Takes in those of another file.
     pub(super) fn merge(&mut self, other: &Self) {
         self.traffic.merge(&other.traffic);
+        self.sequential_bytes = self.sequential_bytes.saturating_add(other.sequential_bytes);
         self.span_ns = self
             .span_ns
             .into_iter()
             .chain(other.span_ns)
             .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        self.classes.resize(self.classes.len().max(other.classes.len()), 0);
-        self.classes.iter_mut().zip(&other.classes).for_each(|(count, more)| *count += more);
-        for &(size, more) in &other.sizes {
-            match self.sizes.iter_mut().find(|(known, _)| *known == size) {
-                Some((_, count)) => *count += more,
-                None => self.sizes.push((size, more)),
+        other.classes.iter().for_each(|&class| self.count_class(class));
+        other.sizes.iter().for_each(|&(size, bytes)| self.count_size(size, bytes));
+    }
+
+    #[inline]
+    fn count_class(&mut self, more: Class) {
+        let index = self.classes.iter().take_while(|class| class.power < more.power).count();
+        match self.classes.get_mut(index).filter(|class| class.power == more.power) {
+            Some(class) => {
+                class.count += more.count;
+                class.bytes = class.bytes.saturating_add(more.bytes);
             }
+            None => self.classes.insert(index, more),
         }
-        self.sizes.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        self.sizes.truncate(EXACT_SIZES);
     }
 
     /// Misra and Gries's summary: exact until there are too many sizes, and after that it still
-    /// holds any size that most accesses have.
-    fn count_size(&mut self, size: u64) {
-        if let Some((_, count)) = self.sizes.iter_mut().find(|(known, _)| *known == size) {
-            *count += 1;
-        } else if self.sizes.len() < EXACT_SIZES {
-            self.sizes.push((size, 1));
-        } else {
-            self.sizes.retain_mut(|(_, count)| {
-                *count -= 1;
-                *count > 0
+    /// holds any size that most bytes were moved in.
+    #[inline]
+    fn count_size(&mut self, size: u64, mut bytes: u64) {
+        if let Some((_, total)) = self.sizes.iter_mut().find(|(known, _)| *known == size) {
+            *total = total.saturating_add(bytes);
+            return;
+        }
+        if self.sizes.len() == EXACT_SIZES {
+            let least = self.sizes.iter().fold(bytes, |least, &(_, total)| least.min(total));
+            self.sizes.retain(|(_, total)| {
+                *total -= least;
+                *total > 0
             });
+            bytes -= least;
+        }
+        if bytes > 0 {
+            self.sizes.push((size, bytes));
         }
     }
 
@@ -111,28 +127,45 @@ impl Accesses {
     }
 
     pub(super) fn size_classes(&self) -> impl Iterator<Item = SizeClass> {
-        let classes = self.classes.iter().enumerate().filter(|&(_, &count)| count > 0);
-        classes.map(|(power, &count)| SizeClass { up_to_bytes: 1 << power, count })
+        self.classes
+            .iter()
+            .map(|class| SizeClass { up_to_bytes: 1 << class.power, count: class.count })
     }
 
-    /// Such as `random read, 4 KiB`.
+    /// The size in which most bytes were moved, or else a narrow range that has nine tenths of them.
+    fn typical_size(&self) -> Option<String> {
+        let all = self.traffic.bytes();
+        if let Some(&(size, _)) = self.sizes.iter().find(|&&(_, bytes)| bytes > all / 2) {
+            return Some(units::bytes(size));
+        }
+        (1..=MAX_PROFILE_CLASSES).find_map(|width| {
+            let ranges = self.classes.iter().map(|first| {
+                let powers = first.power..first.power + width;
+                let classes = self.classes.iter().filter(|class| powers.contains(&class.power));
+                (classes.fold(0u64, |sum, class| sum.saturating_add(class.bytes)), first.power)
+            });
+            let (_, power) = ranges.max().filter(|&(bytes, _)| bytes >= all - all / 10)?;
+            let [low, high] =
+                [(1 << power) / 2, 1 << (power + width - 1).min(63)].map(units::bytes);
+            Some(format!("{low} to {high}"))
+        })
+    }
+
+    /// What is true of most of the bytes, such as `random read, 4 KiB`.
     pub(super) fn profile(&self) -> Option<String> {
-        let all = Some(self.operations()).filter(|&all| all > 0)?;
+        let all = Some(self.traffic.bytes()).filter(|&all| all > 0)?;
         let share = |part: u64| part as f64 / all as f64;
-        let order = match share(self.traffic.reads.sequential + self.traffic.writes.sequential) {
+        let order = match share(self.sequential_bytes) {
             0.7.. => "sequential",
             ..=0.3 => "random",
             _ => "partly sequential",
         };
-        let direction = match share(self.traffic.reads.operations) {
+        let direction = match share(self.traffic.reads.bytes) {
             0.9.. => "read",
             ..=0.1 => "write",
             _ => "read/write",
         };
-        let size = match self.sizes.iter().find(|&&(_, count)| share(count) > 0.5) {
-            Some(&(size, _)) => units::bytes(size),
-            None => "mixed sizes".into(),
-        };
+        let size = self.typical_size().unwrap_or_else(|| "mixed sizes".into());
         Some(format!("{order} {direction}, {size}"))
     }
 }

@@ -1,93 +1,71 @@
 //! From the running totals to the report.
 
 use super::{
-    Analysis,
-    accesses::Totals,
-    model::{Actor, File, Overhead, Report, Slow},
-    waits::Inside,
+    Analysis, Kind,
+    amplification::Amplification,
+    dirty::Unwritten,
+    elapsed_ns, is_thinned,
+    model::{Actor, File, Overhead, Report, Slow, Unfinished},
+    path_text,
+    waits::{Inside, Latency},
 };
-use crate::{input::Summary, units::printable};
-use iotracer_trace::{Cause, Field, Level, Op};
+use crate::{
+    input::Summary,
+    units::{count, printable},
+};
+use iotracer_trace::{Cause, Event, Field, Level, Names, Op};
 use std::{cmp::Reverse, collections::BTreeMap};
 
-fn amplification(vfs: Totals, blk: Totals) -> Option<f64> {
-    (vfs.bytes > 0).then(|| blk.bytes as f64 / vfs.bytes as f64)
+/// A sentence for each table whose minor rows were folded.
+fn folding(files: &[File], processes: &[Actor]) -> impl Iterator<Item = String> {
+    let of_files = files.last().and_then(|sum| sum.folded).map(|paths| {
+        format!(
+            "Folded: {} minor paths are added up as (other files). Totals are exact, but a path \
+             that was used again has only its later I/O in its own row. --path shows it whole.",
+            count(paths)
+        )
+    });
+    let of_actors = processes.last().is_some_and(|sum| sum.folded).then(|| {
+        "Folded: minor threads are added up as (other threads) and (other processes). Totals are \
+         exact, but a row lacks what was folded of it."
+            .into()
+    });
+    of_files.into_iter().chain(of_actors)
 }
 
-/// Adds up the actors that have the same ids. The busiest of each gives the name.
-fn merge(actors: impl Iterator<Item = Actor>) -> Vec<Actor> {
-    let load = |actor: &Actor| (actor.vfs.bytes().saturating_add(actor.blk.bytes()), actor.time_ns);
-    let mut actors: Vec<_> = actors.filter(|actor| load(actor) != (0, 0)).collect();
-    actors.sort_by_key(|actor| (actor.comm.is_empty(), Reverse(load(actor))));
-    let mut merged = BTreeMap::new();
-    for actor in actors {
-        let add = |total: &mut Actor| {
-            total.vfs.merge(&actor.vfs);
-            total.blk.merge(&actor.blk);
-            (total.syncs, total.time_ns) =
-                (total.syncs + actor.syncs, total.time_ns.saturating_add(actor.time_ns));
-        };
-        merged.entry((actor.pid, actor.tid)).and_modify(add).or_insert_with(|| actor.clone());
-    }
-    let mut merged: Vec<_> = merged.into_values().collect();
-    merged.sort_by_key(|actor| Reverse(load(actor)));
-    merged
+fn path_of(event: &Event, names: &Names) -> Option<String> {
+    Some(path_text(names.path_number(event.get(Field::File)?)?, names))
+}
+
+/// The process's id and the thread's name.
+fn caller(event: &Event, names: &Names) -> (u32, String) {
+    let (pid, _, comm) = event.get(Field::Task).and_then(|n| names.thread(n)).unwrap_or_default();
+    (pid, printable(comm))
 }
 
 impl Analysis {
-    pub(crate) fn finish(mut self, summary: &Summary) -> Report {
+    fn latencies(&self, kind: Kind, level: Level) -> impl Iterator<Item = Latency> {
+        let all = Op::ALL.into_iter().zip(&self.times.latencies[kind as usize]);
+        all.filter_map(move |(op, one)| Some(one.as_ref()?.finish(level.name(), op)))
+    }
+
+    pub(super) fn finish(mut self, unwritten: &Unwritten, summary: &Summary) -> Report {
         let names = &summary.names;
         self.open.drain().for_each(|mut call| self.times.end_call(&mut call));
+        let latency = self
+            .latencies(Kind::Call, Level::Vfs)
+            .chain(self.latencies(Kind::Bio, Level::Blk))
+            .collect();
+        let unrelated_latency = self.latencies(Kind::UnrelatedBio, Level::Blk).collect();
 
-        let mut files = self.files;
-        files.retain(|file| file.bytes() > 0 || file.syncs > 0);
-        for file in &mut files {
-            file.path = names
-                .file_numbered(file.numbers.0)
-                .map(|name| printable(&name.path))
-                .unwrap_or_default();
-            file.incarnations = 1;
-            file.readahead.give_up();
-        }
-        files.sort_by(|a, b| (&a.path, b.bytes()).cmp(&(&b.path, a.bytes())));
-        files.dedup_by(|file, kept| (file.path == kept.path).then(|| kept.merge(file)).is_some());
-        for file in &mut files {
-            let (vfs, blk) = (file.vfs.traffic, file.blk.traffic);
-            file.read_amplification = amplification(vfs.reads, blk.reads);
-            file.write_amplification = amplification(vfs.writes, blk.writes);
-        }
-        files.sort_by_key(|file: &File| Reverse(file.bytes()));
-
-        let tasks = (0..).zip(self.tasks).filter_map(|(number, actor)| {
-            let task = names.task_numbered(number)?;
-            Some(Actor { pid: task.pid, tid: Some(task.tid), comm: printable(&task.comm), ..actor })
-        });
-        // Writeback knows only the process that dirtied the data, so it goes to its first thread.
-        let origins = self.origins.into_iter().map(|(pid, blk)| Actor {
-            pid: pid as u32,
-            tid: Some(pid as u32),
-            blk,
-            ..Actor::default()
-        });
-        let threads = merge(tasks.chain(origins));
-
+        let unwritten = (!is_thinned(summary.header.as_ref())).then_some(unwritten);
+        let files = self.files.finish(unwritten, names);
+        let [processes, threads] = self.actors.finish(names);
         let mut devices = BTreeMap::<String, Overhead>::new();
         for (name, overhead) in self.devices {
-            let total = devices
-                .entry(printable(names.text_numbered(name).unwrap_or_default()))
-                .or_default();
-            total.journal.merge(&overhead.journal);
-            total.metadata.merge(&overhead.metadata);
-            total.flushes += overhead.flushes;
+            let name = printable(names.text_numbered(name).unwrap_or_default());
+            devices.entry(name).or_default().merge(&overhead);
         }
-        let latency = [Level::Vfs, Level::Blk].into_iter().zip(&self.times.latencies).flat_map(
-            |(level, all)| {
-                Op::ALL
-                    .into_iter()
-                    .zip(all)
-                    .filter_map(move |(op, one)| Some(one.as_ref()?.finish(level.name(), op)))
-            },
-        );
         let mut syncs: Vec<_> =
             self.times.syncs.iter().map(|(op, &all)| Inside { op: op.name(), ..all }).collect();
         syncs.sort_by_key(|inside| (Reverse(inside.duration_ns), inside.op));
@@ -99,18 +77,23 @@ impl Analysis {
             };
             slowest.into_iter().map(describe).collect()
         });
+        self.unfinished.sort_by_key(|event| Reverse(event.pending_ns));
 
         Report {
+            unfinished: self.unfinished,
             events: self.events,
             lost: summary.total_lost(),
             duration_ns: summary.duration_ns,
-            caveats: summary.caveats(),
+            caveats: summary.caveats().into_iter().chain(folding(&files, &processes)).collect(),
             recording: summary.header.clone(),
+            amplification: Amplification::new(&files, devices.values(), unwritten),
             files,
-            processes: merge(threads.iter().map(|thread| Actor { tid: None, ..thread.clone() })),
+            processes,
             threads,
             devices,
-            latency: latency.collect(),
+            device_checks: summary.device_checks.clone(),
+            latency,
+            unrelated_latency,
             syncs,
             slowest,
             slowest_bios,
@@ -121,20 +104,40 @@ impl Analysis {
 }
 
 impl Slow {
-    fn of(event: &iotracer_trace::Event, names: &iotracer_trace::Names) -> Self {
-        let task = names.task(event).cloned().unwrap_or_default();
+    fn of(event: &Event, names: &Names) -> Self {
+        let (pid, comm) = caller(event, names);
         Self {
             id: event.id,
             time_ns: event.time_ns,
-            duration_ns: event.get(Field::Duration).unwrap_or(0),
+            duration_ns: elapsed_ns(event).unwrap_or(0),
+            pending_ns: event.pending_ns(),
             op: event.op.name(),
             cause: event.cause().map(Cause::name),
-            path: names.file(event).map(|file| printable(&file.path)),
+            path: path_of(event, names),
             size: event.size(),
-            pid: task.pid,
-            comm: printable(&task.comm),
+            pid,
+            comm,
             split: Default::default(),
             functions: Vec::new(),
+        }
+    }
+}
+
+impl Unfinished {
+    #[cold]
+    pub(super) fn of(event: &Event, pending_ns: u64, names: &Names) -> Self {
+        let (pid, comm) = caller(event, names);
+        Self {
+            op: printable(names.op(event)),
+            path: path_of(event, names),
+            pid,
+            pending_ns,
+            id: event.id,
+            level: event.level.name(),
+            time_ns: event.time_ns,
+            comm,
+            cause: event.cause().map(Cause::name),
+            device: names.text(event, Field::Device).map(printable),
         }
     }
 }

@@ -1,52 +1,59 @@
 //! From events, in one pass, to a report.
 
 mod accesses;
+mod actors;
+mod amplification;
+pub(crate) mod bounded;
+mod details;
+mod dirty;
+mod files;
 mod finish;
 mod functions;
 pub(crate) mod html;
 pub(crate) mod model;
+mod pages;
 mod readahead;
 mod rings;
 pub(crate) mod text;
 mod waits;
 
-use crate::open_events::OpenEvents;
+use crate::{
+    input::{Input, Summary},
+    open_events::OpenEvents,
+    units::printable,
+};
+use actors::{Actors, Who};
+use anyhow::Result;
+use dirty::DirtyPages;
+use files::Files;
 use functions::{Functions, Stack};
-use iotracer_common::event::SECTOR_BYTES;
-use iotracer_trace::{Cache, Cause, Event, Field, Level, Names, Op};
-use model::{Actor, File, Overhead};
-use readahead::pages;
+use iotracer_trace::{Cause, Event, Field, Header, Level, Names, Op};
+use model::{Overhead, Report, Unfinished};
 use rustc_hash::FxHashMap;
 pub(crate) use waits::histogram;
 use waits::{BioTimes, Inside, Latencies, Slowest, Split, Waits};
 
-/// The most stretches of readahead that are remembered. Beyond that a file's count as unused.
-const MOST_STRETCHES: usize = 1 << 19;
-/// What one fault maps of the pages around it that are cached.
-const FAULT_AROUND: u64 = 64 << 10;
-
 #[derive(Default)]
-pub(crate) struct Analysis {
+struct Analysis {
     events: u64,
-    /// By identity.
-    files: Vec<File>,
-    /// By the number of a task.
-    tasks: Vec<Actor>,
-    /// By process: the writeback of what it dirtied.
-    origins: FxHashMap<u64, model::Traffic>,
+    files: Files,
+    actors: Actors,
     /// By the number of a device's name.
     devices: FxHashMap<u64, Overhead>,
     open: OpenEvents<Open>,
+    /// The oldest first.
+    unfinished: Vec<Unfinished>,
     times: Times,
     functions: Functions,
     rings: rings::Rings,
-    stretches: usize,
 }
 
 /// An event whose children may still come.
 struct Open {
     /// There is one for a call.
     op: Option<Op>,
+    is_on_file: bool,
+    is_pending: bool,
     span_ns: (u64, u64),
     task: Option<u64>,
     stack: Stack,
@@ -58,41 +65,76 @@ struct Open {
     event: Option<Box<Event>>,
 }
 
+/// Whose latency an event's is.
+#[derive(Clone, Copy)]
+enum Kind {
+    Call,
+    /// A bio of one of the files, or of a call on one.
+    Bio,
+    /// Any other bio, such as one of the journal for a file that is not selected.
+    UnrelatedBio,
+}
+
 /// What is known once a call or a bio has ended.
 #[derive(Default)]
 struct Times {
-    /// Of calls and then of bios, by operation.
-    latencies: [Vec<Option<Latencies>>; 2],
+    /// By kind and operation.
+    latencies: [[Option<Box<Latencies>>; Op::ALL.len()]; 3],
     syncs: FxHashMap<Op, Inside>,
+    /// Of calls and of their bios.
     slowest: [Slowest<(Event, Split, Stack)>; 2],
 }
 
+/// Reads all of `input`. `also` gets each event as the report does: a bio that writes data back is
+/// under the name that the data was written to.
 #[inline]
-fn slot<T: Default>(all: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= all.len() {
-        all.resize_with(index + 1, T::default);
-    }
-    &mut all[index]
+pub(crate) fn analyse(
+    input: Input,
+    mut also: impl FnMut(&Event, &Names),
+) -> Result<(Report, Summary)> {
+    let (mut analysis, mut dirty) = (Analysis::default(), DirtyPages::default());
+    let summary = input.read(|event, names| {
+        let renamed;
+        let event = match dirty.add(event, names) {
+            Some(name) if Some(name) != event.get(Field::File) => {
+                renamed = event.with(Field::File, name);
+                &renamed
+            }
+            _ => event,
+        };
+        analysis.add(event, names);
+        also(event, names);
+        Ok(())
+    })?;
+    Ok((analysis.finish(&dirty.finish(&summary.names), &summary), summary))
 }
 
-impl Times {
-    #[inline]
-    fn of(&mut self, level: Level, op: Op) -> &mut Latencies {
-        slot(&mut self.latencies[level as usize], op as usize).get_or_insert_with(Latencies::new)
-    }
+/// Whether nothing can be concluded from what an input lacks: it is a log, or events were left out.
+pub(crate) fn is_thinned(header: Option<&Header>) -> bool {
+    header.is_none_or(|header| {
+        header.sample.is_some()
+            || header.filters.iter().any(|f| f.starts_with("--op") || f.starts_with("--level"))
+    })
+}
 
-    #[inline]
-    fn end_call(&mut self, call: &mut Open) {
-        let Some(op) = call.op else { return };
-        let duration_ns = call.span_ns.1 - call.span_ns.0;
-        let split = call.waits.split(duration_ns);
-        self.of(Level::Vfs, op).add(duration_ns, split);
-        if let Some(event) = call.event.take() {
-            self.slowest[0].offer(duration_ns, (*event, split, call.stack));
-        }
-        if let Some(inside) = call.inside.take() {
-            self.syncs.entry(op).or_default().add_sync(&inside, duration_ns);
-        }
+/// The path of that number, to be shown.
+pub(crate) fn path_text(path: usize, names: &Names) -> String {
+    printable(&names.path_numbered(path).unwrap_or_default())
+}
+
+/// How long an event took, or had taken when the trace ended.
+#[inline]
+pub(crate) fn elapsed_ns(event: &Event) -> Option<u64> {
+    event.get(Field::Duration).or(event.pending_ns())
+}
+
+/// Whether an event is I/O. A function, or a wait for a ring or a socket, may well run for ever.
+#[inline]
+pub(crate) fn is_io(event: &Event) -> bool {
+    match event.level {
+        Level::Vfs | Level::Blk => true,
+        Level::Uring => event.get(Field::File).is_some(),
+        Level::User | Level::Meta => false,
     }
 }
 
@@ -109,11 +151,58 @@ fn is_synchronous_write(event: &Event, names: &Names) -> bool {
     event.op == Op::Write && has_flag(event, names, b"O_DSYNC")
 }
 
+/// How often a bio makes its device flush its cache. Not every trace has the count.
+#[inline]
+fn flushes(bio: &Event, names: &Names) -> u64 {
+    let asks =
+        || bio.op == Op::Flush || (bio.op != Op::Read && has_flag(bio, names, b"REQ_PREFLUSH"));
+    bio.get(Field::Count).unwrap_or_else(|| asks().into())
+}
+
+impl Times {
+    #[inline]
+    fn of(&mut self, kind: Kind, op: Op) -> &mut Latencies {
+        self.latencies[kind as usize][op as usize].get_or_insert_with(|| Box::new(Latencies::new()))
+    }
+
+    #[inline]
+    fn end_call(&mut self, call: &mut Open) {
+        let Some(op) = call.op else { return };
+        let duration_ns = call.span_ns.1 - call.span_ns.0;
+        let split = call.waits.split(duration_ns);
+        self.of(Kind::Call, op).add(duration_ns, split, call.is_pending);
+        if let Some(event) = call.event.take() {
+            self.slowest[0].offer(duration_ns, (*event, split, call.stack));
+        }
+        if let Some(inside) = call.inside.take() {
+            self.syncs.entry(op).or_default().add_sync(&inside, duration_ns);
+        }
+    }
+
+    #[inline]
+    fn add_bio(&mut self, kind: Kind, bio: &Event, split: Split, stack: Stack) {
+        if bio.get(Field::Errno).is_some() {
+            self.of(kind, bio.op).errors += 1;
+        }
+        if let Some(duration_ns) = elapsed_ns(bio) {
+            self.of(kind, bio.op).add(duration_ns, split, bio.pending_ns().is_some());
+            // A function's own bio need not be for a file.
+            let is_related = matches!(kind, Kind::Bio) || stack != Stack::default();
+            if is_related && self.slowest[1].wants(duration_ns) {
+                self.slowest[1].offer(duration_ns, (*bio, split, stack));
+            }
+        }
+    }
+}
+
 impl Analysis {
     #[inline]
-    pub(crate) fn add(&mut self, event: &Event, names: &Names) {
+    fn add(&mut self, event: &Event, names: &Names) {
         self.events += u64::from(event.level != Level::Meta);
         self.open.sweep(event.time_ns, |call| self.times.end_call(call));
+        if let Some(pending_ns) = event.pending_ns().filter(|_| is_io(event)) {
+            self.unfinished.push(Unfinished::of(event, pending_ns, names));
+        }
         match event.level {
             Level::Vfs => self.add_call(event, names),
             Level::Blk => self.add_bio(event, names),
@@ -122,10 +211,13 @@ impl Analysis {
         }
     }
 
+    #[inline]
     fn open(&mut self, event: &Event) -> Open {
         let parent = event.get(Field::Parent).and_then(|id| self.open.get(id));
         Open {
             op: None,
+            is_on_file: event.get(Field::File).is_some(),
+            is_pending: event.pending_ns().is_some(),
             span_ns: (event.time_ns, event.end_ns()),
             task: event.get(Field::Task),
             stack: parent.map_or(Stack::default(), |parent| parent.stack),
@@ -137,7 +229,7 @@ impl Analysis {
     }
 
     fn add_upper(&mut self, event: &Event, names: &Names) {
-        let (mut open, duration_ns) = (self.open(event), event.get(Field::Duration));
+        let (mut open, duration_ns) = (self.open(event), elapsed_ns(event));
         if event.level == Level::User {
             let name = event.get(Field::Name).unwrap_or(u64::MAX);
             open.stack = self.functions.call(open.stack, name, duration_ns.unwrap_or(0));
@@ -156,49 +248,23 @@ impl Analysis {
     #[inline]
     fn add_call(&mut self, event: &Event, names: &Names) {
         let (mut open, size, op) = (self.open(event), event.size(), event.op);
-        let (offset, writes) = (event.get(Field::Offset).unwrap_or(0), op == Op::Write);
         let syncs = op.is_sync() || is_synchronous_write(event, names);
-        let mut is_sequential = false;
-        if let Some(identity) = names.identity(event) {
-            let file = slot(&mut self.files, identity);
-            file.numbers =
-                (event.get(Field::NewFile).or(event.get(Field::File)).unwrap_or(0), identity);
-            file.syncs += u64::from(syncs);
-            if size > 0 {
-                is_sequential = file.vfs.add(writes, event.time_ns, offset, size);
-            }
-            if let Some(cache) = event.cache() {
-                file.cache.0[cache as usize] += 1;
-            }
-            open.asked = match op {
-                Op::Fault => {
-                    (offset & !(FAULT_AROUND - 1), (offset | (FAULT_AROUND - 1)).saturating_add(1))
-                }
-                _ => pages(offset, size),
-            };
-            if file.readahead.len() > 0 && matches!(op, Op::Read | Op::Write | Op::Fault) {
-                let (before, waited) = (file.readahead.len(), event.cache() != Some(Cache::Hit));
-                file.readahead.consume(open.asked, |bio| {
-                    if waited && bio.2 > event.time_ns {
-                        open.waits.add(bio, open.span_ns);
-                    }
-                });
-                self.stretches = self.stretches + file.readahead.len() - before;
-            }
-        }
-        if let Some(task) = open.task.filter(|_| names.task(event).is_some()) {
-            let actor = slot(&mut self.tasks, task as usize);
+        open.asked = files::asked(event);
+        let is_sequential =
+            self.files.add_call(event, names, syncs, |bio| open.waits.add(bio, open.span_ns));
+        if let Some(task) = open.task {
+            let actor = self.actors.entry(Who::Task(task));
             actor.syncs += u64::from(syncs);
             actor.time_ns = actor.time_ns.saturating_add(open.span_ns.1 - open.span_ns.0);
             if size > 0 {
-                actor.vfs.add(writes, size, is_sequential);
+                actor.vfs.add(op == Op::Write, size, is_sequential);
             }
         }
         self.functions.charge(open.stack, size, 0, 0);
         if event.get(Field::Errno).is_some() {
-            self.times.of(Level::Vfs, op).errors += 1;
+            self.times.of(Kind::Call, op).errors += 1;
         }
-        if let Some(duration_ns) = event.get(Field::Duration) {
+        if let Some(duration_ns) = elapsed_ns(event) {
             open.op = Some(op);
             open.inside = syncs.then(Box::default);
             open.event = self.times.slowest[0].wants(duration_ns).then(|| Box::new(*event));
@@ -211,77 +277,38 @@ impl Analysis {
         let (times, size, cause, writes) =
             (BioTimes::of(bio), bio.size(), bio.cause(), bio.op == Op::Write);
         let (mut task, mut stack, mut call) = (bio.get(Field::Task), Stack::default(), None);
+        let (mut is_related, flushes) = (bio.get(Field::File).is_some(), flushes(bio, names));
         if let Some(parent) = bio.get(Field::Parent).and_then(|id| self.open.get(id)) {
             (task, stack, call) =
                 (parent.task, parent.stack, parent.op.map(|op| (op, parent.asked)));
+            is_related |= parent.is_on_file;
             if cause != Some(Cause::Readahead) {
                 parent.waits.add(times, parent.span_ns);
             }
             if let Some(inside) = &mut parent.inside {
-                inside.add_bio(bio, bio.op == Op::Flush || has_flag(bio, names, b"REQ_PREFLUSH"));
+                inside.add_bio(bio, flushes);
             }
         }
-        let split = times.split();
+        let (split, kind) =
+            (times.split(), if is_related { Kind::Bio } else { Kind::UnrelatedBio });
         self.functions.charge(stack, 0, size, split.device_ns);
-        if bio.get(Field::Errno).is_some() {
-            self.times.of(Level::Blk, bio.op).errors += 1;
-        }
-        if let Some(duration_ns) = bio.get(Field::Duration) {
-            self.times.of(Level::Blk, bio.op).add(duration_ns, split);
-            if self.times.slowest[1].wants(duration_ns) {
-                self.times.slowest[1].offer(duration_ns, (*bio, split, stack));
-            }
-        }
+        self.times.add_bio(kind, bio, split, stack);
 
         let moves_data = size > 0 && bio.op != Op::Discard;
-        let Some(identity) = names.identity(bio).filter(|_| moves_data) else {
-            let overhead =
+        let on_file = moves_data.then(|| self.files.add_bio(bio, names, call)).flatten();
+        if on_file.is_none() || flushes > 0 {
+            let device =
                 self.devices.entry(bio.get(Field::Device).unwrap_or(u64::MAX)).or_default();
-            overhead.flushes +=
-                u64::from(bio.op == Op::Flush || has_flag(bio, names, b"REQ_PREFLUSH"));
-            if moves_data {
-                let is_journal = cause == Some(Cause::Journal);
-                if is_journal { &mut overhead.journal } else { &mut overhead.metadata }
-                    .add(writes, size, false);
+            device.flushes = device.flushes.saturating_add(flushes);
+            if moves_data && on_file.is_none() {
+                device.add(bio, is_related);
             }
-            return;
-        };
-        let file = slot(&mut self.files, identity);
-        file.numbers = (bio.get(Field::File).unwrap_or(0), identity);
-        let position = bio.get(Field::Sector).unwrap_or(0).wrapping_mul(SECTOR_BYTES);
-        let is_sequential = file.blk.add(writes, bio.time_ns, position, size);
-        match (bio.get(Field::Origin), task) {
-            (Some(pid), _) if call.is_none() => {
-                self.origins.entry(pid).or_default().add(writes, size, is_sequential);
-            }
-            (_, Some(task)) if names.task_numbered(task).is_some() => {
-                slot(&mut self.tasks, task as usize).blk.add(writes, size, is_sequential);
-            }
-            _ => {}
         }
-        if let Some(offset) =
-            bio.get(Field::Offset).filter(|_| !writes && cause != Some(Cause::Direct))
+        let origin = bio.get(Field::Origin).filter(|_| call.is_none());
+        if let Some((is_sequential, who)) =
+            on_file.zip(origin.map(Who::Origin).or(task.map(Who::Task)))
         {
-            let (op, asked) = call.unwrap_or((Op::Readahead, (0, 0)));
-            if op == Op::Write {
-                let [bios, bytes, time_ns] = file.read_for_writes;
-                file.read_for_writes = [
-                    bios + 1,
-                    bytes.saturating_add(size),
-                    time_ns.saturating_add(split.total_ns()),
-                ];
-            }
-            let before = file.readahead.len();
-            file.readahead.fetch(
-                (offset, offset.saturating_add(size)),
-                asked,
-                op == Op::Fault,
-                times,
-            );
-            if self.stretches > MOST_STRETCHES {
-                file.readahead.give_up();
-            }
-            self.stretches = self.stretches + file.readahead.len() - before;
+            self.actors.entry(who).blk.add(writes, size, is_sequential);
         }
     }
 }

@@ -1,10 +1,8 @@
 //! What was read from the device before anyone asked for it, and whether anyone then did.
 
-use super::waits::BioTimes;
+use super::{pages::PAGE, waits::BioTimes};
 use serde::Serialize;
 use std::collections::BTreeMap;
-
-const PAGE: u64 = 4096;
 
 /// One file's readahead.
 #[derive(Default, Serialize)]

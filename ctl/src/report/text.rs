@@ -1,8 +1,7 @@
 //! The report as tables, for the terminal and for the page.
 
 use super::{
-    accesses::Accesses,
-    model::{Actor, File, Report, Slow, Traffic},
+    model::{Actor, Report, Slow, Traffic},
     waits::{Part, Split},
 };
 use crate::{
@@ -15,6 +14,8 @@ use std::io::{self, Write};
 
 /// How many files are told of in full.
 const DETAILED: usize = 3;
+/// The title of [`Report::unfinished_table`].
+pub(super) const UNFINISHED: &str = "Still running when the trace ended, the oldest first";
 
 /// What the first table has a row for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -27,6 +28,17 @@ pub(crate) enum Grouping {
 
 fn or_dash(amount: u64, show: fn(u64) -> String) -> String {
     if amount == 0 { "-".into() } else { show(amount) }
+}
+
+/// A duration, which is only a lower bound for what has not ended.
+fn at_least(duration_ns: u64, is_pending: bool) -> String {
+    format!("{}{}", if is_pending { ">" } else { "" }, duration(duration_ns))
+}
+
+/// The first `limit` rows and any sum of folded ones, which is last, and how many that leaves out.
+fn first_rows<T>(rows: &[T], limit: usize, is_sum: fn(&T) -> bool) -> (Vec<&T>, usize) {
+    let (own, sum) = rows.split_at(rows.len() - usize::from(rows.last().is_some_and(is_sum)));
+    (own.iter().take(limit).chain(sum).collect(), own.len().saturating_sub(limit))
 }
 
 fn traffic_cells(vfs: &Traffic, blk: &Traffic) -> Vec<String> {
@@ -68,6 +80,13 @@ impl Report {
 
     pub(crate) fn write(&self, out: &mut impl Write, by: Grouping, limit: usize) -> io::Result<()> {
         writeln!(out, "{}", self.headline())?;
+        if !self.unfinished.is_empty() {
+            writeln!(out, "\n{UNFINISHED}")?;
+            self.unfinished_table(limit.max(1)).write(out, "  ")?;
+            if self.limits().next().is_some() {
+                writeln!(out)?;
+            }
+        }
         self.limits().try_for_each(|limit| writeln!(out, "{}", crate::table::wrap(limit, "")))?;
         let mut tables = vec![match by {
             Grouping::File => ("Files", self.file_table(limit)),
@@ -82,13 +101,30 @@ impl Report {
             writeln!(out, "\n{title}")?;
             table.write(out, "  ")?;
         }
-        let detailed = self.files.iter().filter(|file| by == Grouping::File && file.bytes() > 0);
+        let detailed = self.single_files().filter(|file| by == Grouping::File && file.bytes() > 0);
         detailed.take(DETAILED.min(limit)).try_for_each(|file| file.write(out))
+    }
+
+    pub(super) fn unfinished_table(&self, limit: usize) -> Table {
+        let mut table = Table::new(&["age>", "since>", "what", "by", "on<"]);
+        for one in self.unfinished.iter().take(limit) {
+            let what = [Some(one.level), one.cause, Some(&one.op)];
+            table.row([
+                duration(one.pending_ns),
+                duration(one.time_ns),
+                what.into_iter().flatten().collect::<Vec<_>>().join(" "),
+                format!("{} {}", one.comm, one.pid),
+                one.path.clone().or_else(|| one.device.clone()).unwrap_or_default(),
+            ]);
+        }
+        table.note_more(self.unfinished.len().saturating_sub(limit));
+        table
     }
 
     pub(crate) fn file_table(&self, limit: usize) -> Table {
         let mut table = Table::new(&[&TRAFFIC[..], &["hits>", "path<"]].concat());
-        for file in self.files.iter().take(limit) {
+        let (files, more) = first_rows(&self.files, limit, |file| file.folded.is_some());
+        for file in files {
             let hits = match file.cache.hits() {
                 (_, 0) => "-".into(),
                 (hits, all) => percent(hits, all),
@@ -96,7 +132,7 @@ impl Report {
             let rest = vec![or_dash(file.syncs, count), hits, file.path.clone()];
             table.row([traffic_cells(&file.vfs.traffic, &file.blk.traffic), rest].concat());
         }
-        table.note_more(self.files.len().saturating_sub(limit));
+        table.note_more(more);
         table
     }
 
@@ -107,9 +143,9 @@ impl Report {
             ("Inside the average sync", self.sync_table()),
             (
                 "Amplification: bytes at the device for each byte of the calls",
-                self.amplification_table(),
+                self.amplification.table(self.recording.is_none()),
             ),
-            ("The filesystem's own traffic", self.device_table()),
+            ("The filesystem's own traffic, whoever caused it", self.device_table()),
             ("Slowest calls", slow_table(&self.slowest, limit.min(5))),
             ("Functions, with all that they call", self.function_table(limit)),
             ("Slowest bios, and the function that waited", self.waiter_table(limit.min(5))),
@@ -122,11 +158,24 @@ impl Report {
             "", "count>", "errors>", "p50>", "p99>", "max>", "total>", "above>", "queued>",
             "device>",
         ]);
-        for one in &self.latency {
-            let times = [one.p50_ns, one.p99_ns, one.max_ns, one.split.total_ns()].map(duration);
-            let head =
-                [format!("{} {}", one.level, one.op), count(one.count), or_dash(one.errors, count)];
-            table.row([&head[..], &times, &shares(&one.split)].concat());
+        let unrelated = self.unrelated_latency.iter().map(|one| ("other ", one));
+        for (prefix, one) in self.latency.iter().map(|one| ("", one)).chain(unrelated) {
+            let (title, is_pending) = (format!("{prefix}{}", one.title()), one.unfinished > 0);
+            if is_pending {
+                let (unfinished, all) = (count(one.unfinished), count(one.count));
+                table.note(format!(
+                    "{title}: {unfinished} of {all} had not ended, and count with their age."
+                ));
+            }
+            let head = [title, count(one.count), or_dash(one.errors, count)];
+            let quantiles = [one.p50_ns, one.p99_ns].map(duration);
+            let bounds = [one.max_ns, one.split.total_ns()].map(|ns| at_least(ns, is_pending));
+            table.row([&head[..], &quantiles, &bounds, &shares(&one.split)].concat());
+        }
+        if !self.unrelated_latency.is_empty() {
+            table.note(
+                "The other bios are neither on these files nor caused by calls on them.".into(),
+            );
         }
         table
     }
@@ -145,7 +194,8 @@ impl Report {
             for (name, Part { bios, bytes: size, time_ns, .. }) in
                 parts.into_iter().filter(|part| part.1.bios > 0)
             {
-                let each = format!("{:.1}", bios as f64 / sync.count as f64);
+                let all = if name == "flush" { sync.flushes } else { bios };
+                let each = format!("{:.1}", all as f64 / sync.count as f64);
                 let cells = [
                     name.into(),
                     each,
@@ -156,47 +206,6 @@ impl Report {
             }
             if !head[0].is_empty() {
                 table.row([&head[..], &["nothing".into()]].concat());
-            }
-        }
-        table
-    }
-
-    fn amplification_table(&self) -> Table {
-        let (mut vfs, mut blk, mut own) =
-            (Traffic::default(), Traffic::default(), Traffic::default());
-        for file in &self.files {
-            vfs.merge(&file.vfs.traffic);
-            blk.merge(&file.blk.traffic);
-        }
-        self.devices
-            .values()
-            .flat_map(|device| [device.journal, device.metadata])
-            .for_each(|part| own.merge(&part));
-        let mut table = Table::new(&[
-            "",
-            "VFS>",
-            "files' BLK>",
-            "ratio>",
-            "journal and metadata>",
-            "ratio with those>",
-        ]);
-        for (name, vfs, blk, own) in [
-            ("read", vfs.reads, blk.reads, own.reads),
-            ("write", vfs.writes, blk.writes, own.writes),
-        ] {
-            let ratio = |size: u64| format!("{:.2}", size as f64 / vfs.bytes as f64);
-            if vfs.bytes > 0 {
-                let with = match self.recording {
-                    Some(_) => [bytes(own.bytes), ratio(blk.bytes.saturating_add(own.bytes))],
-                    None => ["?".into(), "?".into()],
-                };
-                table.row(
-                    [
-                        &[name.into(), bytes(vfs.bytes), bytes(blk.bytes), ratio(blk.bytes)][..],
-                        &with,
-                    ]
-                    .concat(),
-                );
             }
         }
         table
@@ -215,6 +224,13 @@ impl Report {
                 ]
                 .concat(),
             );
+            let check = self.device_checks.iter().find(|check| check.device == *name);
+            if let Some(check) = check.filter(|check| check.flushes != own.flushes) {
+                table.note(format!(
+                    "In the whole recording {name} itself counted {}. Concurrent ones are merged.",
+                    count(check.flushes)
+                ));
+            }
         }
         table
     }
@@ -243,7 +259,7 @@ impl Report {
             let what = format!("{} {}", bio.cause.unwrap_or(""), bio.op);
             table.row([
                 duration(bio.time_ns),
-                duration(bio.duration_ns),
+                at_least(bio.duration_ns, bio.pending_ns.is_some()),
                 what,
                 bytes(bio.size),
                 bio.functions.join(" > "),
@@ -285,14 +301,18 @@ impl Report {
 
 pub(crate) fn actors(actors: &[Actor], limit: usize) -> Table {
     let mut table = Table::new(&[&TRAFFIC[..], &["in calls>", "who<"]].concat());
-    for actor in actors.iter().take(limit) {
+    let (actors, more) = first_rows(actors, limit, |actor| actor.folded);
+    for actor in actors {
         let thread =
             actor.tid.filter(|&tid| tid != 0).map_or(String::new(), |tid| format!("/{tid}"));
-        let who = format!("{} {}{thread}", actor.comm, actor.pid);
+        let who = match actor.folded {
+            true => actor.comm.clone(),
+            false => format!("{} {}{thread}", actor.comm, actor.pid),
+        };
         let rest = vec![or_dash(actor.syncs, count), or_dash(actor.time_ns, duration), who];
         table.row([traffic_cells(&actor.vfs, &actor.blk), rest].concat());
     }
-    table.note_more(actors.len().saturating_sub(limit));
+    table.note_more(more);
     table
 }
 
@@ -301,8 +321,9 @@ fn slow_table(calls: &[Slow], limit: usize) -> Table {
         Table::new(&["at>", "took>", "above>", "queued>", "device>", "call", "by", "path<"]);
     for call in calls.iter().take(limit) {
         let Split { above_ns, queue_ns, device_ns } = call.split;
-        let times = [call.time_ns, call.duration_ns, above_ns, queue_ns, device_ns]
+        let mut times = [call.time_ns, call.duration_ns, above_ns, queue_ns, device_ns]
             .map(|t| or_dash(t, duration));
+        times[1] = at_least(call.duration_ns, call.pending_ns.is_some());
         table.row(
             [
                 &times[..],
@@ -310,88 +331,6 @@ fn slow_table(calls: &[Slow], limit: usize) -> Table {
             ]
             .concat(),
         );
-    }
-    table
-}
-
-impl File {
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let levels = [("VFS", &self.vfs), ("BLK", &self.blk)];
-        writeln!(out, "\n{}", crate::table::shorten(&self.path, crate::table::WIDTH))?;
-        for (level, accesses) in levels {
-            match accesses.profile() {
-                Some(name) => {
-                    writeln!(out, "  {level}: {name}, over {}", duration(accesses.duration_ns()))?;
-                }
-                None => writeln!(out, "  {level}: nothing")?,
-            }
-        }
-        if self.incarnations > 1 {
-            writeln!(out, "  {} files have had this path in turn", count(self.incarnations))?;
-        }
-        let kinds = iotracer_trace::Cache::ALL.iter().zip(self.cache.0).filter(|kind| kind.1 > 0);
-        let kinds: Vec<_> =
-            kinds.map(|(cache, reads)| format!("{} {}", count(reads), cache.name())).collect();
-        if !kinds.is_empty() {
-            writeln!(out, "  reads: {}", kinds.join(", "))?;
-        }
-        if self.readahead.bytes > 0 {
-            let (all, unused) = (bytes(self.readahead.bytes), bytes(self.readahead.unused_bytes));
-            writeln!(out, "  read ahead: {all}, of which {unused} was never used")?;
-        }
-        writeln!(out)?;
-        totals(levels).write(out, "  ")?;
-        writeln!(out)?;
-        sizes(levels).write(out, "  ")
-    }
-}
-
-fn totals(levels: [(&str, &Accesses); 2]) -> Table {
-    let mut table = Table::new(&[
-        "",
-        "operations>",
-        "bytes>",
-        "IOPS>",
-        "throughput>",
-        "sequential>",
-        "random>",
-    ]);
-    for (level, accesses) in levels {
-        for (direction, totals) in
-            [("read", accesses.traffic.reads), ("write", accesses.traffic.writes)]
-        {
-            if totals.operations == 0 {
-                continue;
-            }
-            let rate = |amount| accesses.rate(amount).map(|rate| rate.round() as u64);
-            table.row([
-                format!("{level} {direction}"),
-                count(totals.operations),
-                bytes(totals.bytes),
-                rate(totals.operations).map_or("-".into(), count),
-                rate(totals.bytes).map_or("-".into(), |rate| format!("{}/s", bytes(rate))),
-                percent(totals.sequential, totals.operations),
-                percent(totals.operations - totals.sequential, totals.operations),
-            ]);
-        }
-    }
-    table
-}
-
-fn sizes(levels: [(&str, &Accesses); 2]) -> Table {
-    let mut limits: Vec<u64> =
-        levels.iter().flat_map(|(_, level)| level.size_classes()).map(|c| c.up_to_bytes).collect();
-    limits.sort_unstable();
-    limits.dedup();
-    let mut table = Table::new(&["size up to>", "VFS>", ">", "BLK>", ">"]);
-    for limit in limits {
-        let cells = levels.map(|(_, level)| {
-            match level.size_classes().find(|class| class.up_to_bytes == limit) {
-                Some(class) => [count(class.count), percent(class.count, level.operations())],
-                None => Default::default(),
-            }
-        });
-        table.row([&[bytes(limit)][..], cells.as_flattened()].concat());
     }
     table
 }

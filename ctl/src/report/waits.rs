@@ -1,5 +1,6 @@
 //! Where the time of calls goes.
 
+use super::model::is_zero;
 use hdrhistogram::Histogram;
 use iotracer_trace::{Cause, Event, Field, Op};
 use serde::Serialize;
@@ -38,6 +39,7 @@ pub(crate) struct Split {
 pub(super) struct Latencies {
     histogram: Histogram<u64>,
     most_ns: u64,
+    unfinished: u64,
     pub errors: u64,
     pub split: Split,
 }
@@ -47,6 +49,9 @@ pub(crate) struct Latency {
     pub level: &'static str,
     pub op: &'static str,
     pub count: u64,
+    /// How many of those had not ended. Each counts with its age.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unfinished: u64,
     pub errors: u64,
     pub p50_ns: u64,
     pub p99_ns: u64,
@@ -79,6 +84,8 @@ pub(crate) struct Inside {
     pub metadata: Part,
     /// Flushes of the device's cache, with the writes that carry one.
     pub flush: Part,
+    /// How many flushes those bios made.
+    pub flushes: u64,
 }
 
 /// The slowest of what has been offered.
@@ -144,11 +151,18 @@ pub(crate) fn histogram() -> Histogram<u64> {
 
 impl Latencies {
     pub(super) fn new() -> Self {
-        Self { histogram: histogram(), most_ns: 0, errors: 0, split: Split::default() }
+        Self {
+            histogram: histogram(),
+            most_ns: 0,
+            unfinished: 0,
+            errors: 0,
+            split: Split::default(),
+        }
     }
 
     #[inline]
-    pub(super) fn add(&mut self, duration_ns: u64, split: Split) {
+    pub(super) fn add(&mut self, duration_ns: u64, split: Split, is_pending: bool) {
+        self.unfinished += u64::from(is_pending);
         self.histogram.saturating_record(duration_ns);
         self.most_ns = self.most_ns.max(duration_ns);
         self.split.add(split);
@@ -163,14 +177,33 @@ impl Latencies {
         let quantile = |share| self.histogram.value_at_quantile(share).min(self.most_ns);
         let (count, errors, split) = (self.histogram.len(), self.errors, self.split);
         let (p50_ns, p99_ns, max_ns) = (quantile(0.5), quantile(0.99), self.most_ns);
-        Latency { level, op: op.name(), count, errors, p50_ns, p99_ns, max_ns, split, octaves }
+        Latency {
+            level,
+            op: op.name(),
+            count,
+            unfinished: self.unfinished,
+            errors,
+            p50_ns,
+            p99_ns,
+            max_ns,
+            split,
+            octaves,
+        }
+    }
+}
+
+impl Latency {
+    /// Such as `VFS read`. The bios that only flush are some of the flushes, so are not called that.
+    pub(super) fn title(&self) -> String {
+        format!("{} {}", self.level, if self.op == Op::Flush.name() { "empty" } else { self.op })
     }
 }
 
 impl Inside {
-    pub(super) fn add_bio(&mut self, bio: &Event, flushes: bool) {
+    pub(super) fn add_bio(&mut self, bio: &Event, flushes: u64) {
+        self.flushes = self.flushes.saturating_add(flushes);
         let part = match bio.cause() {
-            _ if flushes => &mut self.flush,
+            _ if flushes > 0 || bio.op == Op::Flush => &mut self.flush,
             Some(Cause::Journal) => &mut self.journal,
             Some(Cause::Metadata) => &mut self.metadata,
             _ => &mut self.data,
@@ -183,6 +216,7 @@ impl Inside {
     pub(super) fn add_sync(&mut self, one: &Self, duration_ns: u64) {
         (self.count, self.duration_ns) =
             (self.count + 1, self.duration_ns.saturating_add(duration_ns));
+        self.flushes = self.flushes.saturating_add(one.flushes);
         let totals = [&mut self.data, &mut self.journal, &mut self.metadata, &mut self.flush];
         for (total, part) in
             totals.into_iter().zip([one.data, one.journal, one.metadata, one.flush])

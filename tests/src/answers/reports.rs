@@ -3,10 +3,11 @@
 use super::answer;
 use crate::support::{
     MIB,
+    disk::{Device, traffic},
     files::{self, directory, file},
     fio::FIO,
     shell::{Background, sh},
-    trace::{Recorder, record},
+    trace::{Recorder, await_mount, record},
     trials,
 };
 use libtest_mimic::Trial;
@@ -18,6 +19,8 @@ pub(super) fn trials() -> Vec<Trial> {
         contention_for_a_file_is_time_above_the_block_layer,
         a_sample_keeps_requests_whole,
         top_shows_rates_and_processes,
+        a_rotated_log_is_charged_only_with_its_own,
+        unwritten_data_is_what_a_sync_then_writes,
     ]
 }
 
@@ -93,6 +96,44 @@ fn a_sample_keeps_requests_whole() {
             .all(|bio| trace.parent(trace.parent(bio)).range() == bio.range())
     );
     assert!(sh!("iotracectl report {file}").contains("Sampled: one request in 8"));
+}
+
+fn a_rotated_log_is_charged_only_with_its_own() {
+    let (logs, database) = (directory(), directory());
+    let report = answer(&format!("report --path {logs}"), || {
+        sh!("sqlite3 {database}/db \"create table t(a); $(printf 'insert into t values (%d);' {{1..40}})\"
+             cd {logs}
+             for round in 1 2 3; do
+                 dd if=/dev/zero of=app.log bs=64k count=16 conv=fsync status=none
+                 mv app.log app.log.$round
+             done");
+    });
+    let (files, totals) = (report["files"].as_array().unwrap(), &report["amplification"]["write"]);
+    assert_eq!((files.len(), &files[0]["path"]), (1, &format!("{logs}/app.log").into()));
+    assert_eq!([&totals["vfs_bytes"], &totals["blk_bytes"]], [3 * MIB; 2]);
+    // Each of SQLite's commits writes at least three blocks of the journal.
+    assert!(number(&totals["unrelated_bytes"]) >= 40 * 3 * 4096, "{totals}");
+    assert!((1..MIB / 4).contains(&number(&totals["overhead_bytes"])), "{totals}");
+}
+
+fn unwritten_data_is_what_a_sync_then_writes() {
+    await_mount("/mnt");
+    let mount = Device::null("").format_with("ext4", "-O ^has_journal", "");
+    let (path, written) = (&mount.path, || traffic(mount.device.name()).1);
+    await_mount(path);
+    sh!("sync -f {path}");
+    let mut before = 0;
+    let report = answer(&format!("report --path {path}"), || {
+        sh!("cd {path}; for name in kept kept deleted; do
+                 dd if=/dev/zero of=$name bs=1M count=4 conv=notrunc status=none
+             done; rm deleted");
+        before = written();
+    });
+    sh!("sync -f {path}");
+    let totals = &report["amplification"];
+    assert_eq!([&totals["unwritten_bytes"], &totals["discarded_bytes"]], [4 * MIB; 2]);
+    assert_eq!((written() - before) / MIB, 4);
+    assert!(totals["write"]["ratio"].is_null());
 }
 
 fn top_shows_rates_and_processes() {

@@ -51,18 +51,24 @@ fn close(page: &mut String, legend: &[(&str, &str)]) -> Result {
     write!(page, "</p></figure>")
 }
 
+/// The labels of an axis's start and quarters. Where `show` is too coarse to tell them apart, those
+/// of the quarters give the distance from the start.
+fn labels(start: u64, length: f64, show: fn(u64) -> String) -> Vec<String> {
+    let distances = [0.0, 0.25, 0.5, 0.75, 1.0].map(|share| (length * share) as u64);
+    let mut labels = distances.map(|distance| show(start.saturating_add(distance)));
+    // `2 GiB` and `2.0 GiB` are as good as the same.
+    let digits = |label: &String| label.replace(".0 ", " ");
+    if labels.windows(2).any(|pair| digits(&pair[0]) == digits(&pair[1])) {
+        labels = distances.map(|distance| format!("+{}", show(distance)));
+        labels[0] = show(start);
+    }
+    labels.into()
+}
+
 impl Timeline {
     fn time_labels(&self) -> Vec<String> {
         let length_ns = (self.columns.len() as f64) * 2f64.powi(self.shift as i32);
-        (0..=4)
-            .map(|quarter| {
-                duration(
-                    self.start_ns
-                        .unwrap_or(0)
-                        .saturating_add((length_ns * f64::from(quarter) / 4.0) as u64),
-                )
-            })
-            .collect()
+        labels(self.start_ns.unwrap_or(0), length_ns, duration)
     }
 
     /// The values are shares of the plot's height.
@@ -147,14 +153,10 @@ impl Timeline {
             let shift = HeatMap::fitting(map.shifts.1, extent);
             map.rescale((self.shift, shift));
             let (first, rows) = (extent.0 >> shift, (extent.1 >> shift) - (extent.0 >> shift) + 1);
-            let label = |quarter: u32| {
-                bytes((first << shift).saturating_add(
-                    (rows as f64 * 2f64.powi(shift as i32) * f64::from(quarter) / 4.0) as u64,
-                ))
-            };
+            let places = labels(first << shift, rows as f64 * 2f64.powi(shift as i32), bytes);
             let title =
                 format!("{level}: place in the {}", if map.by_sector { "device" } else { "file" });
-            frame(page, &title, &(0..=4).map(label).collect::<Vec<_>>(), &self.time_labels())?;
+            frame(page, &title, &places, &self.time_labels())?;
             let (width, height) = (WIDTH / self.columns.len() as f64, HEIGHT / rows as f64);
             let most =
                 map.cells.values().map(|counts| counts[0] + counts[1]).max().unwrap_or(1) as f64;
@@ -196,12 +198,7 @@ pub(super) fn histogram(page: &mut String, latency: &Latency) -> Result {
     let most = latency.octaves.iter().max().map_or(2, |most| most.next_multiple_of(2));
     let columns: Vec<_> =
         (0..=4).map(|quarter| duration(1 << (first - 1 + bars * quarter / 4))).collect();
-    frame(
-        page,
-        &format!("{} {}", latency.level, latency.op),
-        &[0, most / 2, most].map(count),
-        &columns,
-    )?;
+    frame(page, &latency.title(), &[0, most / 2, most].map(count), &columns)?;
     let (width, class) = (
         WIDTH / bars as f64,
         if ["read", "write"].contains(&latency.op) { latency.op } else { "both" },

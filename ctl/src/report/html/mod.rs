@@ -3,7 +3,10 @@
 mod charts;
 mod timeline;
 
-use super::{model::Report, text::actors};
+use super::{
+    model::Report,
+    text::{UNFINISHED, actors},
+};
 use crate::{diagnose::Verdict, table::Table, units::count};
 use std::fmt::{self, Display, Write};
 pub(crate) use timeline::Timeline;
@@ -12,6 +15,8 @@ pub(crate) use timeline::Timeline;
 const ROWS: usize = 500;
 const MAPPED: usize = 3;
 const HISTOGRAMS: usize = 6;
+/// The most events that have not ended. The findings come below them.
+const UNFINISHED_ROWS: usize = 10;
 /// Longer names lose their start, so that the page stays small.
 const LONGEST_NAME: usize = 300;
 
@@ -62,7 +67,7 @@ fn table(page: &mut String, title: &str, table: &Table, sortable: bool) -> fmt::
             count(table.more() as u64)
         )?;
     }
-    Ok(())
+    table.notes().iter().try_for_each(|note| write!(page, "<p>{}</p>", Text(note)))
 }
 
 fn findings(page: &mut String, verdict: &Verdict) -> fmt::Result {
@@ -105,6 +110,7 @@ pub(crate) fn page(
         Text(&report.headline()),
         name = Text(name),
     )?;
+    table(&mut page, UNFINISHED, &report.unfinished_table(UNFINISHED_ROWS), false)?;
     let of_rules = verdict.caveats.iter().filter(|caveat| !report.caveats.contains(caveat));
     for limit in report.limits().chain(of_rules.map(String::as_str)) {
         write!(page, r#"<p class="caveat">{}</p>"#, Text(limit))?;
@@ -117,10 +123,14 @@ pub(crate) fn page(
         timeline.latency(&mut page)?;
         page.push_str("</section>");
     }
-    for file in report.files.iter().take(MAPPED) {
-        if let Some(maps) = timeline.take_maps(file.numbers.1) {
-            write!(page, "<h2>Where and when: {}</h2><section>", Text(&file.path))?;
-            timeline.heat_maps(&mut page, maps)?;
+    for file in report.single_files().take(MAPPED) {
+        if let Some(maps) = timeline.take_maps(file.number) {
+            write!(page, "<h2>Where and when: {}</h2>", Text(&file.path))?;
+            if maps.bytes < file.bytes() {
+                page.push_str("<p>Its earlier I/O is left out: there were too many files.</p>");
+            }
+            page.push_str("<section>");
+            timeline.heat_maps(&mut page, maps.levels)?;
             page.push_str("</section>");
         }
     }

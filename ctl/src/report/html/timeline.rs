@@ -1,6 +1,9 @@
 //! What the charts show, in memory that does not grow with the trace.
 
-use crate::report::histogram;
+use crate::report::{
+    bounded::{Bounded, Weight},
+    elapsed_ns, histogram,
+};
 use hdrhistogram::Histogram;
 use iotracer_common::event::SECTOR_BYTES;
 use iotracer_trace::{Event, Field, Level, Names, Op};
@@ -9,8 +12,11 @@ use rustc_hash::FxHashMap;
 /// The most columns of time, and rows of offsets.
 pub(super) const COLUMNS: u64 = 128;
 pub(super) const ROWS: u64 = 48;
-/// When all maps together have so many cells, the smaller half of them are dropped.
-const MOST_CELLS: usize = 1 << 20;
+/// When the maps have so many cells together, or are of so many paths, half of them are dropped.
+const MAX_CELLS: usize = 1 << 19;
+const MAX_PATHS: usize = 1 << 13;
+/// A column is long enough for its quarters to have different labels.
+const MIN_SHIFT: u32 = 2;
 
 #[derive(Default)]
 pub(crate) struct Timeline {
@@ -18,11 +24,17 @@ pub(crate) struct Timeline {
     pub(super) start_ns: Option<u64>,
     pub(super) shift: u32,
     pub(super) columns: Vec<Column>,
-    /// By file: its accesses at VFS and at BLK.
-    maps: FxHashMap<usize, [HeatMap; 2]>,
-    /// By path, and by file: the first file that had that path, whose maps the later ones share.
-    firsts: (FxHashMap<Vec<u8>, usize>, FxHashMap<usize, usize>),
+    /// By path.
+    maps: Bounded<usize, Maps, MAX_PATHS>,
     cells: usize,
+}
+
+/// The accesses under one path.
+#[derive(Default)]
+pub(super) struct Maps {
+    /// At VFS and at BLK.
+    pub levels: [HeatMap; 2],
+    pub bytes: u64,
 }
 
 pub(super) struct Column {
@@ -43,6 +55,18 @@ pub(super) struct HeatMap {
     pub extent: Option<(u64, u64)>,
     /// The places are in the device, because those in the file are unknown.
     pub by_sector: bool,
+}
+
+impl Weight for Maps {
+    fn weight(&self) -> u64 {
+        self.bytes
+    }
+}
+
+impl Maps {
+    fn cells(&self) -> usize {
+        self.levels.iter().map(|map| map.cells.len()).sum()
+    }
 }
 
 impl Column {
@@ -85,7 +109,7 @@ impl Timeline {
             return;
         }
         let time_ns = event.time_ns.saturating_sub(*self.start_ns.get_or_insert(event.time_ns));
-        while time_ns >> self.shift >= COLUMNS {
+        while self.shift < MIN_SHIFT || time_ns >> self.shift >= COLUMNS {
             self.shift += 1;
             for (index, column) in std::mem::take(&mut self.columns).into_iter().enumerate() {
                 match self.columns.get_mut(index / 2) {
@@ -107,7 +131,7 @@ impl Timeline {
             (time_ns >> self.shift, event.level as usize, event.op == Op::Write);
         self.columns.resize_with(self.columns.len().max(index as usize + 1), Column::new);
         let column = &mut self.columns[index as usize];
-        if let Some(duration_ns) = event.get(Field::Duration) {
+        if let Some(duration_ns) = elapsed_ns(event) {
             column.latencies[level].saturating_record(duration_ns);
         }
         if event.size() == 0 || event.op == Op::Discard {
@@ -116,12 +140,12 @@ impl Timeline {
         let total = &mut column.bytes[2 * level + usize::from(writes)];
         *total = total.saturating_add(event.size());
 
-        let Some((file, name)) = names.identity(event).zip(names.file(event)) else { return };
-        let (by_path, by_file) = &mut self.firsts;
-        let file = *by_file
-            .entry(file)
-            .or_insert_with(|| *by_path.entry(name.path.clone()).or_insert(file));
-        let map = &mut self.maps.entry(file).or_default()[level];
+        let Some(path) = event.get(Field::File).and_then(|name| names.path_number(name)) else {
+            return;
+        };
+        let maps = self.maps.entry(path, |_, maps| self.cells -= maps.cells());
+        maps.bytes = maps.bytes.saturating_add(event.size());
+        let map = &mut maps.levels[level];
         map.by_sector = event.get(Field::Offset).is_none();
         let first = event
             .get(Field::Offset)
@@ -130,25 +154,12 @@ impl Timeline {
         self.cells -= map.cells.len();
         map.add((index, self.shift), first, first.saturating_add(event.size() - 1), writes);
         self.cells += map.cells.len();
-        if self.cells > MOST_CELLS || self.maps.len() > MOST_CELLS / 32 {
-            self.drop_small_maps();
+        if self.cells > MAX_CELLS {
+            self.maps.evict(|_, maps| self.cells -= maps.cells());
         }
     }
 
-    pub(super) fn take_maps(&mut self, file: usize) -> Option<[HeatMap; 2]> {
-        self.maps.remove(self.firsts.1.get(&file)?)
-    }
-
-    fn drop_small_maps(&mut self) {
-        let accesses = |maps: &[HeatMap; 2]| {
-            maps.iter().flat_map(|map| map.cells.values().flatten()).sum::<u64>()
-        };
-        let mut files: Vec<_> =
-            self.maps.iter().map(|(&file, maps)| (accesses(maps), file)).collect();
-        files.sort_unstable();
-        for (_, file) in &files[..files.len() / 2] {
-            self.cells -=
-                self.maps.remove(file).iter().flatten().map(|map| map.cells.len()).sum::<usize>();
-        }
+    pub(super) fn take_maps(&mut self, path: usize) -> Option<Maps> {
+        self.maps.remove(path)
     }
 }

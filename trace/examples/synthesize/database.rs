@@ -1,12 +1,10 @@
-//! `synthesize EVENTS TRACE LOG` makes up a database's I/O for the benchmark of `report`, and writes
-//! the same events as a trace and as a seven-field log.
+//! A database's I/O, as a trace and as a seven-field log with the same events.
 
 use iotracer_trace::{
     Cache, Cause, Definition, Event, Field, FileKind, FileName, Header, Level, Op, Sink, Task,
     Trailer, Writer,
 };
 use std::{
-    env,
     error::Error,
     fs::File,
     io::{BufWriter, Write},
@@ -15,11 +13,8 @@ use std::{
 const FILES: u64 = 100;
 const THREADS: u32 = 8;
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let [_, count, trace, log] = &env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: synthesize EVENTS TRACE LOG".into());
-    };
-    let (count, mut log): (u64, _) = (count.parse()?, BufWriter::new(File::create(log)?));
+pub(crate) fn write(count: u64, trace: &str, log: &str) -> Result<(), Box<dyn Error>> {
+    let mut log = BufWriter::new(File::create(log)?);
     let header =
         Header { host: "synthetic".into(), recording: "synthetic".into(), ..Header::default() };
     let mut trace = Writer::new(File::create(trace)?, &header)?;

@@ -1,0 +1,56 @@
+//! With very many files and processes, minor rows are folded and totals stay exact.
+
+use crate::scene::{KIB, MIB, Scene, Trace, rows};
+use iotracer_trace::Op;
+
+/// A large file is written first. Then each of many processes writes a file and deletes it, while a
+/// log gets a line now and then.
+fn churn(files: u32) -> Trace {
+    let mut scene = Scene::new();
+    let (large, log) = (scene.file("/d/large"), scene.file("/d/log"));
+    scene.write(large, 0, MIB);
+    for n in 0..files {
+        scene.process(1000 + n);
+        let file = scene.file(&format!("/d/{n}"));
+        scene.write(file, 0, 4 * KIB).call(Op::Unlink, file);
+        if n % 100 == 0 {
+            scene.write(log, u64::from(n) / 100, 1);
+        }
+    }
+    scene.end()
+}
+
+#[test]
+fn folding_keeps_totals_and_the_rows_that_matter() {
+    const FILES: u64 = 40_000;
+    let trace = churn(FILES as u32);
+    let report = trace.json("report");
+    for table in ["files", "processes", "threads"] {
+        let written: Vec<_> =
+            rows(&report[table]).map(|r| r["vfs"]["write_bytes"].as_u64().unwrap()).collect();
+        assert_eq!(written.iter().sum::<u64>(), MIB + FILES * 4 * KIB + FILES / 100, "{table}");
+        assert!(written.len() < 33_000 && written[0] == MIB, "{table}");
+    }
+    let files: Vec<_> = rows(&report["files"]).collect();
+    let (sum, single) = files.split_last().unwrap();
+    assert_eq!(sum["folded"], FILES + 2 - single.len() as u64);
+    assert_eq!(
+        single.iter().find(|row| row["path"] == "/d/log").unwrap()["vfs"]["writes"],
+        FILES / 100
+    );
+    assert_eq!(report["amplification"]["discarded_bytes"], FILES * 4 * KIB);
+    assert_eq!(report["caveats"].to_string().matches("Folded").count(), 2);
+    for output in ["report", "report --html -"] {
+        let text = trace.text(output);
+        assert!(text.contains("Folded: ") && text.matches("(other files)").count() > 1);
+    }
+    let verdict = trace.json("diagnose");
+    assert!(verdict["caveats"].to_string().contains("Folded"));
+    assert_eq!(verdict["findings"][0]["path"], "/d/log");
+}
+
+#[test]
+fn a_few_thousand_files_all_have_rows() {
+    let report = churn(3000).json("report");
+    assert_eq!((rows(&report["files"]).count(), rows(&report["caveats"]).count()), (3002, 0));
+}

@@ -1,0 +1,89 @@
+//! I/O is under the name that its file had then.
+
+use crate::scene::{KIB, MIB, Scene, Trace, rows};
+use iotracer_trace::Op;
+use serde_json::{Value, json};
+
+/// Each row's path, and what was written at VFS and at BLK.
+fn written(report: &Value) -> Value {
+    let row = |f: &Value| json!([f["path"], f["vfs"]["write_bytes"], f["blk"]["write_bytes"]]);
+    rows(&report["files"]).map(row).collect()
+}
+
+/// Three logs of 1 MiB are written as `app.log`, and written back only after all are rotated.
+fn rotation() -> Trace {
+    let (mut scene, mut logs) = (Scene::new(), Vec::new());
+    for _ in 0..3 {
+        let log = scene.create("/log/app.log");
+        (0..4).for_each(|piece| _ = scene.write(log, piece * 256 * KIB, 256 * KIB));
+        logs.insert(0, log);
+        for (age, log) in logs.iter_mut().enumerate().rev() {
+            *log = scene.rename(*log, &format!("/log/app.log.{}", age + 1));
+        }
+    }
+    logs.iter().for_each(|&log| _ = scene.write_back(log, 0, MIB));
+    scene.end()
+}
+
+#[test]
+fn a_rotated_log_keeps_its_name() {
+    let trace = rotation();
+    let report = trace.json("report");
+    assert_eq!(written(&report), json!([["/log/app.log", 3 * MIB, 3 * MIB]]));
+    let row = &report["files"][0];
+    assert_eq!((&row["incarnations"], &row["renamed_to"]), (&json!(3), &json!("/log/app.log.1")));
+    assert_eq!(row["vfs"]["sequential_writes"], 12);
+    let page = trace.text("report --html -");
+    assert!(page.contains("Where and when: /log/app.log<") && !page.contains("app.log.3"));
+    let selected = trace.json("report --path /log/app.log");
+    assert_eq!(selected["files"][0]["path"], "/log/app.log");
+    assert_eq!(selected["files"][0]["vfs"]["write_bytes"], 3 * MIB);
+}
+
+#[test]
+fn what_follows_a_rename_is_under_the_new_name() {
+    let mut scene = Scene::new();
+    let temporary = scene.create("/d/tmp");
+    scene.write(temporary, 0, 64 * KIB);
+    let file = scene.rename(temporary, "/d/config");
+    scene.write(file, 64 * KIB, 8 * KIB).call(Op::Fsync, file);
+    scene.write_back(file, 0, 64 * KIB).in_call(0).write_back(file, 64 * KIB, 8 * KIB).in_call(0);
+    // Who wrote this was not seen.
+    scene.write_back(file, MIB, 4 * KIB);
+    let report = scene.end().json("report");
+    assert_eq!(
+        written(&report),
+        json!([["/d/tmp", 64 * KIB, 64 * KIB], ["/d/config", 8 * KIB, 12 * KIB]])
+    );
+    assert_eq!(report["files"][1]["vfs"]["sequential_writes"], 1);
+}
+
+#[test]
+fn an_overwrite_takes_the_pages_over() {
+    let mut scene = Scene::new();
+    let old = scene.create("/d/old");
+    scene.write(old, 0, 8 * KIB);
+    let new = scene.rename(old, "/d/new");
+    scene.write(new, 0, 8 * KIB).write_back(new, 0, 8 * KIB);
+    let report = scene.end().json("report");
+    assert_eq!(written(&report), json!([["/d/new", 8 * KIB, 8 * KIB], ["/d/old", 8 * KIB, 0]]));
+}
+
+#[test]
+fn the_labels_of_an_axis_differ() {
+    let late: String = (0..300u64)
+        .map(|n| format!("61633.{n:03};W;{};4096;VFS;app;7\n", (1 << 40) + n * 4096))
+        .collect();
+    for log in [&*late, "5.0;R;0;1;VFS;app;7\n"] {
+        let page = Trace::of(log.as_bytes()).text("report --html -");
+        assert!(page.contains("<svg"));
+        for (chart, anchor) in page.split("<svg").skip(1).flat_map(|c| [(c, "middle"), (c, "end")])
+        {
+            let anchor = format!("text-anchor=\"{anchor}\">");
+            let labels: Vec<_> =
+                chart.split(&anchor).skip(1).map(|l| l.split('<').next()).collect();
+            let distinct: std::collections::BTreeSet<_> = labels.iter().collect();
+            assert_eq!(distinct.len(), 5, "{labels:?}");
+        }
+    }
+}

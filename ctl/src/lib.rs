@@ -8,12 +8,14 @@ mod diagnose;
 mod export;
 mod input;
 mod live;
+mod memory;
 mod open_events;
 mod output_file;
 mod progress;
 mod record;
 mod report;
 mod saved_log;
+mod scratch;
 mod self_test;
 mod ship;
 mod signals;
@@ -22,6 +24,7 @@ mod tree;
 mod units;
 
 pub use cli::Cli;
+pub use memory::Allocator;
 use std::{
     fmt,
     io::{self, Write},

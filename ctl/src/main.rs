@@ -1,24 +1,44 @@
 //! `iotracectl`, the command-line tool.
 
-use clap::Parser;
-use iotracectl::Cli;
-use std::{io, process::ExitCode};
+use clap::{CommandFactory, FromArgMatches};
+use iotracectl::{Allocator, Cli};
+use std::{
+    io::{self, ErrorKind},
+    process::ExitCode,
+};
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
-    match Cli::parse().run() {
+    Allocator::prepare();
+    match run() {
         Ok(status) => status,
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if is_of_kind(&error, ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
         Err(error) => {
             if let Some(usage) = error.downcast_ref::<clap::Error>() {
                 usage.exit();
             }
-            iotracectl::tell(format_args!("{error:#}"));
+            match Allocator::limits().filter(|_| is_of_kind(&error, ErrorKind::OutOfMemory)) {
+                Some(limits) => iotracectl::tell(format_args!("{error:#}; {limits}")),
+                None => iotracectl::tell(format_args!("{error:#}")),
+            }
             ExitCode::FAILURE
         }
     }
 }
 
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    io_errors.any(|error| error.kind() == io::ErrorKind::BrokenPipe)
+fn run() -> anyhow::Result<ExitCode> {
+    let matches = Cli::command().get_matches();
+    if matches.subcommand_name() == Some("serve") {
+        Allocator::allow_failures()?;
+    }
+    Cli::from_arg_matches(&matches)?.run()
+}
+
+fn is_of_kind(error: &anyhow::Error, kind: ErrorKind) -> bool {
+    error.chain().any(|cause| match cause.downcast_ref::<nix::Error>() {
+        Some(&errno) => io::Error::from(errno).kind() == kind,
+        None => cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == kind),
+    })
 }

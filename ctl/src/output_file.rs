@@ -1,12 +1,22 @@
 //! The files that commands write.
 
-use crate::units::shown;
+use crate::{
+    scratch::{Scratch, uninterrupted},
+    units::shown,
+};
 use anyhow::{Context, Result, bail};
+use nix::{
+    fcntl::{AT_FDCWD, AtFlags},
+    unistd::linkat,
+};
 use std::{
     fs::{self, File},
     io::{self, BufWriter, ErrorKind, Write},
-    os::{fd::AsFd, unix::fs::PermissionsExt},
-    path::Path,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::OpenOptionsExt,
+    },
+    path::{Path, PathBuf},
 };
 
 /// A place that has been found fit to write to as things happen. `-` is standard output.
@@ -56,6 +66,64 @@ fn is_stream(metadata: &fs::Metadata) -> bool {
     metadata.file_type().is_fifo() || metadata.file_type().is_char_device()
 }
 
+/// A file that is being written, of which nothing is left if the program ends first.
+struct Draft {
+    file: File,
+    /// Where it is, on a filesystem that cannot make a file without a name.
+    scratch: Option<Scratch>,
+}
+
+impl Draft {
+    const NAME: &str = "draft";
+
+    fn new_in(directory: &Path) -> io::Result<Self> {
+        let nameless = File::options().write(true).custom_flags(libc::O_TMPFILE).open(directory);
+        // It can be given a name only through /proc.
+        let nameless = nameless.map(|file| Self { file, scratch: None });
+        nameless.ok().filter(|draft| draft.path().exists()).map_or_else(
+            || {
+                let scratch = Scratch::new_in(directory)?;
+                let file = File::create_new(scratch.path().join(Self::NAME))?;
+                Ok(Self { file, scratch: Some(scratch) })
+            },
+            Ok,
+        )
+    }
+
+    fn path(&self) -> PathBuf {
+        match &self.scratch {
+            Some(scratch) => scratch.path().join(Self::NAME),
+            None => format!("/proc/self/fd/{}", self.file.as_raw_fd()).into(),
+        }
+    }
+
+    fn persist(self, target: &Path) -> io::Result<()> {
+        if self.scratch.is_some() {
+            return fs::rename(self.path(), target);
+        }
+        let link = |name: &Path| {
+            io::Result::Ok(linkat(
+                AT_FDCWD,
+                &self.path(),
+                AT_FDCWD,
+                name,
+                AtFlags::AT_SYMLINK_FOLLOW,
+            )?)
+        };
+        match link(target) {
+            // Only a rename replaces a file, so this one needs another name for a moment.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => uninterrupted(|| {
+                let mut named = tempfile::Builder::new();
+                Ok(named
+                    .prefix(".iotracer")
+                    .make_in(directory_of(target), link)?
+                    .persist(target)?)
+            }),
+            outcome => outcome,
+        }
+    }
+}
+
 /// Has `fill` write a whole file, which takes the place of an older one only if that succeeds. With
 /// no path, or `-`, it writes to standard output.
 pub(crate) fn write_whole(
@@ -73,9 +141,7 @@ pub(crate) fn write_whole(
     }
     let (target, failure) =
         (path.canonicalize().unwrap_or(path.into()), || format!("cannot write {}", shown(path)));
-    let mut temporary = tempfile::Builder::new();
-    temporary.prefix(".iotracer").permissions(fs::Permissions::from_mode(0o666));
-    let temporary = temporary.tempfile_in(directory_of(&target)).with_context(failure)?;
-    through(temporary.as_file())?;
-    temporary.persist(target).map(drop).with_context(failure)
+    let draft = Draft::new_in(directory_of(&target)).with_context(failure)?;
+    through(&draft.file)?;
+    draft.persist(&target).with_context(failure)
 }

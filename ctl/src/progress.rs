@@ -1,6 +1,12 @@
 //! A line on the terminal that says how things are going.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    time::{Duration, Instant},
+};
+
+/// Progress is shown once the work has taken so long, and then so often.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 /// It is drawn over and over, and goes when this is dropped. Without a terminal there is none.
 pub(crate) struct StatusLine {
@@ -26,6 +32,26 @@ impl Drop for StatusLine {
     fn drop(&mut self) {
         if self.shown {
             let _ = io::stderr().write_all(b"\x1b[K");
+        }
+    }
+}
+
+/// How far an input has been read, once that takes a while.
+pub(crate) struct Progress<'a> {
+    line: StatusLine,
+    name: &'a str,
+    last: Instant,
+}
+
+impl<'a> Progress<'a> {
+    pub(crate) fn new(name: &'a str) -> Self {
+        Self { line: StatusLine::new(), name, last: Instant::now() }
+    }
+
+    pub(crate) fn show(&mut self, how_far: impl FnOnce() -> String) {
+        if self.last.elapsed() > PROGRESS_INTERVAL {
+            self.line.show(|| format!("Reading {}: {}", self.name, how_far()));
+            self.last = Instant::now();
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The client of a backend's file tree.
 
-use crate::units::printable;
+use crate::{tell, units::shown};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use iotracer_bpf::serve::ROOT as BPF_ROOT;
 use iotracer_common::{command::LogCommand, escape::unescape, limits, names};
+use rustc_hash::FxHashMap;
 use std::{
     ffi::OsString,
     fs::{self, File, Metadata},
@@ -12,7 +13,7 @@ use std::{
     os::{
         fd::AsRawFd,
         unix::{
-            ffi::{OsStrExt, OsStringExt},
+            ffi::OsStringExt,
             fs::{MetadataExt, OpenOptionsExt},
         },
     },
@@ -158,10 +159,23 @@ impl Tree {
                 })
             })
             .with_context(|| {
-                let path = printable(path.as_os_str().as_bytes());
-                format!("{path} is not watched; watch it with `iotracectl add`")
+                format!("{} is not watched; watch it with `iotracectl add`", shown(path))
             })?;
         Ok(watches.swap_remove(position))
+    }
+
+    /// The state of the watch of the file that is at each of `paths` now, if it has one.
+    pub(crate) fn states(&self, paths: &[PathBuf]) -> Result<Vec<Option<WatchState>>> {
+        let mut by_inode = FxHashMap::<_, Vec<_>>::default();
+        for watch in self.watches()? {
+            by_inode.entry(watch.inode()).or_default().push(watch);
+        }
+        let state = |path| {
+            let metadata = fs::metadata(path).ok()?;
+            let candidates = by_inode.get(&Some(metadata.ino()))?;
+            candidates.iter().find(|watch| watch.is_of(&metadata))?.state().ok()
+        };
+        Ok(paths.iter().map(state).collect())
     }
 }
 
@@ -177,11 +191,29 @@ impl Watch {
         self.directory.file_name().and_then(|id| id.to_str()).unwrap_or_default()
     }
 
+    fn inode(&self) -> Option<u64> {
+        self.id().rsplit('_').next()?.split('.').next()?.parse().ok()
+    }
+
+    /// Warns, and returns true, if another file than the watched one is at `path` now.
+    pub(crate) fn warn_if_replaced(&self, path: &Path) -> bool {
+        let is_replaced = fs::metadata(path).is_ok_and(|metadata| !self.is_of(&metadata));
+        // A watch that is removed meanwhile is of no file, and has no state.
+        let Some(Ok(state)) = is_replaced.then(|| self.state()) else { return false };
+        tell(format_args!(
+            "warning: {} was replaced: watch {} is of the file that had that name, which {}; \
+             watch the new one with `iotracectl add`",
+            shown(path),
+            self.id(),
+            if state.present { "has lost it" } else { "is gone" },
+        ));
+        true
+    }
+
     /// Whether this watches the file that `metadata` describes.
     pub(crate) fn is_of(&self, metadata: &Metadata) -> bool {
-        let number = self.id().rsplit('_').next().and_then(|end| end.split('.').next());
         let device = format!("{}:{}", libc::major(metadata.dev()), libc::minor(metadata.dev()));
-        number == Some(&metadata.ino().to_string())
+        self.inode() == Some(metadata.ino())
             && self.state().is_ok_and(|state| state.present && state.device == device)
     }
 

@@ -77,8 +77,9 @@ fn the_terminal_report_shows_the_same() {
 }
 
 #[test]
-fn an_empty_log_is_an_empty_report() {
-    let report = json("");
+fn a_header_alone_is_an_empty_report() {
+    assert!(refusal("").contains("standard input is empty"));
+    let report = json("time,type,address,size,level,comm,pid\n");
     assert_eq!(
         [&report["events"], &report["lost"], &report["files"]],
         [&json!(0), &json!(0), &json!([])]
@@ -88,6 +89,73 @@ fn an_empty_log_is_an_empty_report() {
 #[test]
 fn losses_in_a_saved_stream_are_reported() {
     assert_eq!(json(format!("# lost 3\n{LOG}# lost 4\n"))["lost"], 7);
+    for line in [
+        "# lost 500;;;;;;",
+        "# lost 500,,,,,,",
+        "# lost 500\t\t\t\t\t\t",
+        "\"# lost 500\";;;;;;",
+        "\"# lost 500\",\"\",\"\"",
+        "\"# lost 500\",NA,NA",
+        "#;lost;500;;;;",
+        " # lost 500 ; ; ;",
+        ";;;# lost 500;;;",
+    ] {
+        assert_eq!(json(format!("{line}\n{LOG}{line}\n"))["lost"], 1000, "{line}");
+    }
+    let numbered = "n;time;type;address;size;level;comm;pid\n1;# lost 5;;;;;;\n";
+    assert_eq!(json(numbered)["lost"], 5);
+    assert!(refusal(format!("{LOG}# lost 1,500\n")).contains("line 8: the count must be"));
+    assert!(refusal(format!("{LOG}###;R;0;1;VFS;a;1\n")).contains("line 8: time must be"));
+
+    let name_first = json("comm;time;type;address;size;level;pid\n# lost 5;0.1;R;0;1;VFS;1\n");
+    assert_eq!([&name_first["events"], &name_first["lost"]], [1, 0]);
+}
+
+#[test]
+fn the_order_of_the_lines_changes_nothing() {
+    for column in 0..7 {
+        let mut lines: Vec<_> = LOG.lines().collect();
+        lines.sort_by_key(|line| line.split(';').nth(column));
+        assert_eq!(json(lines.join("\n")), json(LOG), "{column}");
+        lines.reverse();
+        assert_eq!(json(lines.join("\n")), json(LOG), "{column}");
+    }
+    let tied = report(&[], b"2;R;0;1;VFS;a;1\n1;R;1;1;VFS;a;1\n2;R;2;1;VFS;a;1\n");
+    assert!(String::from_utf8_lossy(&tied.stderr).contains("not in order of time"));
+}
+
+#[test]
+fn time_may_begin_anew_after_a_reset() {
+    let read = |time: u64, offset: u64| format!("{time};R;{offset};1;VFS;a;1\n");
+    let stream = [read(5, 0), read(6, 1), "# reset\n".into(), read(1, 2), read(2, 3)].concat();
+    assert_eq!(json(stream)["files"][0]["vfs"]["sequential_reads"], 4);
+}
+
+#[test]
+fn a_name_keeps_its_own_spaces() {
+    for (line, comm) in
+        [("0.1;R;0;1;VFS; a b ;1", " a b "), ("0.1, R, 0, 1, VFS, \" a,b\", 1", " a,b")]
+    {
+        assert_eq!(json(line)["processes"][0]["comm"], comm);
+    }
+}
+
+#[test]
+fn another_tools_text_is_told_from_a_log() {
+    for (text, words) in [
+        ("  8,0    3        1     0.000000000   697  Q   W 223490 + 8 [kjournald]\n", "blkparse"),
+        ("259,0    0        1     0.000000000   697  Q   R 2048 + 8 [dd]\n", "blkparse"),
+        ("fio version 3 iolog\n0 /f add\n1 /f open\n2 /f read 0 4096\n", "fio's I/O log"),
+        ("0, 52110, 0, 4096, 0\n1, 40277, 0, 4096, 0\n", "fio's logs"),
+        ("execve(\"/bin/ls\", [\"ls\"], 0x7ffc /* 9 vars */) = 0\nbrk(NULL)   = 0x55\n", "strace"),
+        ("1698.123456 read(3, \"a\", 1) = 1\n", "strace"),
+        ("{\"id\":1,\"level\":\"VFS\"}\n{\"id\":2}\n", "JSON"),
+        ("Dear reader,\n", "line 1"),
+        ("\x1f\0\0", "not an iotracer trace"),
+    ] {
+        let message = refusal(text);
+        assert!(message.contains(words) && message.contains("INPUT may be a trace"), "{message}");
+    }
 }
 
 #[test]
@@ -103,6 +171,11 @@ fn editors_and_spreadsheets_change_nothing() {
         format!("Trace of table.db\n\n{header}\n{LOG}"),
         format!("{}\n{LOG}", header.to_uppercase()).replace(';', ","),
         LOG.replace(';', "\t"),
+        LOG.replace(';', "; "),
+        LOG.replace(';', " ; "),
+        format!("{header}\n{LOG}").replace(';', ", "),
+        each_line(|line| format!("\"{}\"\n", line.replace(';', "\", \""))),
+        format!("# note;{header}\n{}", each_line(|line| format!("x;{line}\n"))),
         LOG.replace('.', ","),
         LOG.replace("0000000;", ";"),
         each_line(|line| format!("\"{}\",,\n", line.replace(';', "\",\""))),

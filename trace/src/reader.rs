@@ -1,7 +1,7 @@
 //! Reading a trace file, as far as it is sound.
 
 use crate::{
-    Definition, DeviceCheck, Event, Header, Names, Trailer, TrailerChunk,
+    Definition, DeviceCheck, Event, FileName, Header, Names, Trailer, TrailerChunk,
     chunk::{FRAME_BYTES, Frame, Kind, MAGIC, VERSION},
     codec::{History, Input},
 };
@@ -145,6 +145,24 @@ impl<S: Source> Reader<S> {
     /// How many bytes have been read.
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    /// Whether a file that passes `test` is defined anywhere in the trace, as far as it is sound.
+    /// It reads no events.
+    pub fn has_file(&self, mut test: impl FnMut(&FileName) -> bool) -> io::Result<bool> {
+        let (mut at, mut contents) = (START, Vec::new());
+        let is_wanted = |kind| kind == Kind::Definitions;
+        while let Chunk::Whole(frame) = self.chunk(at, is_wanted, &mut contents)? {
+            let mut input = Input(&contents);
+            while let Some(definition) = Definition::decode(&mut input) {
+                if matches!(definition, Definition::File(file) if test(&file)) {
+                    return Ok(true);
+                }
+            }
+            contents.clear();
+            at += (FRAME_BYTES + frame.length) as u64;
+        }
+        Ok(false)
     }
 
     /// The contents are read only if `wanted` says so of the chunk's kind.

@@ -208,3 +208,18 @@ fn a_full_disk_is_reported() {
     let (events, reader) = read(&disk).unwrap();
     assert!(events.len() > 30 && reader.damage() == Some(Damage::Truncated(400)));
 }
+
+#[test]
+fn a_file_is_found_before_any_event_is_read() {
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, &header()).unwrap();
+    writer.define(Definition::Text("/text".into()));
+    writer.event(&Event::new(1, 0, Level::Vfs, Op::Read), false);
+    writer.flush().unwrap();
+    let name = FileName { identity: "a".into(), path: "/late".into(), kind: FileKind::Regular };
+    writer.define(Definition::File(name));
+    writer.flush().unwrap();
+    let reader = Reader::new(&file[..]).unwrap();
+    let has = |path: &str| reader.has_file(|file| file.path == path.as_bytes()).unwrap();
+    assert_eq!(["/late", "/text"].map(has), [true, false]);
+}

@@ -43,13 +43,13 @@ enum Format {
 
 impl Export {
     pub(crate) fn run(&self) -> Result<()> {
-        let (input, output) = (self.input.open()?, self.output.as_deref());
+        let (input, output) = (self.input.open()?.with_warnings(), self.output.as_deref());
         input.check_output(output)?;
         if self.format == Format::Otf2 {
             let output = output.filter(|output| *output != "-");
             let output = output
                 .ok_or_else(|| usage("an OTF2 archive is several files; name it with -o".into()))?;
-            return export::otf2::write(input, output).map(|summary| summary.warn());
+            return export::otf2::write(input, output).map(drop);
         }
         let is_binary =
             matches!(self.format, Format::Parquet | Format::Perfetto | Format::Blktrace);
@@ -66,7 +66,7 @@ impl Export {
                 Format::Blktrace => export::blktrace::write(input, out),
                 Format::Otf2 => unreachable!("it was written above"),
             }
-            .map(|summary| summary.warn())
+            .map(drop)
         })
     }
 }

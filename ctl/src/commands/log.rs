@@ -63,6 +63,7 @@ impl Log {
             );
         }
         let file = watch.open(if self.follow { "stream" } else { "log" })?;
+        let mut is_replaced = watch.warn_if_replaced(&self.path);
         let mut missed = self.warn_of_losses(&watch)?;
         let mut input = BufReader::with_capacity(64 << 10, file);
         let mut out = BufWriter::new(io::stdout().lock());
@@ -78,6 +79,7 @@ impl Log {
                     let now = watch.state().map_or(missed, |state| state.missed);
                     warn_of_missed(now.saturating_sub(missed));
                     missed = now;
+                    is_replaced = is_replaced || watch.warn_if_replaced(&self.path);
                     thread::sleep(POLL_INTERVAL);
                 }
                 Ok(0) => break,
@@ -101,6 +103,9 @@ impl Log {
                 count(state.overwritten),
                 count(state.max_events)
             ));
+        }
+        if self.follow && !state.enabled {
+            tell("warning: the watch is stopped, so nothing comes until `iotracectl start`");
         }
         warn_of_missed(state.missed);
         Ok(state.missed)

@@ -6,7 +6,7 @@ use crate::{
         rows::{Row, Start},
         text::each_row,
     },
-    input::Input,
+    input::{Input, Summary, Unfinished},
     ship::{Server, Shipper},
     tell,
     units::{count, shown},
@@ -76,10 +76,10 @@ impl Ship {
         let shipper = if self.follow {
             self.follow(&server)?
         } else {
-            let input = Input::open(&self.input)?;
+            let input = Input::open(&self.input)?.unsorted_if_piped().with_warnings();
             let mut shipper =
                 Shipper::new(&server, &self.index, input.header(), self.host.as_deref())?;
-            each_row(input, |row| shipper.add(row))?.warn();
+            each_row(input, |row| shipper.add(row))?;
             shipper.flush()?;
             shipper
         };
@@ -118,8 +118,15 @@ impl Ship {
         let mut shipper =
             Shipper::new(server, &self.index, Some(reader.header()), self.host.as_deref())?;
         shipper.add(Start::new(reader.header()).row(&Names::default()))?;
+        // What the header says is known now, and the end may be far off.
+        let (mut summary, mut unfinished) = (Summary::default(), Unfinished::default());
+        summary.describe_trace(&reader);
+        summary.warn();
+        let told = summary.caveats();
         loop {
             while reader.follow(|event, names| {
+                summary.count_loss(event, names);
+                unfinished.add(event, names);
                 if event.op == Op::Lost {
                     tell(format_args!(
                         "warning: up to {} events were lost",
@@ -130,12 +137,19 @@ impl Ship {
             })? {}
             shipper.flush()?;
             match reader.damage() {
-                Some(damage @ Damage::Corrupt(_)) => {
-                    bail!("{damage}; all before that has been shipped")
-                }
                 Some(Damage::Truncated(_)) => thread::sleep(POLL_INTERVAL),
-                None => return Ok(shipper),
+                Some(Damage::Corrupt(_)) | None => break,
             }
+        }
+        summary.describe_trace(&reader);
+        let damage = summary.damage.take();
+        unfinished.warn();
+        for caveat in summary.caveats().iter().filter(|caveat| !told.contains(caveat)) {
+            tell(format_args!("warning: {caveat}"));
+        }
+        match damage {
+            Some(damage) => bail!("{damage}; all before that has been shipped"),
+            None => Ok(shipper),
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use super::arguments;
 use crate::{
-    live::{Activity, Order, Screen},
+    live::{Activity, Order, Screen, Update},
     record::{self, POLL_INTERVAL, Plan, Prepared},
     signals::Signals,
     tell,
     tree::BackendChoice,
-    units::{count, duration},
+    units::shown,
 };
 use anyhow::Result;
 use clap::Args;
@@ -35,6 +35,10 @@ pub(crate) struct Top {
     #[arg(long, value_name = "N")]
     count: Option<u64>,
 
+    /// Stop after so long: seconds, or such as 500ms
+    #[arg(long, value_name = "TIME", value_parser = arguments::duration)]
+    duration: Option<Duration>,
+
     /// How many files to show when there is no terminal
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
@@ -56,46 +60,66 @@ impl Top {
             .warnings
             .iter()
             .for_each(|warning| tell(format_args!("warning: {warning}")));
+        let backend = prepared.header.backend.clone();
         let mut recording = prepared.start(|_| Ok(Activity::default()))?;
+        let _ = writeln!(io::stderr(), "Recording {} ({backend} backend)", self.subject());
         let screen = if self.json { None } else { Screen::open()? };
         let (start, mut order, mut updates) = (Instant::now(), self.sort, 0);
-        let (mut since, mut rows) = (start, Vec::new());
+        // `origin` is the recording's time 0, which is a little before `start`.
+        let (mut since, mut origin, mut update) = (start, start, Update::default());
         while self.count.is_none_or(|most| updates < most) && signals.wait(POLL_INTERVAL)?.is_none()
         {
-            recording.poll()?;
+            if let Some(elapsed) = recording.poll()? {
+                origin = origin.min(Instant::now() - elapsed);
+            }
             let key = screen.as_ref().and_then(Screen::key);
-            let is_due = since.elapsed() >= self.interval;
+            let is_over = self.duration.is_some_and(|limit| start.elapsed() >= limit);
+            // What is left at the end is shown too, unless it is too short to give rates.
+            let is_due = since.elapsed() >= self.interval
+                || (is_over && (updates == 0 || since.elapsed() >= self.interval / 10));
             if key == Some('q') {
                 break;
             }
             if is_due {
-                rows = recording
+                update.files = recording
                     .sink()
                     .take_rows(std::mem::replace(&mut since, Instant::now()).elapsed());
                 updates += 1;
-            } else if key.is_none() {
-                continue;
             }
-            order = key.and_then(Order::of_key).unwrap_or(order);
-            order.sort(&mut rows);
-            let ((events, lost), time_ns) = (recording.counts(), start.elapsed().as_nanos() as u64);
-            let headline =
-                format!("{}: {} events, {} lost", duration(time_ns), count(events), count(lost));
-            let out = &mut io::stdout().lock();
-            if let Some(screen) = &screen {
-                screen.draw(&headline, &rows, order)?;
-            } else if self.json {
-                let files = &rows[..rows.len().min(self.limit)];
-                writeln!(
-                    out,
-                    "{}",
-                    serde_json::json!({ "time_ns": time_ns, "events": events, "lost": lost, "files": files })
-                )?;
-            } else {
-                writeln!(out, "{headline}")?;
-                crate::live::table(&rows, self.limit).write_within(out, "", usize::MAX / 2)?;
-                writeln!(out)?;
+            if is_due || key.is_some() {
+                order = key.and_then(Order::of_key).unwrap_or(order);
+                order.sort(&mut update.files);
+                update.unfinished = recording.sink().unfinished(origin.elapsed().as_nanos() as u64);
+                (update.events, update.lost) = recording.counts();
+                update.time_ns = start.elapsed().as_nanos() as u64;
+                match &screen {
+                    Some(screen) => screen.draw(&update.headline(), &update, order)?,
+                    None => self.print(&mut update)?,
+                }
             }
+            if is_over {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn subject(&self) -> String {
+        match &self.paths[..] {
+            [path] => shown(path),
+            paths => format!("{} paths", paths.len()),
+        }
+    }
+
+    fn print(&self, update: &mut Update) -> Result<()> {
+        let out = &mut io::stdout().lock();
+        if self.json {
+            update.files.truncate(self.limit);
+            writeln!(out, "{}", serde_json::to_string(update)?)?;
+        } else {
+            writeln!(out, "{}", update.headline())?;
+            update.write(out, [self.limit.max(1), self.limit], usize::MAX / 2)?;
+            writeln!(out)?;
         }
         Ok(())
     }

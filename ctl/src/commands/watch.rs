@@ -76,6 +76,23 @@ impl Add {
                 tell(format_args!("warning: {}: {blind_spot}", shown(path)));
             }
         }
+        // Adding a file that is watched already changes nothing.
+        for (path, state) in self.paths.iter().zip(tree.states(&self.paths)?) {
+            let (Some(state), path) = (state, shown(path)) else { continue };
+            if state.max_events != self.max_events as u64 {
+                tell(format_args!(
+                    "warning: {path} is already watched, and its log keeps its room for {} events, \
+                     not {}; remove it first to change that",
+                    count(state.max_events),
+                    count(self.max_events as u64)
+                ));
+            }
+            if !state.enabled {
+                tell(format_args!(
+                    "warning: {path} is already watched, and stays stopped until `iotracectl start`"
+                ));
+            }
+        }
         Ok(())
     }
 }
@@ -106,7 +123,10 @@ impl Paths {
     pub(crate) fn send(&self, tree: &Tree, command: LogCommand) -> Result<()> {
         let watches: Vec<_> =
             self.paths.iter().map(|path| tree.find(path)).collect::<Result<_>>()?;
-        watches.iter().try_for_each(|watch| watch.send(command))
+        watches.iter().zip(&self.paths).try_for_each(|(watch, path)| {
+            watch.warn_if_replaced(path);
+            watch.send(command)
+        })
     }
 }
 
@@ -122,6 +142,10 @@ impl List {
         for watch in tree.watches()? {
             match watch.paths().and_then(|paths| Ok((paths, watch.state()?))) {
                 Ok((paths, state)) => {
+                    // The table says so of a file that is gone.
+                    for path in paths.iter().filter(|_| state.present) {
+                        watch.warn_if_replaced(path);
+                    }
                     let paths = paths.iter().map(|path| shown(path)).collect();
                     watches.push(Listed { id: watch.id().to_owned(), paths, state });
                 }

@@ -114,7 +114,13 @@ impl Stream<'_> {
             self.put(&Record { action: PROCESS_NAME, sector: 0, bytes: 0, ..record }, &name)?;
         }
         self.put(&Record { action: record.action | QUEUED, ..record }, &[])?;
-        if bio.get(Field::Duration).is_some() {
+        // One that had not ended goes as far as it is known to have come.
+        let steps_taken = match (bio.get(Field::Duration), bio.pending_ns()) {
+            (Some(_), _) => 4,
+            (None, Some(_)) if bio.get(Field::Queue).is_some() => 3,
+            (None, _) => 0,
+        };
+        if steps_taken > 0 {
             let issued_ns = bio.time_ns.saturating_add(bio.get(Field::Queue).unwrap_or(0));
             let errno = (bio.get(Field::Errno).unwrap_or(0) as u16).wrapping_neg();
             let steps = [
@@ -123,9 +129,17 @@ impl Stream<'_> {
                 (issued_ns, ISSUED, 0),
                 (bio.end_ns(), COMPLETED, errno),
             ];
-            self.later.extend((1..).zip(steps).map(|(step, (time_ns, action, errno))| {
-                Reverse(Record { time_ns, step, action: record.action | action, errno, ..record })
-            }));
+            self.later.extend((1..=steps_taken).zip(steps).map(
+                |(step, (time_ns, action, errno))| {
+                    Reverse(Record {
+                        time_ns,
+                        step,
+                        action: record.action | action,
+                        errno,
+                        ..record
+                    })
+                },
+            ));
         }
         Ok(())
     }

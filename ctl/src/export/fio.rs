@@ -20,8 +20,13 @@ pub(crate) fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
     let (mut opened, mut start_ns, mut time_us) = (Vec::new(), None, 0);
     let is_log = input.header().is_none();
     let summary = input.read(|event, names| {
+        // A call that had not ended is replayed as it was asked for.
+        let size = match (event.op, event.pending_ns()) {
+            (Op::Read | Op::Write, Some(_)) => event.get(Field::Requested).unwrap_or(event.size()),
+            _ => event.size(),
+        };
         let action = match event.op {
-            Op::Read | Op::Write if event.size() > 0 => event.op.name(),
+            Op::Read | Op::Write if size > 0 => event.op.name(),
             Op::Fsync => "sync",
             Op::Fdatasync | Op::Msync => "datasync",
             _ => return Ok(()),
@@ -52,8 +57,8 @@ pub(crate) fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
             by_path.insert(file.path.clone(), path);
         }
         let path = by_name.entry(number).or_insert_with(|| by_path[&file.path].clone());
-        let offset = event.get(Field::Offset).filter(|_| event.size() > 0).unwrap_or(0);
-        Ok(writeln!(out, "{time_us} {path} {action} {offset} {}", event.size())?)
+        let offset = event.get(Field::Offset).filter(|_| size > 0).unwrap_or(0);
+        Ok(writeln!(out, "{time_us} {path} {action} {offset} {size}")?)
     })?;
     ensure!(!opened.is_empty(), "there are no reads, writes or syncs for fio to replay");
     opened.iter().try_for_each(|path| writeln!(out, "{time_us} {path} close"))?;

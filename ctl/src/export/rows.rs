@@ -54,7 +54,7 @@ fn known(text: &[u8]) -> Option<&[u8]> {
 }
 
 /// New ones go at the end.
-pub(crate) const COLUMNS: [Column; 38] = columns! {
+pub(crate) const COLUMNS: [Column; 39] = columns! {
     "id": Unsigned = |r| Some(r.event.id);
     "parent": Unsigned = |r| r.event.get(Field::Parent);
     "time_ns": Unsigned = |r| Some(r.event.time_ns);
@@ -96,6 +96,7 @@ pub(crate) const COLUMNS: [Column; 38] = columns! {
     "wall_clock": Text = |r| r.start.map(|start| start.wall_clock.as_bytes());
     "hooks": Text = |r| r.start.map(|start| start.hooks.as_bytes());
     "sample": Unsigned = |r| r.start.and_then(|start| start.header.sample);
+    "pending_ns": Unsigned = |r| r.event.pending_ns();
 };
 
 /// A time since 1970 as RFC 3339 has it.

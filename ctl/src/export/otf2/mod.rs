@@ -4,6 +4,7 @@ mod library;
 
 use crate::{
     input::{Input, Summary},
+    scratch::{Scratch, uninterrupted},
     units::{printable, shown},
 };
 use anyhow::{Context, Result, ensure};
@@ -108,8 +109,12 @@ impl Export {
         )?;
         let issued_ns =
             event.time_ns.saturating_add(event.get(Field::Queue).unwrap_or(0)).min(event.end_ns());
-        let steps = [(issued_ns, false), (event.end_ns(), true)];
-        self.later.extend(steps.map(|(time_ns, ends)| {
+        // One that had not ended is never completed, and such a bio may not have been issued.
+        let has_ended = event.pending_ns().is_none();
+        let is_issued = has_ended || event.level != Level::Blk || event.get(Field::Queue).is_some();
+        let steps =
+            [is_issued.then_some((issued_ns, false)), has_ended.then_some((event.end_ns(), true))];
+        self.later.extend(steps.into_iter().flatten().map(|(time_ns, ends)| {
             Reverse((time_ns, ends, location, handle, event.id, event.size()))
         }));
         Ok(())
@@ -173,10 +178,10 @@ pub(crate) fn write(input: Input, output: &Path) -> Result<Summary> {
     if let Some(existing) = parts.iter().find(|part| part.exists()) {
         anyhow::bail!("{} exists; remove it, or choose another name with -o", shown(existing));
     }
-    // The archive is made apart, so that a failure leaves nothing.
+    // The archive is made apart, so that a failure or a signal leaves nothing.
     let directory = anchor.parent().context("the output has no directory")?;
     let existing = directory.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(directory);
-    let scratch = tempfile::tempdir_in(existing)
+    let scratch = Scratch::new_in(existing)
         .with_context(|| format!("cannot write in {}", shown(existing)))?;
     let archive =
         Archive::create(scratch.path(), Path::new(anchor.file_stem().unwrap_or_default()))?;
@@ -188,9 +193,11 @@ pub(crate) fn write(input: Input, output: &Path) -> Result<Summary> {
     };
     let summary = input.read(|event, names| export.add(event, names))?;
     export.finish(&summary)?;
-    fs::create_dir_all(directory)?;
-    parts.iter().try_for_each(|part| {
-        fs::rename(scratch.path().join(part.file_name().unwrap_or_default()), part)
+    uninterrupted(|| {
+        fs::create_dir_all(directory)?;
+        parts.iter().try_for_each(|part| {
+            fs::rename(scratch.path().join(part.file_name().unwrap_or_default()), part)
+        })
     })?;
     Ok(summary)
 }

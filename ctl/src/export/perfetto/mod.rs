@@ -12,7 +12,7 @@ use crate::{
     units::printable,
 };
 use anyhow::Result;
-use iotracer_trace::{Field, Level};
+use iotracer_trace::{Event, Field, Level, Op};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use schema::{
@@ -131,11 +131,13 @@ impl Tracks<'_> {
             (Level::Uring, Some(ring)) if event.get(Field::Route).is_some() => Owner::Ring(ring),
             _ => thread,
         };
+        // The slice of one that had not ended is never closed.
+        let own_end_ns = if event.pending_ns().is_some() { u64::MAX } else { event.end_ns() };
         let fits = |lane: &mut Lane| {
             while lane.slices.pop_if(|slice| slice.1 < event.time_ns).is_some() {}
             // Bios and requests that merely overlap would seem to be parts of each other.
             lane.slices.last().is_none_or(|&(id, end_ns)| {
-                event.end_ns() < end_ns
+                own_end_ns < end_ns
                     && owner == thread
                     && (event.get(Field::Parent) == Some(id) || id & 1 << 63 != 0)
             })
@@ -147,7 +149,7 @@ impl Tracks<'_> {
         }
         let lane = &mut self.lanes.entry(owner).or_default()[found.unwrap_or(count)];
         // Whatever a thread does during a function or one of io_uring's calls is inside that.
-        lane.slices.push((event.id | u64::from(event.level != Level::Vfs) << 63, event.end_ns()));
+        lane.slices.push((event.id | u64::from(event.level != Level::Vfs) << 63, own_end_ns));
         Ok(lane.uuid)
     }
 }
@@ -168,7 +170,7 @@ fn annotations(row: Row<'_>) -> Vec<DebugAnnotation> {
 
 pub(crate) fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
     let mut tracks = Tracks { out, lanes: FxHashMap::default(), last_uuid: 0 };
-    let mut open = OpenEvents::<Slice>::default();
+    let (mut open, mut has_unfinished) = (OpenEvents::<Slice>::default(), false);
     let summary = each_row(input, |row| {
         let (event, mut outcome) = (row.event, Ok(()));
         open.sweep(event.time_ns, |slice| {
@@ -178,8 +180,14 @@ pub(crate) fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
         });
         outcome?;
         let end_ns = event.get(Field::Duration).map(|_| event.end_ns());
+        let is_pending = event.pending_ns().is_some();
+        has_unfinished |= is_pending;
         let mut start = TrackEvent {
-            r#type: if end_ns.is_some() { schema::SLICE_BEGIN } else { schema::INSTANT },
+            r#type: if end_ns.is_some() || is_pending {
+                schema::SLICE_BEGIN
+            } else {
+                schema::INSTANT
+            },
             track_uuid: tracks.place(row)?,
             categories: vec![event.level.name().into()],
             name: printable(row.names.op(event)),
@@ -198,5 +206,17 @@ pub(crate) fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
         Ok(())
     })?;
     open.drain().try_for_each(|mut slice| slice.write(tracks.out))?;
+    if has_unfinished {
+        // The viewer draws a slice that did not end up to the last event.
+        let event = &Event::new(0, summary.duration_ns, Level::Meta, Op::Named);
+        let start = TrackEvent {
+            r#type: schema::INSTANT,
+            track_uuid: tracks.place(Row { event, names: &summary.names, start: None })?,
+            categories: vec![event.level.name().into()],
+            name: "end".into(),
+            ..TrackEvent::default()
+        };
+        Slice { start, time_ns: event.time_ns, end_ns: None }.write(tracks.out)?;
+    }
     Ok(summary)
 }

@@ -51,5 +51,9 @@ fn main() -> ExitCode {
         tree::last_trials(),
     ];
     let trials = trials.into_iter().flatten().filter(is_wanted).collect();
-    libtest_mimic::run(&arguments, trials).exit_code()
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if !arguments.list {
+        println!("{}", support::retry::summary());
+    }
+    conclusion.exit_code()
 }

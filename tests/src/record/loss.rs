@@ -2,6 +2,7 @@
 
 use crate::support::{
     MIB, aio,
+    backend::{Backend, backend},
     disk::{Device, NVME},
     eventually,
     files::{self, directory, file, file_in},
@@ -9,11 +10,12 @@ use crate::support::{
     shell::{Undo, run, sh},
     trace::{Trace, await_mount, end_shared, record, recorded, with_shared},
     trials,
+    watch::sorted,
 };
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use std::{fs, io::Read, os::unix::fs::FileExt, thread};
+use std::{collections::BTreeMap, fs, io::Read, os::unix::fs::FileExt, thread};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
@@ -38,19 +40,28 @@ fn many_sleeping_callers_are_all_seen() {
             (0..64).for_each(|_| drop(scope.spawn(|| (&idle).read(&mut [0]).unwrap())));
             let readers =
                 (0..64).map(|block| scope.spawn(move || files::read(direct, block * 4096, 4096)));
-            readers.collect::<Vec<_>>().into_iter().for_each(|reader| drop(reader.join()));
+            for reader in readers.collect::<Vec<_>>() {
+                assert_eq!(reader.join().unwrap(), 4096);
+            }
             drop(wake);
         });
     });
     let bios = trace.on(&path, "BLK", "read");
     assert!(bios.len() == 64 && bios.iter().all(|bio| trace.parent(bio).range() == bio.range()));
+    let calls = trace.on(&path, "VFS", "read").iter().map(|call| call.range()).collect();
+    assert_eq!(sorted(calls), (0..64).map(|block| (block * 4096, 4096)).collect::<Vec<_>>());
+}
+
+/// Lets a task be preempted inside a hook on any kernel, until the result is dropped.
+fn preempt_fully() -> Undo {
+    let setting = "/sys/kernel/debug/sched/preempt";
+    let before = fs::read_to_string(setting).unwrap();
+    fs::write(setting, "full").unwrap();
+    Undo(format!("echo {} > {setting}", before.split(['(', ')']).nth(1).unwrap()))
 }
 
 fn preempted_callers_do_not_mix() {
-    let setting = "/sys/kernel/debug/sched/preempt";
-    let before = fs::read_to_string(setting).unwrap();
-    let _undo = Undo(format!("echo {} > {setting}", before.split(['(', ')']).nth(1).unwrap()));
-    fs::write(setting, "full").unwrap();
+    let _undo = preempt_fully();
     let path = file(100);
     let reader = |size| {
         format!(
@@ -77,18 +88,25 @@ fn preempted_callers_do_not_mix() {
 
 /// While the cached reader is preempted in an eBPF program, the direct one's calls skip that.
 fn skipped_returns_fill_no_table() {
-    let [cached, direct] = [file(MIB), file(MIB)];
+    let _undo = preempt_fully();
+    let [cached, direct, idle] = [file(MIB), file(MIB), file(1)];
     with_shared(|recorder| {
-        let overflows = |trace: &str| {
-            sh!("iotracectl report {trace} | grep -o 'table-full [0-9,]*[0-9]' || true")
-        };
-        let before = overflows(&recorder.file);
-        sh!("taskset 1 {FIO} --rw=randread --bs=4k --time_based --runtime=4 --invalidate=0 \
-             --name=cached --filename={cached} \
-             --name=direct --filename={direct} --direct=1 --ioengine=libaio --iodepth=64");
-        recorder.settle("/mnt");
-        assert!(counts(&recorder.file, &direct)[1] > 0);
-        assert_eq!(overflows(&recorder.file), before);
+        let selection = recorder.select(|| {
+            files::open(&idle, 0);
+            sh!("taskset 1 {FIO} --rw=randread --bs=4k --time_based --runtime=4 --invalidate=0 \
+                 --name=cached --filename={cached} \
+                 --name=direct --filename={direct} --direct=1 --ioengine=libaio --iodepth=64");
+        });
+        let mut lost = BTreeMap::<_, u64>::new();
+        for loss in Trace::export(&format!("{selection} --path {idle}")).all("META", "lost") {
+            *lost.entry(loss.text("cause").to_owned()).or_default() += loss.number("count");
+        }
+        let [_, bios, all_lost] = counts(&selection, &direct);
+        assert!(bios > 0 && all_lost == lost.values().sum::<u64>(), "{bios} bios, {lost:?}");
+        assert!(backend() == Backend::Module || lost.contains_key("skipped"), "none was skipped");
+        let is_of_no_table =
+            |cause: &String| ["skipped", "unpaired", "buffer-full", "end-lost"].contains(&&**cause);
+        assert!(lost.keys().all(is_of_no_table), "{lost:?}");
     });
 }
 
@@ -168,13 +186,15 @@ fn a_killed_recorder_leaves_its_events() {
     let path = file(0);
     recorded(|| files::write(&files::open(&path, 0), 7, 1));
     let trace = with_shared(|recorder| recorder.file.clone());
+    let hooked = || sh!("cat /sys/kernel/tracing/enabled_functions");
+    assert!(hooked().contains("ext4_file_write_iter"));
     end_shared();
     let exported =
         run(&format!("iotracectl export --format csv {trace} --path {path} | grep -c ,VFS,write,"));
     assert_eq!(exported.stdout, "1");
     assert!(exported.stderr.contains("cut off"), "{}", exported.stderr);
     eventually("the hooks are gone", || {
-        !sh!("cat /sys/kernel/tracing/enabled_functions").contains("submit_bio")
+        !hooked().contains("submit_bio") && !hooked().contains("ext4_file_write_iter")
     });
     fs::remove_file(trace).unwrap();
 }

@@ -1,7 +1,6 @@
 //! Recordings, and their events as `export` gives them.
 
 use super::{
-    LOSS_COUNTED,
     backend::backend,
     disk::load_null_blk,
     eventually,
@@ -90,7 +89,10 @@ impl Trace {
     #[track_caller]
     pub(crate) fn complete(self) -> Self {
         let losses: Vec<_> = self.events.iter().filter(|event| event.is("META", "lost")).collect();
-        assert!(losses.is_empty(), "{LOSS_COUNTED}: {losses:?}");
+        if !losses.is_empty() {
+            let only_skipped = losses.iter().all(|loss| loss.text("cause") == "skipped");
+            super::retry::fail_for_loss(only_skipped, &format!("{losses:?}"));
+        }
         self
     }
 

@@ -1,8 +1,8 @@
 //! A watch, and a strict reader of its log.
 
 use super::{
-    LOSS_COUNTED,
     backend::{self, Backend, backend},
+    retry,
 };
 use std::fs;
 
@@ -127,10 +127,17 @@ impl Watch {
     #[track_caller]
     pub(crate) fn lines(&self) -> Vec<Line> {
         let lines = self.held();
-        let [overwritten, missed] = ["overwritten", "missed"].map(|key| self.stat(key));
-        assert_eq!(overwritten, 0, "the log is too small");
-        assert!(missed == 0, "{LOSS_COUNTED}: {missed}");
+        assert_eq!(self.stat("overwritten"), 0, "the log is too small");
+        self.assert_none_missed();
         lines
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_none_missed(&self) {
+        if let missed @ 1.. = self.stat("missed") {
+            let skips = if self.backend == Backend::Bpf { retry::server_skips() } else { 0 };
+            retry::fail_for_loss(skips > 0, &format!("{missed} missed, {skips} recursion misses"));
+        }
     }
 
     #[track_caller]

@@ -47,7 +47,7 @@ fn the_doctor_tries_each_hook() {
     let checks = report["checks"].as_array().unwrap();
     assert!(checks.len() > 15 && checks.iter().all(|check| check["status"] == "ok"), "{said}");
     assert_eq!(report["working"][0], name);
-    assert_eq!(sh!("ls {SHARED} | grep -c iotracer || true"), "0");
+    assert_eq!(sh!("ls -A {SHARED} | grep -c iotracer || true"), "0");
 }
 
 fn both_backends_agree_line_for_line() {
@@ -93,6 +93,7 @@ fn a_killed_server_leaves_nothing_attached() {
         "until [ -e {stop} ]; do cmp {path} {path}; head -c1 {path} > /dev/null; done"
     ));
     eventually("there is I/O", || watch.stat("seen") > 0);
+    assert!(hooked().contains("ext4") && sh!("bpftool prog").contains("enter_read"));
     sh!("kill -9 $(cat /run/iotracer.pid); flock /run/iotracer.pid true");
     eventually("the hooks are gone", || !hooked().contains("ext4"));
     eventually("the programs are gone", || !sh!("bpftool prog").contains("enter_read"));
@@ -133,6 +134,9 @@ fn is_refused(words: &str, script: &str) {
 }
 
 fn what_the_machine_lacks_is_named() {
+    let watch = Watch::add(&file(0));
+    assert!(hooked().contains("ext4_file_write_iter"));
+    drop(watch);
     let _stopped = Stopped::new();
     let serve = "iotracectl serve --daemon";
     is_refused("sudo", &format!("setpriv --reuid=65534 --regid=65534 --clear-groups {serve}"));
@@ -148,7 +152,7 @@ fn what_the_machine_lacks_is_named() {
         is_refused("ftrace_enabled=1", serve);
         fails(1, "no backend works", "iotracectl doctor");
     }
-    assert!(!hooked().contains("submit_bio"));
+    assert!(!hooked().contains("submit_bio") && !hooked().contains("ext4_file_write_iter"));
 }
 
 fn lockdown_is_named() {

@@ -44,6 +44,8 @@ fn a_mapping_gives_bios_and_no_calls() {
             "{kind}"
         );
     }
+    files::read(&files::open(&path, 0), 0, 1);
+    assert_eq!(watch.vfs(), [('R', 0, 1)]);
 }
 
 fn direct_io_is_the_files_and_not_the_buffers() {

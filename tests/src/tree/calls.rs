@@ -4,7 +4,7 @@ use crate::support::{
     KIB, MIB, aio,
     disk::Device,
     files::{self, Buffer, file, file_in},
-    fio,
+    fio, retry,
     shell::sh,
     trial, trials,
     watch::{Watch, bytes, file_ranges, sorted},
@@ -131,20 +131,24 @@ fn a_uring_read_that_may_not_wait_ends_short() {
 }
 
 fn uring_modes_give_each_request_once() {
-    let mut options = Vec::new();
-    for mode in ["--sqthread_poll=1", "--fixedbufs=1 --registerfiles=1", "--force_async=1"] {
-        options.extend([0, 1].map(|direct| {
-            format!("--ioengine=io_uring --rw=randrw --bs=4k --iodepth=16 --direct={direct} {mode}")
-        }));
-    }
-    let paths: Vec<_> = options.iter().map(|_| file(MIB)).collect();
-    let watches: Vec<_> = paths.iter().map(|path| Watch::add(path)).collect();
-    let jobs: Vec<_> = paths.iter().map(String::as_str).zip(options).collect();
-    for ((watch, log), job) in watches.iter().zip(fio::run(&jobs)).zip(&jobs) {
-        assert_eq!(sorted(watch.vfs()), sorted(log), "{job:?}");
-        let mut pids: Vec<_> = watch.lines().iter().filter(|l| !l.blk).map(|l| l.pid).collect();
-        pids.dedup();
-        assert_eq!(pids.len(), 1, "{job:?}");
+    // Workers preempt each other in the hooks, so they get their 256 requests in four short jobs.
+    for (mode, jobs) in
+        [("--sqthread_poll=1", 1), ("--fixedbufs=1 --registerfiles=1", 1), ("--force_async=1", 4)]
+    {
+        for direct in [0, 1].repeat(jobs) {
+            retry::part(|| {
+                let path = file(MIB / jobs as u64);
+                let watch = Watch::add(&path);
+                let options = "--ioengine=io_uring --rw=randrw --bs=4k --iodepth=16";
+                let job = [(&*path, format!("{options} --direct={direct} {mode}"))];
+                let log = fio::run(&job).remove(0);
+                assert_eq!(sorted(watch.vfs()), sorted(log), "{job:?}");
+                let calls = watch.lines().into_iter().filter(|line| !line.blk);
+                let mut pids: Vec<_> = calls.map(|line| line.pid).collect();
+                pids.dedup();
+                assert_eq!(pids.len(), 1, "{job:?}");
+            });
+        }
     }
 }
 

@@ -55,7 +55,7 @@ fn adding_again_changes_nothing() {
     let before = (backend().listing(), watch.control(), watch.held());
     backend().command(format!("add {path} 99")).unwrap();
     assert_eq!((backend().listing(), watch.control(), watch.held()), before);
-    assert_eq!((before.1[0], before.1[2]), (0, 7));
+    assert_eq!((before.1[0], before.1[2], watch.vfs()), (0, 7, vec![('W', 0, 1)]));
 }
 
 fn space_around_a_command_is_ignored() {

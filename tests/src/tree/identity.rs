@@ -79,6 +79,7 @@ fn a_reused_inode_number_is_another_file() {
     let (old, number) = (Watch::add(&path), inode(&path));
     write_at(&path, 7);
     files::chill(&path);
+    assert_eq!(old.vfs(), [('W', 7, 1)]);
     let before = old.lines();
     fs::remove_file(&path).unwrap();
     let mut successors = (0..1000).map(|n| file_in(&mount.path, &n.to_string(), 10));
@@ -116,6 +117,8 @@ fn a_btrfs_snapshot_is_another_file() {
         sh!("iotracectl log {twin} --level vfs | wc -l; iotracectl log {path} | wc -l"),
         "2\n0"
     );
+    files::read(&files::open(&path, libc::O_DIRECT), 0, 4096);
+    assert_eq!((watch.vfs().len(), watch.blk().len(), twins.vfs().len()), (1, 1, 2));
 }
 
 fn an_overlay_is_followed_through_copy_up() {

@@ -142,11 +142,16 @@ fn io_in_flight_across_a_command_is_left_out() {
     watch.send("reset");
     while_a_read_is_stuck(&mount.device, &path, || watch.send("start"));
     assert_eq!(watch.lines(), []);
+    while_a_read_is_stuck(&mount.device, &path, || {});
+    assert_eq!((watch.vfs().len(), watch.blk().len()), (1, 1));
 
     drop(watch);
     let mut again = None;
     while_a_read_is_stuck(&mount.device, &path, || again = Some(Watch::add(&path)));
-    assert_eq!(again.unwrap().lines(), []);
+    let again = again.unwrap();
+    assert_eq!(again.lines(), []);
+    while_a_read_is_stuck(&mount.device, &path, || {});
+    assert_eq!((again.vfs().len(), again.blk().len()), (1, 1));
 }
 
 fn the_log_is_sorted_by_start_and_the_stream_by_entry() {
@@ -209,7 +214,9 @@ fn reading_during_io_gives_whole_consecutive_lines() {
     for _ in 0..20 {
         let offsets = offsets(&watch.held());
         assert_eq!(offsets.len(), 1000);
-        assert!(offsets.windows(2).all(|pair| pair[1] == pair[0] + 1) || watch.stat("missed") > 0);
+        assert!(offsets.is_sorted_by(|earlier, later| earlier < later), "{offsets:?}");
+        let absent = offsets[999] - offsets[0] - 999;
+        assert!(absent <= watch.stat("missed"), "{absent} writes are absent, and not counted");
     }
 }
 
@@ -223,7 +230,8 @@ fn timereset_during_io_leaves_nothing_older() {
         eventually("there are events", || watch.stat("seen") > 0);
         let lines = watch.held();
         let age_ns = now_ns() - watch.control()[1];
-        assert!(lines.iter().all(|line| line.time_ns < age_ns));
+        // A time from before T0 would wrap around, or else be 0.
+        assert!(!lines.is_empty() && lines.iter().all(|line| (1..age_ns).contains(&line.time_ns)));
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::support::{
     MIB, aio,
     disk::{Device, NVME},
-    files::{self, file, file_in},
+    files::{self, Extents, file, file_in},
     fio::FIO,
     shell::{Undo, sh},
     trials,
@@ -50,11 +50,11 @@ fn many_sleeping_callers_are_all_seen() {
         readers.into_iter().for_each(|reader| assert_eq!(reader.join().unwrap(), 4096));
         drop(wake);
     });
-    assert_accounted(&watch, 128);
-    if watch.stat("missed") == 0 {
-        let expected: Vec<_> = (0..64).map(|block| ('R', block * 4096, 4096)).collect();
-        assert_eq!(sorted(watch.vfs()), expected);
-    }
+    let expected: Vec<_> = (0..64).map(|block| ('R', block * 4096, 4096)).collect();
+    assert_eq!(sorted(watch.vfs()), expected);
+    let extents = Extents::of(&path);
+    let bios = expected.iter().map(|&(kind, offset, size)| (kind, extents.sector(offset), size));
+    assert_eq!(sorted(watch.blk()), sorted(bios.collect()));
 }
 
 fn a_long_deep_run_is_seen_or_counted() {

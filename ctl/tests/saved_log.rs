@@ -177,6 +177,7 @@ fn editors_and_spreadsheets_change_nothing() {
         each_line(|line| format!("\"{}\"\n", line.replace(';', "\", \""))),
         format!("# note;{header}\n{}", each_line(|line| format!("x;{line}\n"))),
         LOG.replace('.', ","),
+        LOG.replace("0.000000100", "1e-07").replace("0.250000000", "2,5E-01"),
         LOG.replace("0000000;", ";"),
         each_line(|line| format!("\"{}\",,\n", line.replace(';', "\",\""))),
         format!("note;{header}\n{}", each_line(|line| format!("x;{line}\n"))),

@@ -1,11 +1,17 @@
 """Each format is read by its own reader, and must hold what the JSON export does."""
 
 import re
+import signal
+import struct
+import subprocess
+import time
+import zlib
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import duckdb
-from conftest import run
+import pytest
+from conftest import TOOL, run
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 
@@ -102,3 +108,37 @@ def test_otf2_print_has_no_warning(export, events):
     for record in ("BEGIN", "ISSUED", "COMPLETE"):
         assert records[f"IO_OPERATION_{record}"] == operations
     assert 'Handle: "/dev/vda"' in printed.stdout and 'Handle: "/mnt/shop.db"' in printed.stdout
+
+
+def chunk(kind, contents):
+    frame = struct.pack("<BII", kind, len(contents), zlib.crc32(contents))
+    return frame + struct.pack("<I", zlib.crc32(frame)) + contents
+
+
+def test_otf2_never_completes_a_call_that_hangs(tmp_path):
+    definitions = b"\x01\x00\x011\x02/f" + b"\x02\x07\x07\x02db\x00"
+    # An unfinished VFS fsync at 5 ns, with task 0 and file 0.
+    event = bytes([0x58, 3, 0xA0, 0x01, 10, 0])
+    chunks = [(0, b"{}"), (1, definitions), (2, event), (4, b'{"duration_ns": 9000}')]
+    trace = tmp_path / "hung.trace"
+    trace.write_bytes(b"\x89IOTRACE\r\n\x1a\n\1\0\0\0" + b"".join(chunk(*c) for c in chunks))
+    said = run(TOOL, "export", "--format", "otf2", "-o", tmp_path / "hung.otf2", trace).stderr
+    assert "fsync of /f by process 7 had not ended" in said
+    printed = run("otf2-print", "--warnings-as-errors", tmp_path / "hung.otf2")
+    assert re.findall(r"IO_OPERATION_(\w+)", printed.stdout) == ["BEGIN", "ISSUED"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_nothing_of_an_otf2_archive(ending, tmp_path):
+    export = [TOOL, "export", "--format", "otf2", "-o", tmp_path / "archive", "-"]
+    with subprocess.Popen(["env", "--default-signal", *export], stdin=subprocess.PIPE) as process:
+        # This is more than the pipe holds, so the command is at work when it returns.
+        process.stdin.write(b"0.1;R;0;1;VFS;a;1\n" * 20_000)
+        process.stdin.flush()
+        assert list(tmp_path.iterdir())
+        process.send_signal(ending)
+        assert process.wait() == -ending
+    deadline = time.monotonic() + (10 if ending == signal.SIGKILL else 0)
+    while list(tmp_path.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not list(tmp_path.iterdir())

@@ -18,7 +18,7 @@ pub(crate) use selection::Arguments;
 use selection::Selection;
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, BufReader, Read, Write},
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::Path,
 };
@@ -51,22 +51,25 @@ impl Input {
             }
             false => (shown(path), File::open(path)),
         };
-        let mut file = file.with_context(|| format!("cannot open {name}"))?;
+        let file = file.with_context(|| format!("cannot open {name}"))?;
         let (metadata, mut start) = (file.metadata()?, Vec::new());
         let failure = || format!("cannot read {name}");
-        // Only a trace begins with a byte like this one, and a stream of the tree gives whole lines.
-        (&file).take(4096).read_to_end(&mut start).with_context(failure)?;
+        // A stream of the tree refuses a read that has no room for a whole line.
+        let mut rest = BufReader::with_capacity(64 << 10, file);
+        (&mut rest).take(4096).read_to_end(&mut start).with_context(failure)?;
         let source = if !start.is_empty()
             && MAGIC.starts_with(&start[..start.len().min(MAGIC.len())])
         {
-            if !metadata.is_file() {
+            let file = if metadata.is_file() {
+                rest.into_inner()
+            } else {
                 // An event that took long has its end further on, so the reader must look ahead.
                 let mut copy = tempfile::tempfile().context("cannot make a temporary file")?;
                 copy.write_all(&start)
-                    .and_then(|()| io::copy(&mut file, &mut copy))
+                    .and_then(|()| io::copy(&mut rest, &mut copy))
                     .with_context(failure)?;
-                file = copy;
-            }
+                copy
+            };
             let length = file.metadata()?.len();
             Source::Trace(Box::new(Reader::new(file).with_context(failure)?), length)
         } else if start.starts_with(&MAGIC[..8]) {
@@ -80,7 +83,7 @@ impl Input {
             // A log that is still in its tree has a name and counters beside it.
             let watch =
                 Watch::owning(if path == "-" { Path::new("/proc/self/fd/0") } else { path });
-            let text = Box::new(io::Cursor::new(start).chain(file));
+            let text = Box::new(io::Cursor::new(start).chain(rest));
             Source::Log(Box::new(Log::open(text, &name, watch)?))
         };
         Ok(Self {

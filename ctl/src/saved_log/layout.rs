@@ -83,11 +83,21 @@ impl Layout {
         if let Some(comma) = time.iter().position(|&byte| byte == b',') {
             time.to_mut()[comma] = b'.';
         }
+        if let Some(seconds) = small_exponential(time) {
+            *time = format!("{seconds:.9}").into_bytes().into();
+        }
         Event::from_fields(self.columns.iter().enumerate().map(|(field, &column)| match field {
             COMM => &cells[column][..],
             _ => cells[column].trim_ascii(),
         }))
     }
+}
+
+/// A time below a second such as `1e-07`, as spreadsheets and scripts write one. With a positive
+/// exponent it would have been rounded.
+fn small_exponential(cell: &[u8]) -> Option<f64> {
+    let text = str::from_utf8(cell).ok().filter(|text| text.contains(['e', 'E']))?;
+    text.trim().parse().ok().filter(|seconds| (0.0..1.0).contains(seconds))
 }
 
 /// Splits a line into cells, taking off CSV's quotes, and if it `trims` the space around them. The

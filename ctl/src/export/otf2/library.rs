@@ -1,9 +1,10 @@
 //! The OTF2 library, loaded when it is needed so that the tool runs without it.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use libloading::Library;
 use std::{
     ffi::{CString, c_char, c_int, c_void},
+    io::{self, ErrorKind},
     os::unix::ffi::OsStrExt,
     path::Path,
     ptr,
@@ -126,13 +127,21 @@ pub(super) struct Archive {
     _library: Library,
 }
 
+/// The error of a call that has just failed. Only `errno` tells of a lack of memory.
+fn failure(message: String) -> anyhow::Error {
+    match io::Error::last_os_error() {
+        cause if cause.kind() == ErrorKind::OutOfMemory => anyhow!(cause).context(message),
+        _ => anyhow!(message),
+    }
+}
+
 fn check(code: c_int) -> Result<()> {
-    ensure!(code == 0, "the OTF2 library failed with error {code}");
+    ensure!(code == 0, failure(format!("the OTF2 library failed with error {code}")));
     Ok(())
 }
 
 fn non_null(pointer: Pointer) -> Result<Pointer> {
-    ensure!(!pointer.is_null(), "the OTF2 library failed");
+    ensure!(!pointer.is_null(), failure("the OTF2 library failed".into()));
     Ok(pointer)
 }
 

@@ -45,10 +45,22 @@ const SYSTEM_CALLS: [&str; 5] =
 
 const UPROBES: &str = "/sys/bus/event_source/devices/uprobe";
 
+/// Finds the calls that a thread has left. If it is skipped, the next run finds them.
+const SYSTEM_CALL_PROGRAM: &str = "system_called";
+
+/// A number from the description of perf's uprobe events.
+fn uprobe_setting(name: &str) -> Result<u32> {
+    let text = fs::read_to_string(Path::new(UPROBES).join(name)).unwrap_or_default();
+    let number = text.trim().trim_start_matches("config:").parse().ok();
+    number.context("this kernel has no uprobes; use one built with CONFIG_UPROBE_EVENTS")
+}
+
 /// The programs of the upper levels, with maps and rings of their own.
 pub struct Levels {
     programs: Programs,
     ask: Runnable,
+    /// The program of [`Levels::hook_instructions`].
+    probe_hit: Option<OwnedFd>,
     /// The programs at a function's entry and at its return.
     user: Option<[OwnedFd; 2]>,
     probes: Vec<OwnedFd>,
@@ -59,10 +71,8 @@ impl Levels {
     pub fn new(settings: &Settings) -> Result<(Self, Rings)> {
         let (mut programs, rings) = Programs::new(settings)?;
         programs.follow_processes()?;
-        Ok((
-            Self { ask: programs.runnable("ask")?, programs, user: None, probes: Vec::new() },
-            rings,
-        ))
+        let ask = programs.runnable("ask")?;
+        Ok((Self { ask, programs, probe_hit: None, user: None, probes: Vec::new() }, rings))
     }
 
     /// Makes a request that takes no file.
@@ -107,15 +117,39 @@ impl Levels {
         Ok(())
     }
 
-    /// Hooks the function at `offset` in the file `binary`, as the probe with that number.
-    pub fn hook_user(&mut self, binary: &Path, offset: u64, number: u32) -> Result<()> {
-        let read = |name: &str| {
-            let text = fs::read_to_string(Path::new(UPROBES).join(name)).ok()?;
-            text.trim().trim_start_matches("config:").parse::<u32>().ok()
+    /// Attaches the USER level to instructions of the file `binary`. Each is an offset, which must be
+    /// that of an instruction's first byte, and a cookie as in [`iotracer_common::capture::user`].
+    pub fn hook_instructions(&mut self, binary: &Path, instructions: &[(u64, u64)]) -> Result<()> {
+        let (source, programs) = (uprobe_setting("type")?, &mut self.programs);
+        let has_multi = programs.types.ask("bpf_uprobe_multi_link").is_some();
+        let program = match &mut self.probe_hit {
+            Some(program) => program,
+            none => {
+                programs.types.offset("pt_regs.sp")?;
+                programs.types.offset("pt_regs.ax")?;
+                programs.require_tracepoint("stack_gone", "sched_process_exit")?;
+                programs.require_tracepoint("stack_gone", "sched_process_exec")?;
+                programs.require_tracepoint(SYSTEM_CALL_PROGRAM, "sys_enter")?;
+                let load = if has_multi { Programs::multi_probe } else { Programs::probe };
+                none.insert(load(programs, "probe_hit")?)
+            }
         };
-        let (source, return_bit) = read("type")
-            .zip(read("format/retprobe"))
-            .context("this kernel has no uprobes; use one built with CONFIG_UPROBE_EVENTS")?;
+        let path = CString::new(binary.as_os_str().as_bytes())?;
+        if has_multi {
+            self.probes.push(sys::attach_to_uprobes(program.as_fd(), &path, instructions)?);
+            return Ok(());
+        }
+        for &(offset, cookie) in instructions {
+            let event = sys::open_uprobe(source, 0, &path, offset)?;
+            self.probes.push(sys::attach_to_event(program.as_fd(), event.as_fd(), cookie)?);
+        }
+        Ok(())
+    }
+
+    /// Hooks the function at `offset` in the file `binary`, as the probe with that number.
+    #[deprecated = "its return probe breaks unwinding in every process; use `hook_instructions`"]
+    pub fn hook_user(&mut self, binary: &Path, offset: u64, number: u32) -> Result<()> {
+        let (source, return_bit) = (uprobe_setting("type")?, uprobe_setting("format/retprobe")?);
         let programs = match &mut self.user {
             Some(programs) => programs,
             none => {
@@ -135,7 +169,7 @@ impl Levels {
 
     /// How often the kernel has skipped a program.
     pub fn skipped(&self) -> Result<u64> {
-        self.programs.recursion_misses()
+        self.programs.recursion_misses_of(|program| program != SYSTEM_CALL_PROGRAM)
     }
 
     /// The kernel's functions and tracepoints that are hooked.

@@ -133,6 +133,13 @@ impl Programs {
         load(&self.object, &self.btf, program, Purpose { kind, ..Purpose::default() })
     }
 
+    /// Loads a program for [`sys::attach_to_uprobes`].
+    pub(crate) fn multi_probe(&self, program: &str) -> Result<OwnedFd> {
+        let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+        let attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+        load(&self.object, &self.btf, program, Purpose { kind, attach_type, ..Purpose::default() })
+    }
+
     /// Since when a function has been hooked.
     pub(crate) fn hooked_since_ns(&self, name: &str) -> Option<u64> {
         self.attached.iter().find(|known| known.target == name).map(|known| known.since_ns)
@@ -145,7 +152,13 @@ impl Programs {
     }
 
     pub(crate) fn recursion_misses(&self) -> Result<u64> {
-        self.attached.iter().map(|known| Ok(sys::recursion_misses(known.fd.as_fd())?)).sum()
+        self.recursion_misses_of(|_| true)
+    }
+
+    /// Those of the programs whose names are `wanted`.
+    pub(crate) fn recursion_misses_of(&self, wanted: impl Fn(&str) -> bool) -> Result<u64> {
+        let programs = self.attached.iter().filter(|known| wanted(&known.program));
+        programs.map(|known| Ok(sys::recursion_misses(known.fd.as_fd())?)).sum()
     }
 
     pub(crate) fn runnable(&self, program: &str) -> Result<Runnable> {

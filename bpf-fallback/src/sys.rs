@@ -284,6 +284,25 @@ pub(crate) fn attach_to_event(
     unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
 }
 
+/// Puts probes into a file, for every process, and attaches a program to them all. Each is an offset
+/// and a cookie. They last until the result is closed, and then go together.
+pub(crate) fn attach_to_uprobes(
+    program: BorrowedFd<'_>,
+    path: &CStr,
+    probes: &[(u64, u64)],
+) -> io::Result<OwnedFd> {
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
+    let mut attributes = attributes();
+    attributes.link_create.__bindgen_anon_1.prog_fd = number(program);
+    attributes.link_create.attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.path = path.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.offsets = offsets.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.cnt = probes.len() as u32;
+    // SAFETY: It reads the path and so many words of each array, and makes a descriptor.
+    unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
+}
+
 /// Runs a program once, in this thread.
 pub(crate) fn run(program: BorrowedFd<'_>, arguments: &[u64]) -> io::Result<()> {
     let mut attributes = attributes();

@@ -280,7 +280,7 @@ records! {
     User {
         /// The process and thread id.
         thread,
-        /// The probe's number, and 1 for a return.
+        /// The probe's number; and 1 for a return, or the bits of `capture::user::step`.
         probe_returns,
         /// The program's stack pointer.
         stack,

@@ -3,6 +3,7 @@
 use crate::support::{
     MIB,
     disk::Device,
+    eventually,
     files::{file, file_in, unique},
     fio::FIO,
     shell::{fails, sh},
@@ -15,7 +16,12 @@ use serde_json::Value;
 use std::{io::Write, os::fd::AsRawFd};
 
 pub(crate) fn trials() -> Vec<Trial> {
-    trials![requests_lead_down_to_their_bios, functions_lead_down_to_their_writes]
+    trials![
+        requests_lead_down_to_their_bios,
+        functions_lead_down_to_their_writes,
+        a_cancelled_thread_cleans_up,
+        every_way_out_of_a_function_ends_it
+    ]
 }
 
 fn json(command: &str) -> Value {
@@ -193,4 +199,78 @@ fn functions_lead_down_to_their_writes() {
     assert_eq!([&save["calls"], &save["vfs_bytes"]], [1, 1_000_000]);
     assert!(save["blk_bytes"].as_u64() >= Some(1_000_000) && save["device_ns"].as_u64() > Some(0));
     assert_eq!(report["slowest_bios"][0]["functions"][0], "save");
+}
+
+/// Returns the program's path.
+fn compile(source: &str) -> String {
+    let program = unique("/tmp/program");
+    std::fs::write(format!("{program}.c"), source).unwrap();
+    sh!("gcc -w -O2 -fexceptions -pthread -o {program} {program}.c");
+    program
+}
+
+fn a_cancelled_thread_cleans_up() {
+    let (program, output) = (compile(include_str!("programs/cancel.c")), unique("/tmp/output"));
+    let recorder =
+        Recorder::start(&format!("--libc -- sh -c '{program} > {output}; exec sleep 600'"));
+    let untraced = sh!("{program}");
+    let traced = || std::fs::read_to_string(&output).unwrap_or_default();
+    eventually("the traced program has run", || !traced().is_empty());
+    assert_eq!([&untraced, traced().trim()], ["cleaned"; 2]);
+
+    let trace = recorder.stop();
+    let mut cancelled = trace.all("USER", "read");
+    cancelled.retain(|read| read.number("tid") != read.number("pid"));
+    let endings: Vec<_> =
+        cancelled.iter().map(|e| (e.has("duration_ns"), e.has("result"))).collect();
+    assert_eq!(endings, [(true, false)], "{cancelled:?}");
+}
+
+fn every_way_out_of_a_function_ends_it() {
+    let (program, path, trace) =
+        (compile(include_str!("programs/exits.c")), file(0), unique("/tmp/trace"));
+    let expected = sh!("{program} {path}");
+    assert!(expected.ends_with("cleaned 1"), "{expected}");
+    let probes = "inner to_inner to_unprobed to_library jumps unwinds ends recurses frames";
+    let probes: String =
+        probes.split(' ').map(|name| format!(" --probe {program}:{name}")).collect();
+    assert_eq!(sh!("{} -o {trace} {probes} {path} -- {program} {path}", record()), expected);
+    let report = sh!("iotracectl report {trace} 2>&1");
+    assert!(report.contains("to_library can end by jumping"), "{report}");
+    assert_eq!(
+        report.matches("can end by jumping").count(),
+        report.matches("to_library can").count()
+    );
+    let trace = Trace::export(&trace).complete();
+
+    let calls: Vec<_> = trace.events.iter().filter(|event| event.text("level") == "USER").collect();
+    assert!(calls.iter().all(|call| call.has("duration_ns")), "{calls:?}");
+    let caller = |event: &Event| event.has("parent").then(|| trace.parent(event).text("op"));
+    let found: Vec<_> = calls
+        .iter()
+        .map(|call| (caller(call), call.text("op"), call.0["result"].as_i64()))
+        .collect();
+    let frames = expected.split(' ').next().unwrap().parse().ok();
+    let expected = [
+        &[
+            (None, "to_inner", Some(21)),
+            (Some("to_inner"), "inner", Some(21)),
+            (None, "to_unprobed", Some(42)),
+            (None, "recurses", Some(30)),
+            (Some("recurses"), "recurses", Some(20)),
+            (Some("recurses"), "recurses", Some(10)),
+        ][..],
+        &[(None, "to_library", None); 100],
+        &[
+            (None, "jumps", None),
+            (None, "inner", Some(7)),
+            (None, "jumps", None),
+            (None, "unwinds", None),
+            (None, "frames", frames),
+            (None, "ends", None),
+        ],
+    ];
+    assert_eq!(found, expected.concat());
+    let writers: Vec<_> = trace.on(&path, "VFS", "write").into_iter().map(caller).collect();
+    assert_eq!(writers, [None], "the write came after the jump");
 }

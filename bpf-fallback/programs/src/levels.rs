@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The programs of the URING and USER levels.
+//! The programs of the URING level, and those of the deprecated `Levels::hook_user`.
 
 use crate::kernel::{Bpf, argument, scalar};
 use aya_ebpf::{
@@ -68,6 +68,7 @@ fn slice_ended(context: FExitContext) {
 }
 
 #[inline(always)]
+#[expect(deprecated, reason = "so is the method that attaches it")]
 fn user(context: &impl EbpfContext, returns: bool) -> u32 {
     // SAFETY: This is the program's context.
     let probe = unsafe { bpf_get_attach_cookie(context.as_ptr()) };

@@ -13,6 +13,7 @@ mod control;
 mod events;
 mod kernel;
 mod levels;
+mod user;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The hooks of the URING and USER levels, which only eBPF attaches.
+//! The hooks of the URING level, which only eBPF attaches.
 
 use super::{
     Kernel,
     calls::is_followed,
     facts::{self as f, Field},
     option,
-    raw::{self, pair, uring as step},
+    raw::{self, Loss, pair, uring as step},
     ring,
 };
 
@@ -22,8 +22,14 @@ pub fn on_uring(k: impl Kernel, kind: u32, [ring, request, detail, value]: [u64;
     let ring = if request != 0 { k.read(request, f::REQUEST_RING) } else { ring };
     let (rings, is_followed) = (&k.state().rings, is_followed(k));
     if k.has(option::ONLY_FOLLOWED) {
-        if is_followed && ring != 0 {
-            rings.insert(ring);
+        let is_untracked = is_followed && ring != 0 && !rings.insert(ring);
+        if is_untracked && kind == step::SUBMIT {
+            // What other threads do for this request will not be seen.
+            ring::lose(k, Loss::Table);
+        }
+        if !is_followed && ring != 0 && kind == step::CREATE {
+            // The address may have been that of a followed process's ring.
+            rings.take(ring);
         }
         // Any thread, or an interrupt, can finish a followed process's request.
         if !is_followed && !rings.contains(ring) {
@@ -60,6 +66,7 @@ pub fn on_work(k: impl Kernel, work: u64) {
 }
 
 /// A program's function is called or `returns`. `registers` is the address of the program's.
+#[deprecated = "it needs a return probe, which breaks unwinding; use `user::on_probe`"]
 #[inline(always)]
 pub fn on_user(k: impl Kernel, probe: u64, returns: bool, registers: u64) {
     if !is_followed(k) {

@@ -18,6 +18,7 @@ pub mod paths;
 pub mod ring;
 pub mod set;
 pub mod sites;
+pub mod user;
 
 use super::{kernel, raw};
 use facts::{Fact, Field, Link, Number, types};

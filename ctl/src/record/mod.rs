@@ -13,7 +13,7 @@ use crate::{
     tree::BackendChoice,
     units::{duration, shown},
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use iotracer_bpf::Levels;
 use iotracer_capture::{Rings, Settings, monotonic_ns};
 use iotracer_common::{
@@ -116,7 +116,7 @@ impl Prepared {
         };
         let Attached { backend, hooks, mut rings } = backend::attach(plan.backend, &settings)?;
         hooks.ask(Verb::Adopt, 0, 0)?;
-        let scope = Scope::new(hooks, plan.roots.clone())?;
+        let mut scope = Scope::new(hooks, plan.roots.clone())?;
         let mut names = scope.hooks.names();
 
         let mut levels = None;
@@ -127,11 +127,7 @@ impl Prepared {
             if plan.uring {
                 upper.hook_uring()?;
             }
-            for (number, Probe { name, binary, offset, .. }) in (0..).zip(&plan.probes) {
-                upper
-                    .hook_user(binary, *offset, number)
-                    .with_context(|| format!("cannot probe {name}"))?;
-            }
+            scope.warnings.extend(probes::attach(&mut upper, &plan.probes)?);
             names.extend(
                 upper.names().into_iter().chain(plan.probes.iter().map(|p| p.name.clone())),
             );

@@ -1,52 +1,46 @@
 //! The USER level: the functions of a program, nested as they call each other.
+//!
+//! The hooks pair calls with their returns. Each record says how many of the thread's calls it leaves
+//! alone, so one that is lost does not confuse the next.
 
 use super::{Linker, World, output::Link};
-use iotracer_common::raw::{User, halves};
+use iotracer_common::{
+    capture::user::step,
+    raw::{User, halves},
+};
 use iotracer_trace::{Field, Level, Sink};
-
-/// The kernel follows no more returns than this in one thread.
-const MOST_DEPTH: usize = 64;
 
 /// A function that a thread is in.
 pub(super) struct Frame {
     pub link: Link,
     probe: u32,
     stack: u64,
+    /// The call below may have returned unseen before this began, so it cannot share the result.
+    follows_blind_jump: bool,
 }
 
 impl<S: Sink, W: World> Linker<S, W> {
     pub(super) fn take_user(&mut self, time_ns: u64, record: &User) {
-        let (probe, returns) = halves(record.probe_returns);
+        let (probe, bits) = halves(record.probe_returns);
+        let (kind, depth) = (bits & step::KIND, (bits >> step::DEPTH_SHIFT) as usize);
         let thread = self.threads.get(record.thread);
-        if returns != 0 {
-            let Some(depth) = thread.frames.iter().rposition(|frame| frame.probe == probe) else {
-                return;
-            };
-            for (index, frame) in thread.frames.drain(depth..).enumerate() {
-                match index {
-                    0 => self.out.end(frame.link, time_ns, |event| {
-                        event.set(
-                            Field::Result,
-                            self.world.result(probe, record.result).cast_unsigned(),
-                        );
-                    }),
-                    _ => self.out.release(frame.link),
-                }
+        let mut has_result = kind == step::RETURNED;
+        for frame in thread.frames.drain(depth.min(thread.frames.len())..).rev() {
+            if kind == step::ENTERED || (kind == step::RETURNED && frame.stack != record.stack) {
+                // Its end was lost, and counted.
+                self.out.release(frame.link);
+                continue;
             }
+            let result = has_result.then(|| self.world.result(frame.probe, record.result));
+            self.out.end(frame.link, time_ns, |event| {
+                event.set_some(Field::Result, result.map(i64::cast_unsigned));
+            });
+            has_result &= !frame.follows_blind_jump;
+        }
+        if kind != step::ENTERED {
             return;
         }
 
-        // `longjmp` and `exec` leave functions without returning. A tail call has its caller's stack.
-        let is_left = |frame: &mut Frame| {
-            frame.stack < record.stack || (frame.stack == record.stack && frame.probe == probe)
-        };
-        while let Some(frame) = thread.frames.pop_if(is_left) {
-            self.out.release(frame.link);
-        }
-        if thread.frames.len() == MOST_DEPTH {
-            self.out.missing += 1;
-            return;
-        }
         thread.describe(
             [record.comm_start, record.comm_end, record.cgroup],
             &mut self.out,
@@ -57,6 +51,11 @@ impl<S: Sink, W: World> Linker<S, W> {
         let link = self.out.begin_named(time_ns, (Level::User, name), above, |event| {
             event.set(Field::Task, thread.task);
         });
-        thread.frames.push(Frame { link, probe, stack: record.stack });
+        // The outer calls are missing if the thread has been forgotten meanwhile.
+        let forgotten =
+            || Frame { link: Link::default(), probe, stack: 0, follows_blind_jump: false };
+        thread.frames.resize_with(depth, forgotten);
+        let follows_blind_jump = bits & step::AFTER_BLIND_JUMP != 0;
+        thread.frames.push(Frame { link, probe, stack: record.stack, follows_blind_jump });
     }
 }

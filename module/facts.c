@@ -8,6 +8,7 @@
 #include <linux/blk-mq.h>
 #include <linux/fs.h>
 #include <linux/mm.h>
+#include <linux/mount.h>
 #include <linux/pagemap.h>
 #include <linux/sched.h>
 #include <linux/uio.h>
@@ -20,6 +21,17 @@
 	FACT(name, offsetof(struct type, member), sizeof_field(struct type, member))
 #define VALUE(name, value) FACT(name, (__force u64)(value), 0)
 
+/*
+ * How struct mount begins, which no header shows to a module. It is only read without faulting, and
+ * a recording says so if a walk with these offsets does not come to the top of the mount tree.
+ */
+struct mount_start {
+	struct hlist_node mnt_hash;
+	void *mnt_parent;
+	struct dentry *mnt_mountpoint;
+	struct vfsmount mnt;
+};
+
 static void __used facts(void)
 {
 	FIELD(KI_POS, kiocb, ki_pos);
@@ -31,11 +43,14 @@ static void __used facts(void)
 	FIELD(F_MODE, file, f_mode);
 	FIELD(F_INODE, file, f_inode);
 	FIELD(F_DENTRY, file, f_path.dentry);
+	FIELD(F_MOUNT, file, f_path.mnt);
 	FIELD(I_MODE, inode, i_mode);
 	FIELD(I_INO, inode, i_ino);
 	FIELD(I_GENERATION, inode, i_generation);
 	FIELD(I_NLINK, inode, i_nlink);
 	FIELD(I_RDEV, inode, i_rdev);
+	FIELD(I_SIZE, inode, i_size);
+	FIELD(I_FOP, inode, i_fop);
 	FIELD(I_SB, inode, i_sb);
 	FIELD(I_ALIASES, inode, i_dentry.first);
 	FIELD(D_PARENT, dentry, d_parent);
@@ -50,6 +65,11 @@ static void __used facts(void)
 	FIELD(S_TYPE, super_block, s_type);
 	FIELD(S_FS_INFO, super_block, s_fs_info);
 	FIELD(PATH_DENTRY, path, dentry);
+	FIELD(PATH_MOUNT, path, mnt);
+	FIELD(MNT_ROOT, vfsmount, mnt_root);
+	FIELD(MOUNT_PARENT, mount_start, mnt_parent);
+	FIELD(MOUNT_POINT, mount_start, mnt_mountpoint);
+	FACT(MOUNT_VFSMOUNT, offsetof(struct mount_start, mnt), sizeof(void *));
 	FIELD(RENAME_FROM, renamedata, old_dentry);
 	FIELD(RENAME_TO, renamedata, new_dentry);
 	FIELD(FAULT_AREA, vm_fault, vma);
@@ -79,6 +99,7 @@ static void __used facts(void)
 	FIELD(BV_OFFSET, bio_vec, bv_offset);
 	FIELD(BD_DEV, block_device, bd_dev);
 	FIELD(BD_HOLDER, block_device, bd_holder);
+	FIELD(BD_QUEUE, block_device, bd_queue);
 	FIELD(RQ_FLAGS, request, rq_flags);
 	FIELD(PAGE_FLAGS, page, flags);
 	FIELD(PAGE_HEAD, page, compound_info);
@@ -108,6 +129,7 @@ static void __used facts(void)
 	VALUE(Nowait, __REQ_NOWAIT);
 	VALUE(Pinned, BIO_PAGE_PINNED);
 	VALUE(ZoneAppend, REQ_OP_ZONE_APPEND);
+	VALUE(ZonePlugging, BIO_ZONE_WRITE_PLUGGING);
 	VALUE(FlushSequence, __RQF_FLUSH_SEQ);
 	VALUE(PageShift, PAGE_SHIFT);
 }

@@ -9,6 +9,7 @@ use crate::{
                 self, Verb,
                 device::{self, Message},
             },
+            filesystems::FILESYSTEMS,
             sites::Scope,
         },
         raw::{self, callback},
@@ -89,6 +90,11 @@ impl Recorder {
                 control::answer(recording.capture(), verb, subject, third)
             }
             device::COVER => recording.cover(&OpenFile::new(first)?).map(|()| 0)?,
+            device::COVER_FILESYSTEM => {
+                let filesystem = FILESYSTEMS.get(usize::try_from(first)?).ok_or(EINVAL)?;
+                recording.cover_filesystem(filesystem).map(|()| 0)?
+            }
+            device::IS_COVERED => recording.is_covered(first).into(),
             device::CLASSIFY => match recording.classify(first) {
                 Completion::Synchronous => callback::NONE,
                 Completion::Uring => callback::URING,

@@ -5,18 +5,18 @@ use crate::{
     operations::{Inspector, Symbol},
     programs::{Programs, Runnable},
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use iotracer_capture::{Geometry, Hooks, Rings, Settings};
 use iotracer_common::{
     capture::{
         control::Verb,
+        filesystems::FILESYSTEMS,
         option,
-        sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, Place, Scope, Site},
+        sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, MOUNT_USED, Place, Scope, Site},
     },
     kernel::{Function, INODE_FREED, OTHER_COMPLETIONS, SUBMIT_BIO, URING_COMPLETIONS},
     raw::callback,
 };
-use nix::sys::statfs::fstatfs;
 use rustc_hash::FxHashMap;
 use std::os::fd::BorrowedFd;
 
@@ -38,6 +38,10 @@ pub struct BpfHooks {
 
 fn text(name: &'static std::ffi::CStr) -> &'static str {
     name.to_str().unwrap_or_default()
+}
+
+fn entry_program(site: Site) -> String {
+    format!("enter_{site:?}").to_lowercase()
 }
 
 impl BpfHooks {
@@ -88,6 +92,7 @@ impl BpfHooks {
         }
         self.programs.follow_processes()?;
         self.require("cache_missed", CACHE_MISS)?;
+        self.require("mount_used", MOUNT_USED)?;
         self.require("direct_bio_made", DIRECT_BIO)?;
         let scope = self.scope;
         Site::ALL.iter().filter(|site| site.scope() <= scope).try_for_each(|&s| self.hook_core(s))
@@ -120,8 +125,32 @@ impl BpfHooks {
             Site::Link => Some("leave_link"),
             _ => Some("leave_call"),
         };
-        let enter = format!("enter_{site:?}").to_lowercase();
+        let enter = entry_program(site);
         leave.into_iter().chain([&*enter]).try_for_each(|p| self.require_named(p, module, name))
+    }
+
+    /// The functions in a `struct file_operations` that are to be hooked.
+    fn wanted_of(&self, table: u64) -> Result<Vec<(Site, Symbol)>> {
+        let mut wanted = Vec::new();
+        for &site in Site::ALL {
+            if let Place::Operation(member) = site.place()
+                && site.scope() <= self.scope
+                && let Some(symbol) = self.inspector.operation(&self.programs, table, member)?
+                && !ADAPTERS.contains(&&*symbol.name)
+            {
+                wanted.push((site, symbol));
+            }
+        }
+        Ok(wanted)
+    }
+
+    fn hook_journal(&mut self, magic: u64) -> Result<()> {
+        for (filesystem, Function { module, name }) in JOURNAL_WAITS {
+            if filesystem == magic && self.scope >= Scope::Record {
+                self.programs.hook_function("journal_awaited", text(module), text(name))?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether the file can be read through `read_iter`, as all but some pseudo-files can.
@@ -145,23 +174,32 @@ impl Hooks for BpfHooks {
 
     fn cover(&mut self, file: BorrowedFd<'_>) -> Result<()> {
         let table = self.inspector.table(&self.programs, file)?;
-        for &site in Site::ALL {
-            if let Place::Operation(member) = site.place()
-                && site.scope() <= self.scope
-                && let Some(Symbol { name, module }) =
-                    self.inspector.operation(&self.programs, table, member)?
-                && !ADAPTERS.contains(&&*name)
-            {
-                self.hook_site(site, &module, &name)?;
+        for (site, Symbol { name, module }) in self.wanted_of(table)? {
+            self.hook_site(site, &module, &name)?;
+        }
+        self.hook_journal(self.inspector.magic(&self.programs, file)?)
+    }
+
+    fn cover_filesystem(&mut self, index: usize) -> Result<()> {
+        let filesystem = FILESYSTEMS.get(index).context("there is no such filesystem")?;
+        let (module, scope) = (text(filesystem.module), self.scope);
+        for &(site, names) in filesystem.functions.iter().filter(|(site, _)| site.scope() <= scope)
+        {
+            for name in names.iter().map(|&name| text(name)) {
+                if self.programs.types.function(module, name)?.is_some() {
+                    self.hook_site(site, module, name)?;
+                    break;
+                }
             }
         }
-        let magic = fstatfs(file)?.filesystem_type().0 as u64;
-        for (filesystem, Function { module, name }) in JOURNAL_WAITS {
-            if filesystem == magic && self.scope >= Scope::Record {
-                self.programs.hook_function("journal_awaited", text(module), text(name))?;
-            }
-        }
-        Ok(())
+        self.hook_journal(filesystem.magic)
+    }
+
+    fn is_covered(&self, operations: u64) -> Result<bool> {
+        let is_hooked = |(site, symbol): &(Site, Symbol)| {
+            self.programs.is_attached(&entry_program(*site), &symbol.name)
+        };
+        Ok(self.wanted_of(operations)?.iter().all(is_hooked))
     }
 
     fn catch_up(&mut self) -> Result<()> {

@@ -53,15 +53,23 @@ impl Inspector {
         }
     }
 
+    fn superblock(&self, programs: &Programs, file: BorrowedFd<'_>) -> Result<u64> {
+        let file = self.file(programs, file.as_raw_fd().try_into()?)?;
+        self.follow(programs, file, &["file.f_inode", "inode.i_sb"])
+    }
+
+    /// The magic number of a file's superblock. `statfs` may give that of a server's instead.
+    pub(crate) fn magic(&self, programs: &Programs, file: BorrowedFd<'_>) -> Result<u64> {
+        self.follow(programs, self.superblock(programs, file)?, &["super_block.s_magic"])
+    }
+
     /// The name of the superblock that a file is in, padded with NULs.
     pub(crate) fn filesystem_name(
         &self,
         programs: &Programs,
         file: BorrowedFd<'_>,
     ) -> Result<Vec<u8>> {
-        let file = self.file(programs, file.as_raw_fd().try_into()?)?;
-        let superblock = self.follow(programs, file, &["file.f_inode", "inode.i_sb"])?;
-        let name = superblock + programs.types.offset("super_block.s_id")?;
+        let name = self.superblock(programs, file)? + programs.types.offset("super_block.s_id")?;
         let words = (0..4).map(|index| programs.ask(&self.peek, &[name + index * 8]));
         Ok(words.collect::<Result<Vec<_>>>()?.into_iter().flat_map(u64::to_ne_bytes).collect())
     }

@@ -24,6 +24,7 @@ use std::{
     collections::HashMap,
     env,
     os::fd::{AsFd, AsRawFd, OwnedFd},
+    thread,
 };
 
 #[repr(C, align(8))]
@@ -99,13 +100,17 @@ impl Programs {
         module: &str,
         name: &str,
     ) -> Result<bool> {
-        if self.attached.iter().any(|known| known.program == program && known.target == name) {
+        if self.is_attached(program, name) {
             return Ok(true);
         }
         let Some(target) = self.types.function(module, name)? else { return Ok(false) };
         let attached = attach(&self.object, &self.btf, program, name, target)?;
         self.attached.push(attached);
         Ok(true)
+    }
+
+    pub(crate) fn is_attached(&self, program: &str, name: &str) -> bool {
+        self.attached.iter().any(|known| known.program == program && known.target == name)
     }
 
     /// Attaches `program` to a tracepoint. Returns false if the kernel has no such tracepoint.
@@ -179,6 +184,17 @@ impl Programs {
     }
 }
 
+impl Drop for Programs {
+    /// Detaching a program waits for grace periods, so they wait together.
+    fn drop(&mut self) {
+        thread::scope(|scope| {
+            for attached in self.attached.drain(..) {
+                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(attached));
+            }
+        });
+    }
+}
+
 fn make_map(name: &str, definition: &aya_obj::Map, settings: &Settings) -> Result<Map> {
     let mut shape = MapShape {
         kind: definition.map_type(),
@@ -195,6 +211,8 @@ fn make_map(name: &str, definition: &aya_obj::Map, settings: &Settings) -> Resul
             shape.flags |= BPF_F_MMAPABLE;
         }
         "FILES" if has(option::ANY_FILE) => shape.entries = RECORDED_FILES as u32,
+        // A recorded path has up to five keys.
+        "FILES" if has(option::RECORD) => shape.entries = 8 * WATCHES as u32,
         // A file on an overlay has up to three inodes.
         "FILES" => shape.entries = 4 * WATCHES as u32,
         "PROCESSES" if has(option::RECORD) => shape.entries = RECORDED_PROCESSES as u32,

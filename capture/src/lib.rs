@@ -3,7 +3,7 @@
 mod pins;
 mod rings;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use iotracer_common::{
     capture::{control::Verb, sites::Scope},
     event::Comm,
@@ -19,6 +19,7 @@ use std::{
         unix::fs::OpenOptionsExt,
     },
     path::{Path, PathBuf},
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -40,6 +41,17 @@ pub trait Hooks: Send {
 
     /// Hooks the operations of files like this one, unless they are hooked already.
     fn cover(&mut self, file: BorrowedFd<'_>) -> Result<()>;
+
+    /// Hooks the functions of the filesystem with that index in
+    /// [`FILESYSTEMS`](iotracer_common::capture::filesystems::FILESYSTEMS), which is mounted somewhere.
+    fn cover_filesystem(&mut self, _index: usize) -> Result<()> {
+        bail!("this backend cannot hook a filesystem by name")
+    }
+
+    /// Whether all that is wanted of the `struct file_operations` at that address is hooked.
+    fn is_covered(&self, _operations: u64) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Hooks what is wanted in the kernel modules that have been loaded since the last time.
     fn catch_up(&mut self) -> Result<()>;
@@ -80,9 +92,22 @@ pub trait Hooks: Send {
     }
 }
 
-/// `CLOCK_MONOTONIC`, which is the clock of the records.
+/// `CLOCK_MONOTONIC` outside any time namespace, which is the clock of the records.
 pub fn monotonic_ns() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+    static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| time_namespace_offset_ns().unwrap_or(0));
+    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from);
+    (now.as_nanos() as u64).wrapping_sub_signed(*OFFSET_NS)
+}
+
+/// How far this process's monotonic clock is ahead of the kernel's.
+fn time_namespace_offset_ns() -> Option<i64> {
+    // The offsets are those of the namespace that children would be in.
+    let namespace = |name| fs::read_link(Path::new("/proc/self/ns").join(name)).ok();
+    (namespace("time")? == namespace("time_for_children")?).then_some(())?;
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().ok());
+    numbers.next()??.checked_mul(1_000_000_000)?.checked_add(numbers.next()??)
 }
 
 /// How many bytes can be allocated without pushing the machine into swap, if the kernel says.

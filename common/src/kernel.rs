@@ -77,6 +77,10 @@ pub const OVERLAY_MAGIC: u64 = 0x794c_7630;
 pub const EXT_MAGIC: u64 = 0xef53;
 /// The magic number of XFS.
 pub const XFS_MAGIC: u64 = 0x5846_5342;
+/// The magic number of btrfs.
+pub const BTRFS_MAGIC: u64 = 0x9123_683e;
+/// The magic number of erofs.
+pub const EROFS_MAGIC: u64 = 0xe0f5_e1e2;
 
 /// Whether, in a filesystem with that magic number, an inode's number and generation are stored and
 /// are no other inode's. A btrfs snapshot shares both, and FAT makes them up anew.

@@ -9,7 +9,7 @@
 //! fields. One that begins near the end runs on into [`MOST_WORDS`] of slack instead of wrapping.
 
 /// Changes whenever a record, the ring or a control verb does.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// The word that counts the words reserved so far. User space changes the bits above
 /// [`POSITION_MASK`] to make a writer that has read the clock but not yet reserved read it again.
@@ -213,7 +213,7 @@ records! {
         parent,
         /// The kernel's device number, and the bytes concerned.
         device_size,
-        /// The `blk_status_t`, and the stage.
+        /// The `blk_status_t` as Linux 6.10 numbers it, and the stage.
         status_stage,
     }
     /// A thread that is in a call passes a [`landmark`].
@@ -298,6 +298,17 @@ records! {
         /// Its key.
         file,
     }
+    /// The thread's [`Name`] records are the path, through mounts, of its next [`File`].
+    View {
+        /// The process and thread id.
+        thread,
+        /// The mount at the top, which stands for the mount namespace.
+        namespace,
+        /// The dentry of the directory that the path starts from.
+        anchor,
+        /// How many records make up the path.
+        names,
+    }
 }
 
 /// The bits of [`Begin::call`], above the site's number.
@@ -354,6 +365,10 @@ pub mod bio {
     pub const OF_FILESYSTEM: u32 = 2 << 3;
     /// The owner is the device, which is watched as a whole.
     pub const OF_DEVICE: u32 = 3 << 3;
+    /// Its vector is not its own, and other bios in flight may have it too.
+    pub const BORROWS: u32 = 1 << 5;
+    /// It reads into pages that show no file or no true offset, as compressed data does.
+    pub const OPAQUE: u32 = 1 << 6;
     /// `REQ_SYNC`.
     pub const SYNC: u32 = 1 << 8;
     /// `REQ_META`.
@@ -380,6 +395,8 @@ pub mod stage {
     pub const WRITTEN: u32 = 2;
     /// It ends without having been in a request.
     pub const ENDED: u32 = 3;
+    /// It is a new bio that is not watched, so a watched one that was in its place is over.
+    pub const REPLACED: u32 = 4;
 }
 
 /// The values of [`Landmark::landmark`].
@@ -388,6 +405,13 @@ pub mod landmark {
     pub const CACHE_MISS: u64 = 0;
     /// A sync waits for the journal.
     pub const JOURNAL_WAIT: u64 = 1;
+    /// Follows [`CACHE_MISS`] if the file may be small enough to be stored in its inode.
+    pub const MAYBE_INLINE: u64 = 2;
+    /// The thread's next [`super::File`] is a regular one. The value is its `file_operations`.
+    pub const OPERATIONS: u64 = 3;
+    /// A file that is not known to be watched is used, and has names that are not in memory. The
+    /// value is the number of its filesystem's device.
+    pub const OTHER_NAMES: u64 = 4;
 }
 
 /// The bits of [`Uring::step`].

@@ -83,6 +83,14 @@ impl Hooks for ModuleHooks {
         self.request(&[device::COVER, file.as_raw_fd().try_into()?]).map(drop).map_err(unhookable)
     }
 
+    fn cover_filesystem(&mut self, index: usize) -> Result<()> {
+        self.request(&[device::COVER_FILESYSTEM, index as u64]).map(drop).map_err(unhookable)
+    }
+
+    fn is_covered(&self, operations: u64) -> Result<bool> {
+        Ok(self.request(&[device::IS_COVERED, operations])?[0] != 0)
+    }
+
     /// The module hears of other modules itself.
     fn catch_up(&mut self) -> Result<()> {
         self.callbacks.clear();

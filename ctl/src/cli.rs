@@ -2,6 +2,7 @@
 
 use crate::{
     commands::{diagnose, doctor, export, log, manual, record, report, serve, ship, top, watch},
+    spool::TraceWriter,
     tree::{BackendChoice, Tree},
 };
 use anyhow::Result;
@@ -56,6 +57,9 @@ enum Command {
     /// Write the manual pages and shell completions
     #[command(hide = true)]
     Manual(manual::Manual),
+    /// Write a trace for `record`
+    #[command(hide = true)]
+    WriteTrace(TraceWriter),
 }
 
 impl Cli {
@@ -68,6 +72,7 @@ impl Cli {
             Command::Top(top) => top.run(self.backend),
             Command::Ship(ship) => ship.run(),
             Command::Manual(manual) => manual.run(),
+            Command::WriteTrace(writer) => writer.run(),
             Command::Export(export) => export.run(),
             Command::Add(add) => add.run(&tree()?),
             Command::Remove(paths) => paths.remove(&tree()?),

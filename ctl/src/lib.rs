@@ -9,6 +9,7 @@ mod export;
 mod input;
 mod live;
 mod memory;
+mod mounts;
 mod open_events;
 mod output_file;
 mod progress;
@@ -19,6 +20,7 @@ mod scratch;
 mod self_test;
 mod ship;
 mod signals;
+mod spool;
 mod table;
 mod tree;
 mod units;
@@ -33,4 +35,8 @@ use std::{
 /// Prints a message on standard error. Unlike `eprintln!`, it does not mind if that is closed.
 pub fn tell(message: impl fmt::Display) {
     let _ = writeln!(io::stderr(), "iotracectl: {message}");
+}
+
+fn warn(warnings: impl IntoIterator<Item: fmt::Display>) {
+    warnings.into_iter().for_each(|warning| tell(format_args!("warning: {warning}")));
 }

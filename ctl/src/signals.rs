@@ -10,21 +10,37 @@ use nix::{
 };
 use std::{cell::Cell, os::fd::AsFd, time::Duration};
 
-/// SIGINT, SIGTERM, SIGHUP and SIGCHLD, which are blocked so that they can be waited for.
+/// SIGCHLD and the signals that ask for an end, which are blocked so that they can be waited for.
 pub(crate) struct Signals {
     queue: SignalFd,
     from_terminal: Cell<bool>,
 }
 
 fn handled() -> SigSet {
-    SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGCHLD])
+    use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXCPU};
+    SigSet::from_iter([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU, SIGCHLD])
+}
+
+/// All but the signals that stop a process or tell of its faults. Those that are not waited for would
+/// kill it, and its last events with it. Without SIGXFSZ, a file that is over its limit is an error
+/// like a full disk.
+fn blocked() -> SigSet {
+    use Signal::{
+        SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU,
+    };
+    let mut all = SigSet::all();
+    for signal in
+        [SIGTSTP, SIGTTIN, SIGTTOU, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP]
+    {
+        all.remove(signal);
+    }
+    all
 }
 
 impl Signals {
     /// It must be called before any other thread is started.
     pub(crate) fn block() -> nix::Result<Self> {
-        // A file that is over its limit is then an error like a full disk.
-        (handled() | Signal::SIGXFSZ).thread_block()?;
+        blocked().thread_block()?;
         let queue = SignalFd::with_flags(&handled(), SfdFlags::SFD_CLOEXEC)?;
         Ok(Self { queue, from_terminal: Cell::new(false) })
     }

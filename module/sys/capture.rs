@@ -110,7 +110,8 @@ impl Capture {
     pub(crate) fn new(options: u64, geometry: Geometry) -> Result<Arc<Self>> {
         let ring_mask = geometry.data_words.checked_sub(1).ok_or(EINVAL)?;
         let user_dentry = glue::iotracer_user_dentry();
-        let most_files = if options & option::ANY_FILE != 0 { RECORDED_FILES } else { 2 * WATCHES };
+        // A recorded path has up to five keys.
+        let most_files = if options & option::ANY_FILE != 0 { RECORDED_FILES } else { 4 * WATCHES };
         let files = Table::new(2 * most_files)?;
         let zeroed = VBox::<Zeroed>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
         // SAFETY: It is all `Cell`s, which may be 0.

@@ -8,6 +8,7 @@ use crate::common::{
     event::Direction,
     kernel::{BioTraits, FileOperation},
 };
+use core::mem::offset_of;
 use kernel::{bindings, prelude::*, types::Opaque};
 
 /// Declares a view. Its invariant is that the structure is valid and in use, so the pointers in it
@@ -199,28 +200,31 @@ impl OpenFile {
         unsafe { File::at(self.0 as usize) }.inode()
     }
 
-    /// The function that serves `site`, if it is one of a file's operations.
-    pub(super) fn function(&self, site: Site) -> Option<usize> {
+    /// The address of the `struct file_operations` of files like this one, or 0.
+    pub(super) fn operations(&self) -> u64 {
         let inode = self.inode();
-        // SAFETY: The file is open. Its table, and that of its inode, are null or valid.
-        let table = unsafe {
-            let is_device =
-                u32::from((*inode.raw()).i_mode) & bindings::S_IFMT == bindings::S_IFBLK;
-            if is_device { (*self.0).f_op } else { (*inode.raw()).__bindgen_anon_3.i_fop }
-                .as_ref()?
-        };
-        match site {
-            Site::Read => table.read_iter.map(|f| f as usize),
-            Site::Write => table.write_iter.map(|f| f as usize),
-            Site::SpliceRead => table.splice_read.map(|f| f as usize),
-            Site::SpliceWrite => table.splice_write.map(|f| f as usize),
-            Site::Copy => table.copy_file_range.map(|f| f as usize),
-            Site::Remap => table.remap_file_range.map(|f| f as usize),
-            Site::Sync => table.fsync.map(|f| f as usize),
-            Site::Seek => table.llseek.map(|f| f as usize),
-            _ => None,
+        if u32::from(field!(inode, i_mode)) & bindings::S_IFMT != bindings::S_IFBLK {
+            return field!(inode, __bindgen_anon_3.i_fop) as u64;
         }
+        // SAFETY: By the invariant the file is open.
+        unsafe { (*self.0).f_op as u64 }
     }
+}
+
+/// The offset of a site's function in a `struct file_operations`, if it is there.
+pub(super) fn operation_offset(site: Site) -> Option<usize> {
+    use bindings::file_operations as Table;
+    Some(match site {
+        Site::Read => offset_of!(Table, read_iter),
+        Site::Write => offset_of!(Table, write_iter),
+        Site::SpliceRead => offset_of!(Table, splice_read),
+        Site::SpliceWrite => offset_of!(Table, splice_write),
+        Site::Copy => offset_of!(Table, copy_file_range),
+        Site::Remap => offset_of!(Table, remap_file_range),
+        Site::Sync => offset_of!(Table, fsync),
+        Site::Seek => offset_of!(Table, llseek),
+        _ => return None,
+    })
 }
 
 impl Drop for OpenFile {

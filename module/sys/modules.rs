@@ -19,6 +19,15 @@ impl ModuleReference {
         // SAFETY: As required above.
         if unsafe { bindings::try_module_get(module) } { Ok(Self(module)) } else { Err(ENODEV) }
     }
+
+    /// Keeps the module loaded that has registered the filesystem of that name.
+    pub(super) fn of_filesystem(name: &CStr) -> Result<Self> {
+        // SAFETY: `name` is a C string.
+        let filesystem = unsafe { bindings::get_fs_type(name.as_char_ptr()) };
+        // SAFETY: It is null, or valid for as long as the reference to its owner that came with it.
+        let filesystem = unsafe { filesystem.as_ref() }.ok_or(ENODEV)?;
+        Ok(Self(filesystem.owner))
+    }
 }
 
 impl Drop for ModuleReference {

@@ -8,7 +8,7 @@ use super::{
     file_probe::is_adapter,
     glue::{self, BeginHandler, EntryHandler},
     hooks::{explain, hook},
-    io::{Kiocb, OpenFile},
+    io::{Kiocb, OpenFile, operation_offset},
     modules::{ModuleNotifier, ModuleReference},
     monotonic_ns,
     probe::{CallProbe, CallTarget, EntryProbe, TracepointProbe, find_function, function_name},
@@ -19,7 +19,9 @@ use crate::common::{
         calls::{self, Moved, Pending},
         facts::{KI_POS, types},
         files,
-        sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, Place, Scope, Site},
+        filesystems::Filesystem,
+        mounts,
+        sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, MOUNT_USED, Place, Scope, Site},
     },
     kernel::{Function, INODE_FREED, SUBMIT_BIO},
 };
@@ -85,10 +87,11 @@ impl Recording {
             // SAFETY: Each handler is written for the words that `probes.c` gives it.
             unsafe { recording.tracepoints.add(name, handler) }.map_err(|e| explain(name, e))?;
         }
-        let entries: [(_, EntryHandler); 4] = [
+        let entries: [(_, EntryHandler); 5] = [
             (INODE_FREED, inode_freed),
             (CACHE_MISS, cache_missed),
             (DIRECT_BIO, direct_bio_made),
+            (MOUNT_USED, mount_used),
             (SUBMIT_BIO, bio_submitted),
         ];
         for (function, handler) in entries {
@@ -117,23 +120,53 @@ impl Recording {
         &self.capture
     }
 
+    /// The functions that are to be hooked of the `struct file_operations` that may be at `table`.
+    fn wanted_of(&self, table: u64) -> impl Iterator<Item = (Site, usize)> + '_ {
+        let sites = Site::ALL.iter().filter(|site| site.scope() <= self.scope);
+        sites.filter_map(move |&site| {
+            let place = table.wrapping_add(operation_offset(site)? as u64);
+            let function = self.capture().peek(place, 8) as usize;
+            (function != 0 && !is_adapter(function)).then_some((site, function))
+        })
+    }
+
+    /// Whether all of those are hooked.
+    pub(crate) fn is_covered(&self, table: u64) -> bool {
+        let is_hooked = |function| self.hooked_calls().any(|known| is_same(known, function));
+        self.wanted_of(table).all(|(_, function)| is_hooked(function))
+    }
+
     /// Hooks the operations of files like this one, unless they are hooked already.
     pub(crate) fn cover(&mut self, file: &OpenFile) -> Result {
-        let (superblock, scope) = (file.inode().superblock(), self.scope);
-        let (mut targets, mut keeps_module) = (KVec::new(), false);
-        for &site in Site::ALL.iter().filter(|site| site.scope() <= scope) {
-            if let Some(function) = file.function(site).filter(|&function| !is_adapter(function)) {
-                self.add_target(&mut targets, site, function, Some(superblock.module()?))?;
-                keeps_module |= site == Site::Sync;
+        let (superblock, mut targets) = (file.inode().superblock(), KVec::new());
+        for (site, function) in self.wanted_of(file.operations()) {
+            self.add_target(&mut targets, site, function, Some(superblock.module()?))?;
+        }
+        self.hook_filesystem(targets, superblock.magic())
+    }
+
+    /// Hooks a filesystem's functions by their names, unless they are hooked already.
+    pub(crate) fn cover_filesystem(&mut self, filesystem: &Filesystem) -> Result {
+        let mut targets = KVec::new();
+        for &(site, names) in filesystem.functions {
+            // The module must stay from before its function is looked up.
+            let module = ModuleReference::of_filesystem(filesystem.types.first().ok_or(EINVAL)?)?;
+            let mut functions = names.iter().filter_map(|name| find_function(name).ok());
+            if let Some(function) = (site.scope() <= self.scope).then(|| functions.next()).flatten()
+            {
+                self.add_target(&mut targets, site, function, Some(module))?;
             }
         }
+        self.hook_filesystem(targets, filesystem.magic)
+    }
+
+    fn hook_filesystem(&mut self, targets: KVec<CallTarget<Context>>, magic: u64) -> Result {
+        let keeps_module = targets.iter().any(|target| target.context.site == Site::Sync);
         self.hook_calls(targets).map_err(|error| explain(c"the filesystem's operations", error))?;
-        for (magic, function) in JOURNAL_WAITS {
-            let is_hooked = self.entry_names.contains(&function.name);
-            if keeps_module && magic == superblock.magic() && !is_hooked {
-                if find_function(function.name).is_err() {
-                    continue;
-                }
+        for (its_magic, function) in JOURNAL_WAITS {
+            let is_new = !self.entry_names.contains(&function.name);
+            if keeps_module && its_magic == magic && is_new && find_function(function.name).is_ok()
+            {
                 // SAFETY: The handler uses no argument.
                 unsafe { self.hook_entry(function, journal_awaited) }?;
             }
@@ -160,7 +193,7 @@ impl Recording {
         module: Option<ModuleReference>,
     ) -> Result {
         let planned = targets.iter().map(|target| target.function);
-        if Iterator::chain(self.hooked_calls(), planned).any(|known| known == function) {
+        if Iterator::chain(self.hooked_calls(), planned).any(|known| is_same(known, function)) {
             return Ok(());
         }
         let (capture, stamp) = (self.capture.clone(), monotonic_ns());
@@ -210,6 +243,12 @@ impl CompletionObserver for Capture {
         let kiocb = unsafe { Held::at(kiocb.raw() as usize) };
         calls::on_complete(self, kiocb, result as u64, uring);
     }
+}
+
+/// Whether two addresses are one function's. [`find_function`] skips a landing pad for indirect calls.
+fn is_same(one: usize, other: usize) -> bool {
+    const LANDING_PAD_BYTES: usize = 4;
+    one.abs_diff(other) <= LANDING_PAD_BYTES
 }
 
 /// A number that is lower for a call inside another. The registers are saved on the stack, but a
@@ -327,6 +366,9 @@ handlers! {
     fn direct_bio_made(k, _first: usize, _second: usize, offset: usize) {
         calls::on_direct_bio(k, offset as u64);
     }
+    fn mount_used(k, mount: usize, _second: usize, _fourth: usize) {
+        mounts::on_mount_used(k, mount as u64);
+    }
     fn journal_awaited(k, _first: usize, _second: usize, _fourth: usize) {
         calls::on_journal_wait(k);
     }
@@ -339,8 +381,8 @@ handlers! {
     fn request_done(k, request: usize, status: usize, bytes: usize) held request {
         bios::on_done(k, request, status as u8, bytes as u32);
     }
-    fn bio_ended(k, _queue: usize, bio: usize, _third: usize) held bio {
-        bios::on_ended(k, bio);
+    fn bio_ended(k, queue: usize, bio: usize, _third: usize) held bio {
+        bios::on_completion_traced(k, queue as u64, bio);
     }
     fn task_forked(k, _parent: usize, child: usize, _third: usize) held child {
         calls::on_fork(k, child);

@@ -7,7 +7,7 @@ use aya_ebpf::{
     macros::{btf_tracepoint, fentry},
     programs::{BtfTracePointContext, FEntryContext},
 };
-use iotracer_common::capture::{bios, calls, files};
+use iotracer_common::capture::{bios, calls, files, mounts};
 
 #[fentry]
 fn bio_submitted(context: FEntryContext) {
@@ -27,7 +27,7 @@ fn request_done(context: BtfTracePointContext) {
 
 #[btf_tracepoint]
 fn bio_ended(context: BtfTracePointContext) {
-    bios::on_ended(Bpf, held(&context, 1));
+    bios::on_completion_traced(Bpf, argument(&context, 0), held(&context, 1));
 }
 
 #[fentry]
@@ -43,6 +43,11 @@ fn journal_awaited(_context: FEntryContext) {
 #[fentry]
 fn cache_missed(context: FEntryContext) {
     calls::on_cache_miss(Bpf, argument(&context, 0));
+}
+
+#[fentry]
+fn mount_used(context: FEntryContext) {
+    mounts::on_mount_used(Bpf, argument(&context, 0));
 }
 
 #[fentry]

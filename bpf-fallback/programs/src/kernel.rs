@@ -188,7 +188,12 @@ jobs!(
     examine_page = ExaminePage,
     end_of_entry = EndOfEntry,
     write_name = WriteName,
-    next_piece = NextPiece
+    next_piece = NextPiece,
+    announce_view = AnnounceView,
+    find_path = FindPath,
+    survey = Survey,
+    strip_name = StripName,
+    last_name = LastName
 );
 
 impl Kernel for Bpf {

@@ -2,16 +2,18 @@
 
 //! The hooks on bios.
 //!
-//! A bio is followed to its end by the address of its vector, which its splits, and the clones that
-//! stacking drivers make, share with it.
+//! A bio ends under its own address, or in pieces that were split from it and point to it. The clones
+//! that stacking drivers make of it only share its vector, and tell no more than when it was issued.
+//! A bio's own vector is as good as its address; a borrowed one, such as that of a buffer which is
+//! registered with io_uring, is any number of bios' at once.
 
 use super::{
     Fact, Kernel, Word, calls,
     facts::{self as f, Number, types},
     files::{self, Subject, Verdict},
     jobs::{Job, Words},
-    kernel::{BioOwner, BioTraits},
-    option,
+    kernel::{BioOwner, BioTraits, EROFS_MAGIC},
+    mix, option,
     raw::{self, Loss, bio as bits, pair, stage},
     ring,
 };
@@ -21,6 +23,9 @@ const REQ_OP_READ: u64 = 0;
 const REQ_OP_WRITE: u64 = 1;
 const REQ_OP_DISCARD: u64 = 3;
 const REQ_OP_WRITE_ZEROES: u64 = 9;
+
+/// `BLK_STS_ZONE_RESOURCE`, which the statuses after it have moved down to replace.
+const BLK_STS_REMOVED: u64 = 14;
 
 /// The most bios that are looked at in one request.
 const MOST_BIOS: u32 = 1 << 16;
@@ -103,8 +108,8 @@ pub(super) fn examine_page(k: impl Kernel, words: &mut Words) -> Option<u32> {
         Spot::at(k, k.read(entry, f::BV_PAGE), k.read(entry, f::BV_OFFSET).wrapping_add(done));
     let state = k.read(first.folio, f::PAGE_FLAGS);
     // The low bits mark the memory of processes.
-    let mapping = Some(k.read(first.folio, f::PAGE_MAPPING)).filter(|mapping| mapping & 3 == 0);
-    let inode = mapping.map_or(0, |mapping| k.read(mapping, f::MAPPING_HOST));
+    let mapping = k.read(first.folio, f::PAGE_MAPPING);
+    let inode = if mapping & 3 == 0 { k.read(mapping, f::MAPPING_HOST) } else { 0 };
     let kind = if inode == 0 { 0 } else { k.read(inode, f::I_MODE) & files::TYPE };
     let traits = BioTraits {
         write: flags & bits::OPERATION == bits::WRITE,
@@ -114,9 +119,11 @@ pub(super) fn examine_page(k: impl Kernel, words: &mut Words) -> Option<u32> {
         folio_filling: is_set(k, state, Fact::Locked) && !is_set(k, state, Fact::UpToDate),
         folio_writeback: is_set(k, state, Fact::Writeback),
     };
+    // Compressed data is read into pages that are nobody's, or into the cache of an inode of no type.
+    let opaque = if !traits.write && mapping & 3 == 0 && kind == 0 { bits::OPAQUE } else { 0 };
     match traits.owner() {
         BioOwner::Filesystem => return Some(bits::OF_FILESYSTEM),
-        BioOwner::DirectCall => return Some(bits::OF_CALL),
+        BioOwner::DirectCall => return Some(bits::OF_CALL | opaque),
         BioOwner::Folio if inode == 0 => return None,
         BioOwner::Folio => {}
     }
@@ -133,7 +140,7 @@ pub(super) fn examine_page(k: impl Kernel, words: &mut Words) -> Option<u32> {
         return Some(bits::OF_CALL);
     }
     (words[0], words[1]) = (inode, first.in_file(k));
-    Some(if kind == files::REGULAR { bits::OF_FILE } else { bits::OF_FILESYSTEM })
+    Some(if kind == files::REGULAR { bits::OF_FILE } else { bits::OF_FILESYSTEM | opaque })
 }
 
 /// The offset in its file of the byte after an entry of a vector.
@@ -158,10 +165,15 @@ fn find_owner<K: Kernel>(
     let mut words = [entry_at(index), k.number(bio, f::BI_DONE), device_flags, holder];
     // Only direct I/O pins the memory of a process, so those pages need no look.
     let is_pinned = is_set(k, k.number(bio, f::BI_FLAGS), Fact::Pinned);
-    match if is_pinned { bits::OF_CALL } else { k.perform(Job::ExaminePage, &mut words) as u32 } {
+    let found =
+        if is_pinned { bits::OF_CALL } else { k.perform(Job::ExaminePage, &mut words) as u32 };
+    match found & !bits::OPAQUE {
         bits::OF_FILE => {}
         bits @ bits::OF_CALL => {
-            let next = calls::next_bio(&k)?;
+            let Some(next) = calls::next_bio(&k) else {
+                let bits = bits::OF_FILESYSTEM | bits::OPAQUE;
+                return (found & bits::OPAQUE != 0).then(|| Owner { bits, ..Owner::default() });
+            };
             let Some(offset) = next.get().checked_sub(1) else {
                 return Some(Owner { bits, ..Owner::default() });
             };
@@ -169,7 +181,7 @@ fn find_owner<K: Kernel>(
             let end = offset.wrapping_add(k.number(bio, f::BI_SIZE));
             return Some(Owner { bits, file: 0, offset, end });
         }
-        bits @ bits::OF_FILESYSTEM => return Some(Owner { bits, ..Owner::default() }),
+        bits::OF_FILESYSTEM => return Some(Owner { bits: found, ..Owner::default() }),
         _ => return None,
     }
 
@@ -183,6 +195,15 @@ fn find_owner<K: Kernel>(
     if matches!(verdict, Some(Verdict::No | Verdict::Unused)) {
         return None;
     }
+    // erofs reads compressed data into pages of the file that it will overwrite, and only such a
+    // bio of its has private data.
+    if k.has(option::RECORD)
+        && device_flags as u32 & bits::OPERATION == bits::READ
+        && k.number(bio, f::BI_PRIVATE) != 0
+        && k.read(k.read(inode, f::I_SB), f::S_MAGIC) == EROFS_MAGIC
+    {
+        return Some(Owner { bits: bits::OF_FILE | bits::OPAQUE, file: key, ..Owner::default() });
+    }
     let mut end = offset.wrapping_add(k.number(bio, f::BI_SIZE));
     let count = k.number(bio, f::BI_COUNT);
     if k.has(option::RECORD) && count > index.wrapping_add(1) {
@@ -190,6 +211,24 @@ fn find_owner<K: Kernel>(
         end = end.max(k.perform(Job::EndOfEntry, &mut words));
     }
     Some(Owner { bits: bits::OF_FILE, file: key, offset, end })
+}
+
+/// A bio's vector if that is its own, and else 0. `field` reads the bio.
+#[inline(always)]
+fn own_vector(field: impl Fn(Number<types::Bio>) -> u64) -> u64 {
+    if field(f::BI_CAPACITY) == 0 { 0 } else { field(f::BI_VECTOR) }
+}
+
+#[inline(always)]
+fn position(field: impl Fn(Number<types::Bio>) -> u64) -> u64 {
+    pair(field(f::BI_INDEX), field(f::BI_DONE))
+}
+
+/// The word in [`super::State::borrowers`] for a position in a vector, and what it then holds.
+#[inline(always)]
+fn borrower<K: Kernel>(k: &K, vector: u64, position: u64) -> (&K::Word, u64) {
+    let (borrowers, key) = (&k.state().borrowers, mix(vector ^ mix(position)) | 1);
+    (&borrowers[(key >> 44) as usize % borrowers.len()], key)
 }
 
 /// A bio is submitted.
@@ -200,12 +239,26 @@ pub fn on_submit<K: Kernel>(k: K, bio: K::Held<types::Bio>) {
         return;
     }
     let (followed, address) = (&k.state().bios, k.address(bio));
-    let (vector, is_own) = (k.number(bio, f::BI_VECTOR), k.number(bio, f::BI_CAPACITY) != 0);
+    let vector = own_vector(|field| k.number(bio, field));
+    let key = if vector == 0 { address } else { vector };
     if !written {
-        // What a bio whose end was not seen has left behind. Another's vector may still be in use.
-        followed.take(if is_own && vector != 0 { vector } else { address });
-    } else if !((vector == 0 || followed.insert(vector)) && (is_own || followed.insert(address))) {
+        // A bio whose end was not seen has left this behind.
+        if followed.take(key).is_some() {
+            let status_stage = stage::REPLACED.into();
+            ring::describe(
+                k,
+                raw::Piece { bio: address, vector, status_stage, ..raw::Piece::default() },
+            );
+        }
+        return;
+    }
+    if !followed.insert(key) {
         ring::lose(k, Loss::Table);
+    }
+    if vector == 0 {
+        let position = position(|field| k.number(bio, field));
+        let (word, key) = borrower(&k, k.number(bio, f::BI_VECTOR), position);
+        word.set(key);
     }
 }
 
@@ -228,7 +281,11 @@ fn write_bio<K: Kernel>(k: K, bio: K::Held<types::Bio>) -> Option<()> {
         Some(Owner { bits: bits::OF_FILESYSTEM, ..Owner::default() })
     };
     let owner = match owner {
-        Some(Owner { bits: bits::OF_FILESYSTEM, .. }) if !k.has(option::RECORD) => return None,
+        Some(Owner { bits, .. })
+            if bits & bits::OWNER == bits::OF_FILESYSTEM && !k.has(option::RECORD) =>
+        {
+            return None;
+        }
         Some(owner) => owner,
         None if is_whole() => Owner { bits: bits::OF_DEVICE, ..Owner::default() },
         None => return None,
@@ -239,13 +296,15 @@ fn write_bio<K: Kernel>(k: K, bio: K::Held<types::Bio>) -> Option<()> {
         || {
             let cgroup = if k.has(option::RECORD) { k.cgroup() } else { 0 };
             let task = k.task();
+            let borrows =
+                if own_vector(|field| k.number(bio, field)) == 0 { bits::BORROWS } else { 0 };
             let (comm_start, comm_end) = k.comm(task);
             raw::Bio {
                 thread: k.thread_of(task),
                 bio: k.address(bio),
                 vector: k.number(bio, f::BI_VECTOR),
-                position: pair(k.number(bio, f::BI_INDEX), k.number(bio, f::BI_DONE)),
-                device_flags: pair(device, (flags | owner.bits).into()),
+                position: position(|field| k.number(bio, field)),
+                device_flags: pair(device, (flags | owner.bits | borrows).into()),
                 sector: k.number(bio, f::BI_SECTOR),
                 size,
                 file: owner.file,
@@ -274,25 +333,31 @@ fn on_piece(
     let whole = field(f::BI_SIZE);
     let size = whole.min(*budget);
     *budget = budget.wrapping_sub(size);
-    let is_own = field(f::BI_CAPACITY) != 0;
+    let is_own = field(f::BI_CAPACITY) != 0 && vector != 0;
+    let is_borrower = || {
+        let (word, key) = borrower(&k, vector, position(&field));
+        stage == stage::ISSUED && vector != 0 && word.get() == key
+    };
     if !(followed.contains(vector)
-        || (!is_own && (followed.contains(bio) || followed.contains(parent))))
+        || (!is_own && (is_borrower() || followed.contains(bio) || followed.contains(parent))))
     {
         return;
     }
+    let is_old = status > BLK_STS_REMOVED && k.fact(Fact::ZonePlugging) == 0;
     let record = || raw::Piece {
         bio,
         vector,
-        position: pair(field(f::BI_INDEX), field(f::BI_DONE)),
+        position: position(&field),
         parent,
         device_size: pair(device(), size),
-        status_stage: pair(status, stage.into()),
+        status_stage: pair(status.wrapping_sub(is_old.into()), stage.into()),
     };
     ring::end(k, record);
-    if stage == stage::ENDED
-        || (stage == stage::DONE && size == whole && field(f::BI_REMAINING) <= 1)
-    {
-        followed.take(if is_own && vector != 0 { vector } else { bio });
+    let is_over = stage == stage::ENDED
+        || (stage == stage::DONE && size == whole && field(f::BI_REMAINING) <= 1);
+    if is_over && followed.take(if is_own { vector } else { bio }).is_some() && !is_own {
+        let (word, key) = borrower(&k, vector, position(&field));
+        word.replace(key, 0);
     }
 }
 
@@ -344,4 +409,15 @@ pub fn on_done<K: Kernel>(k: K, request: K::Held<types::Request>, status: u8, by
 #[inline(always)]
 pub fn on_ended<K: Kernel>(k: K, bio: K::Held<types::Bio>) {
     on_held_piece(k, bio, (stage::ENDED, k.number(bio, f::BI_STATUS)), &mut 0);
+}
+
+/// The tracepoint `block_bio_complete` fires.
+///
+/// NVMe multipath fires it early, with the queue of its head, for a bio that is by then on one of the
+/// paths and has no status yet. That bio ends with its request.
+#[inline(always)]
+pub fn on_completion_traced<K: Kernel>(k: K, queue: u64, bio: K::Held<types::Bio>) {
+    if k.follow(bio, f::BI_DEVICE).is_none_or(|device| k.number(device, f::BD_QUEUE) == queue) {
+        on_ended(k, bio);
+    }
 }

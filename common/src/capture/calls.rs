@@ -6,7 +6,9 @@ use super::{
     Kernel, State, Word,
     facts::{self as f, Field, types},
     files::{self, Subject, Verdict, role},
-    mix, option, paths,
+    kernel::BTRFS_MAGIC,
+    mix, mounts, option,
+    paths::{self, Place},
     raw::{self, Begin, Loss, call, landmark, pair},
     ring,
     sites::Site,
@@ -243,7 +245,10 @@ fn arguments(
             let side = on_file(file, offset, files::page_offset(k, 1));
             Arguments { detail: k.read(fault, f::FAULT_FLAGS), ..side }
         }
-        Site::Stat => on_name(k.read(argument(0), f::PATH_DENTRY)),
+        Site::Stat => {
+            mounts::on_mount_used(k, k.read(argument(0), f::PATH_MOUNT));
+            on_name(k.read(argument(0), f::PATH_DENTRY))
+        }
         Site::GetXattr | Site::SetXattr | Site::RemoveXattr => on_name(argument(1)),
         Site::ListXattr => on_name(argument(0)),
     })
@@ -315,11 +320,17 @@ fn one_side(
     if matches!(site, Site::Mkdir | Site::Rename | Site::Link) {
         let place = if site == Site::Mkdir { dentry } else { target };
         let anywhere = site == Site::Mkdir && k.has(option::ANY_FILE);
-        if !(watched || anywhere || paths::is_below(k, place, 0)) {
+        let is_below = || {
+            let place = Place { mount: mounts::of_call(k, 0), dentry: place, inode };
+            paths::is_below(k, place, 0)
+        };
+        if !(watched || anywhere || is_below()) {
             return None;
         }
+        files::announce_view(k, 0, place);
         files::announce(k, place_key(place), 0, place, 0);
         if !watched && site != Site::Mkdir {
+            files::announce_view(k, 0, dentry);
             files::announce(k, key, inode, dentry, 0);
         }
     } else if !watched {
@@ -413,14 +424,23 @@ pub fn on_posted(k: impl Kernel, request: u64) {
 /// A read finds a page missing.
 #[inline(always)]
 pub fn on_cache_miss(k: impl Kernel, readahead: u64) {
-    let key = files::key_at(k, k.read(k.read(readahead, f::READAHEAD_MAPPING), f::MAPPING_HOST));
+    let inode = k.read(k.read(readahead, f::READAHEAD_MAPPING), f::MAPPING_HOST);
+    let key = files::key_at(k, inode);
     let watched = match files::remembered(k, key) {
         Some(verdict) => matches!(verdict, Verdict::Yes | Verdict::Layer),
         None => true,
     };
     if watched && !is_ignored(k) {
-        let (thread, landmark) = (k.thread(), landmark::CACHE_MISS);
-        ring::describe(k, raw::Landmark { thread, landmark, value: key });
+        let thread = k.thread();
+        let pass = |landmark| ring::describe(k, raw::Landmark { thread, landmark, value: key });
+        pass(landmark::CACHE_MISS);
+        // Only btrfs, which compresses it, can keep a whole block inline.
+        let (size, block) = (k.read(inode, f::I_SIZE), files::page_offset(k, 1));
+        if size < block
+            || (size == block && k.read(k.read(inode, f::I_SB), f::S_MAGIC) == BTRFS_MAGIC)
+        {
+            pass(landmark::MAYBE_INLINE);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! What user space can ask of the hooks.
 
-use super::{Kernel, Word, facts as f, files, lasting};
+use super::{Kernel, Word, anchors, facts as f, files, lasting};
 
 /// A request. It comes with a subject and a value, and is answered with a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,32 @@ pub enum Verb {
     /// filesystem is unmounted, or with 0 if there is no room. Once one file in a filesystem has
     /// such a key, all that are named there need one.
     IdentifyLastingly,
+    /// Watches whatever has the path of the open file that is the subject, and all below it. The
+    /// value is one of [`path`]. Answers 0 if that fails.
+    WatchPath,
+    /// Answers with that part of the open file's [`View`](super::raw::View) which the value chooses
+    /// from [`locate`], or with 0 if the mounts above it cannot be followed.
+    Locate,
+}
+
+/// The values of [`Verb::WatchPath`].
+pub mod path {
+    /// The path in its filesystem.
+    pub const IN_FILESYSTEM: u64 = 0;
+    /// The path through mounts, in its namespace and in the copies of that.
+    pub const SHARED: u64 = 1;
+    /// The path through mounts, in its namespace alone.
+    pub const PRIVATE: u64 = 2;
+}
+
+/// The values of [`Verb::Locate`].
+pub mod locate {
+    /// The namespace.
+    pub const NAMESPACE: u64 = 0;
+    /// The anchor.
+    pub const ANCHOR: u64 = 1;
+    /// How many names the path has.
+    pub const DEPTH: u64 = 2;
 }
 
 impl Verb {
@@ -38,6 +64,8 @@ impl Verb {
             4 => Self::Forget,
             5 => Self::Adopt,
             6 => Self::IdentifyLastingly,
+            7 => Self::WatchPath,
+            8 => Self::Locate,
             _ => return None,
         })
     }
@@ -45,7 +73,7 @@ impl Verb {
     /// Whether the subject is a file descriptor, which the backend turns into the file's address.
     #[inline(always)]
     pub fn takes_file(self) -> bool {
-        matches!(self, Self::Identify | Self::IdentifyLastingly | Self::WatchDevices)
+        !matches!(self, Self::Roles | Self::SetRoles | Self::Forget | Self::Adopt)
     }
 }
 
@@ -62,6 +90,20 @@ pub fn answer(k: impl Kernel, verb: Verb, subject: u64, value: u64) -> u64 {
                 k.state().devices.insert(files::device_key(k.read(inode, f::I_RDEV)))
             } else {
                 files::watch_filesystem(k, k.read(inode, f::I_SB))
+            })
+        }
+        Verb::WatchPath => {
+            let mount = if value == path::IN_FILESYSTEM { 0 } else { k.read(subject, f::F_MOUNT) };
+            anchors::add(k, mount, k.read(subject, f::F_DENTRY), value == path::PRIVATE)
+                .is_some()
+                .into()
+        }
+        Verb::Locate => {
+            let (mount, dentry) = (k.read(subject, f::F_MOUNT), k.read(subject, f::F_DENTRY));
+            anchors::survey(k, mount, dentry).map_or(0, |survey| match value {
+                locate::NAMESPACE => survey.namespace,
+                locate::ANCHOR => survey.anchor,
+                _ => survey.depth,
             })
         }
         Verb::Roles => k.roles(subject),
@@ -104,4 +146,8 @@ pub mod device {
     pub const SKIPPED: u64 = 4;
     /// Answers with the name of the hook at an index, ended by a NUL, or fails with `ENOENT`.
     pub const NAME: u64 = 5;
+    /// Hooks the functions of the [filesystem](super::super::filesystems) with that index.
+    pub const COVER_FILESYSTEM: u64 = 6;
+    /// Answers 1 if all that is wanted of the `file_operations` at that address is hooked, else 0.
+    pub const IS_COVERED: u64 = 7;
 }

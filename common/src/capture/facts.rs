@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! What the hooks need to know of the kernel's structures, and every difference between kernels.
+//! What the hooks need to know of the kernel's structures, and how those differ between kernels.
 //!
 //! The eBPF backend looks the facts up by name in the running kernel's BTF. The module has them from
 //! its C compiler, as constants.
@@ -119,6 +119,7 @@ facts! {
         F_MODE: File, 4, "file.f_mode";
         F_INODE: File, 8, "file.f_inode";
         F_DENTRY: File, 8, "file.f_path.dentry";
+        F_MOUNT: File, 8, "file.f_path.mnt";
         // In 6.1 the file under an overlay's has the overlay's path as its own.
         USER_DENTRY: Other, 8, "backing_file.user_path.dentry|0";
         I_MODE: Inode, 2, "inode.i_mode";
@@ -126,6 +127,8 @@ facts! {
         I_GENERATION: Inode, 4, "inode.i_generation";
         I_NLINK: Inode, 4, "inode.i_nlink";
         I_RDEV: Inode, 4, "inode.i_rdev";
+        I_SIZE: Inode, 8, "inode.i_size";
+        I_FOP: Inode, 8, "inode.i_fop";
         I_SB: Inode, 8, "inode.i_sb";
         I_ALIASES: Inode, 8, "inode.i_dentry.first";
         D_PARENT: Dentry, 8, "dentry.d_parent";
@@ -141,6 +144,11 @@ facts! {
         S_TYPE: Other, 8, "super_block.s_type";
         S_FS_INFO: Other, 8, "super_block.s_fs_info";
         PATH_DENTRY: Other, 8, "path.dentry";
+        PATH_MOUNT: Other, 8, "path.mnt";
+        MNT_ROOT: Other, 8, "vfsmount.mnt_root";
+        MOUNT_PARENT: Other, 8, "mount.mnt_parent";
+        MOUNT_POINT: Other, 8, "mount.mnt_mountpoint";
+        MOUNT_VFSMOUNT: Other, 8, "mount.mnt+0";
         RENAME_FROM: Other, 8, "renamedata.old_dentry";
         RENAME_TO: Other, 8, "renamedata.new_dentry";
         FAULT_AREA: Other, 8, "vm_fault.vma";
@@ -167,6 +175,7 @@ facts! {
         BV_OFFSET: BioVec, 4, "bio_vec.bv_offset";
         BD_DEV: Device, 4, "block_device.bd_dev";
         BD_HOLDER: Device, 8, "block_device.bd_holder";
+        BD_QUEUE: Device, 8, "block_device.bd_queue";
         RQ_FLAGS: Request, 4, "request.rq_flags";
         PAGE_FLAGS: Page, 8, "page.flags";
         // With the new name, the field may hold a mask instead of an address.
@@ -211,6 +220,8 @@ facts! {
         // 6.1 has no such flag, and there is no bit 16.
         Pinned = "BIO_PAGE_PINNED|16";
         ZoneAppend = "REQ_OP_ZONE_APPEND";
+        // What came with this flag, in 6.10, also took one `blk_status_t` out.
+        ZonePlugging = "BIO_ZONE_WRITE_PLUGGING|0";
         // Before the request's flags became an enum, this was bit 4.
         FlushSequence = "__RQF_FLUSH_SEQ|4";
     }

@@ -11,9 +11,9 @@ use super::{
     facts::{self as f, Field},
     jobs::{Job, Words},
     kernel::{OVERLAY_MAGIC, is_pseudo_filesystem},
-    lasting, mix, option,
-    paths::{self, alias, is_below},
-    raw::{self, Loss, pair},
+    lasting, mix, mounts, option,
+    paths::{self, Place, alias, is_below},
+    raw::{self, Loss, landmark, pair},
     ring,
 };
 
@@ -25,12 +25,18 @@ pub mod role {
     pub const TREE: u64 = 1 << 1;
     /// Some name in the directory is watched, whatever comes to have it.
     pub const PARENT: u64 = 1 << 2;
-    /// The file is not watched, wherever it is.
+    /// The file is not watched, wherever it is. With [`LAYER`], its bios are passed on all the same.
     pub const EXCLUDED: u64 = 1 << 3;
     /// The file holds the data of a watched file on an overlay.
     pub const LAYER: u64 = 1 << 4;
     /// The directory is the root of a filesystem whose files have lasting keys.
     pub const ROOT: u64 = 1 << 5;
+    /// Watched paths start from the directory.
+    pub const ANCHOR: u64 = 1 << 6;
+    /// Whatever has the path, or is below it, is watched.
+    pub const PATH: u64 = 1 << 7;
+    /// Watched paths of single mount namespaces start from the directory.
+    pub const PRIVATE_ANCHOR: u64 = 1 << 8;
 }
 
 /// The bits of `i_mode` that are the file's type.
@@ -114,6 +120,16 @@ pub(super) fn forget(k: impl Kernel, key: u64) {
     slot(&k, key).set(0);
 }
 
+/// Has an inode watched, with all below it, until it is freed.
+#[inline(always)]
+pub(super) fn adopt(k: impl Kernel, inode: u64) {
+    let key = key_at(k, inode);
+    if !k.set_roles(key, k.roles(key) | role::WATCHED | role::TREE) {
+        ring::lose(k, Loss::Table);
+    }
+    k.state().changes.add(1);
+}
+
 /// Makes the next hooks decide anew about every file.
 #[inline(always)]
 pub(super) fn forget_all(k: impl Kernel) {
@@ -177,6 +193,9 @@ pub(super) fn decide(k: impl Kernel, subject: Subject) -> Option<Verdict> {
     let (changes, epoch) = (k.state().changes.get(), k.state().epoch.get());
     let mut words = [key, inode, dentry, file];
     let verdict = Verdict::numbered(k.perform(Job::Decide, &mut words))?;
+    if verdict == Verdict::Yes && dentry != 0 {
+        announce_view(k, file, dentry);
+    }
     if !matches!(verdict, Verdict::Yes | Verdict::Layer)
         || k.perform(Job::Announce, &mut words) != 0
     {
@@ -219,23 +238,57 @@ pub(super) fn reach_verdict(k: impl Kernel, words: &mut Words) -> Option<Verdict
     let others = || if k.read(inode, f::I_NLINK) > 1 { names } else { 0 };
     let tenure = if walks { lasting::tenure(k, k.read(inode, f::I_SB)) } else { 0 };
     if tenure != 0 {
-        roles |= k.roles(lasting::named_key(k, inode, tenure));
+        roles |= k.roles(lasting::keys(k, inode, tenure).0);
     }
+    let place = || {
+        let mount = if by_call && above == 0 { mounts::of_call(k, file) } else { 0 };
+        Place { mount, dentry, inode }
+    };
     let verdict = if roles & role::EXCLUDED != 0 {
-        Verdict::No
-    } else if roles & role::WATCHED != 0 || (walks && is_below(k, dentry, others())) {
+        if roles & role::LAYER != 0 { Verdict::Layer } else { Verdict::No }
+    } else if roles & role::WATCHED != 0 || (walks && is_below(k, place(), others())) {
         Verdict::Yes
     } else if roles & role::LAYER != 0 {
         Verdict::Layer
     } else if walks && dentry == 0 {
         return None;
     } else if by_call {
+        if walks {
+            note_other_names(k, inode, names);
+        }
         Verdict::No
     } else {
         Verdict::Unused
     };
     (words[2], words[3]) = (dentry, overlay);
     Some(verdict)
+}
+
+/// Tells of a data file on a watched filesystem that may have a watched name which is not in memory.
+/// `names` is the link of the first that is.
+#[inline(always)]
+fn note_other_names(k: impl Kernel, inode: u64, names: u64) {
+    const EXECUTABLE: u64 = 0o111;
+    let links = k.read(inode, f::I_NLINK);
+    if links < 2 || k.read(inode, f::I_MODE) & (TYPE | EXECUTABLE) != REGULAR {
+        return;
+    }
+    let superblock = k.read(inode, f::I_SB);
+    if (links > 2 || k.peek(names, 8) == 0) && k.state().devices.contains(superblock) {
+        let (thread, value) = (k.thread(), k.read(superblock, f::S_DEV));
+        ring::describe(k, raw::Landmark { thread, landmark: landmark::OTHER_NAMES, value });
+    }
+}
+
+/// Says by what path the running call, which is on `file` or else 0, has come to `dentry`.
+#[inline(always)]
+pub(super) fn announce_view(k: impl Kernel, file: u64, dentry: u64) {
+    if k.has(option::RECORD) {
+        let mount = mounts::of_call(k, file);
+        if mount != 0 {
+            k.perform(Job::AnnounceView, &mut [mount, dentry, 0, 0]);
+        }
+    }
 }
 
 /// Describes a file, or with no `inode` just the place of `dentry`.
@@ -253,13 +306,20 @@ pub(super) fn describe(k: impl Kernel, &[key, inode, dentry, overlay]: &Words) -
     let names =
         if k.has(option::RECORD) && dentry != 0 { paths::write(k, dentry) } else { Some(0) };
     let Some(names) = names else { return false };
+    let (thread, mode) = (k.thread(), k.read(inode, f::I_MODE));
+    if k.has(option::RECORD) && mode & TYPE == REGULAR {
+        let (landmark, value) = (landmark::OPERATIONS, k.read(inode, f::I_FOP));
+        if !ring::describe(k, raw::Landmark { thread, landmark, value }) {
+            return false;
+        }
+    }
     let record = raw::File {
-        thread: k.thread(),
+        thread,
         file: key,
         overlay,
         devices: pair(k.read(superblock, f::S_DEV), k.read(inode, f::I_RDEV)),
         inode: k.read(inode, f::I_INO),
-        generation_mode: pair(k.read(inode, f::I_GENERATION), k.read(inode, f::I_MODE)),
+        generation_mode: pair(k.read(inode, f::I_GENERATION), mode),
         magic_names: pair(k.read(superblock, f::S_MAGIC), names),
     };
     ring::describe(k, record)

@@ -5,7 +5,7 @@
 //! The eBPF verifier checks code once for each way of reaching it, and the body of a loop until its
 //! variables settle. A function of its own that takes nothing but plain words is checked only once.
 
-use super::{Kernel, bios, files, paths};
+use super::{Kernel, anchors, bios, files, paths};
 
 /// What a job works on.
 pub type Words = [u64; 4];
@@ -29,6 +29,16 @@ pub enum Job {
     EndOfEntry,
     /// Looks at the next bio of a request.
     NextPiece,
+    /// Writes the path by which a call has come.
+    AnnounceView,
+    /// Looks for a watched path among the names above a dentry.
+    FindPath,
+    /// Takes a step up from a name, counting names.
+    Survey,
+    /// Takes a step up from a name, following the key of its path.
+    StripName,
+    /// Takes a step towards the last name of a path.
+    LastName,
 }
 
 impl Job {
@@ -44,6 +54,11 @@ impl Job {
             Self::EndOfEntry => bios::end_of_entry(k, words),
             Self::WriteName => paths::write_name(k, words).into(),
             Self::NextPiece => bios::next_piece(k, words).into(),
+            Self::AnnounceView => paths::write_view(k, words).into(),
+            Self::FindPath => anchors::find(k, words).unwrap_or(0),
+            Self::Survey => anchors::survey_step(k, words).into(),
+            Self::StripName => anchors::strip_name(k, words).into(),
+            Self::LastName => anchors::last_name(k, words).into(),
         }
     }
 }

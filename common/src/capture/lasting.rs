@@ -25,11 +25,12 @@ pub(super) fn tenure(k: impl Kernel, superblock: u64) -> u64 {
     tenure_word(&k, superblock).map_or(0, Word::get)
 }
 
-/// The key that has the roles which user space has given an inode by its name.
+/// The key that has the roles which user space has given an inode by its name, and its own key.
 #[inline(always)]
-pub(super) fn named_key(k: impl Kernel, inode: u64, tenure: u64) -> u64 {
+pub(super) fn keys(k: impl Kernel, inode: u64, tenure: u64) -> (u64, u64) {
+    let (number, generation) = (k.read(inode, f::I_INO), k.read(inode, f::I_GENERATION));
     let place = if tenure == 0 { inode } else { tenure };
-    key(place, k.read(inode, f::I_INO), k.read(inode, f::I_GENERATION))
+    (key(place, number, generation), key(inode, number, generation))
 }
 
 /// An inode's lasting key, or `None` if there is no room to give its filesystem a tenure.
@@ -45,7 +46,7 @@ pub(super) fn identify(k: impl Kernel, inode: u64) -> Option<u64> {
         }
         tenure_word(&k, superblock)?.set(mix(k.now()) | 1);
     }
-    Some(named_key(k, inode, tenure(k, superblock)))
+    Some(keys(k, inode, tenure(k, superblock)).0)
 }
 
 /// A filesystem is being unmounted, and its address may soon be another's.

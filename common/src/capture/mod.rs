@@ -6,14 +6,17 @@
 //! and links them. They run in any context but NMI. They also have to pass the eBPF verifier, so
 //! they are inlined, cannot panic, and loop only a few times or through [`Kernel::repeat`].
 
+mod anchors;
 pub mod bios;
 pub mod calls;
 pub mod control;
 pub mod facts;
 pub mod files;
+pub mod filesystems;
 pub mod jobs;
 mod lasting;
 pub mod levels;
+pub mod mounts;
 pub mod paths;
 pub mod ring;
 pub mod set;
@@ -74,8 +77,14 @@ pub struct State<W> {
     next_bios: [W; 4 << 14],
     /// The kiocbs of watched asynchronous calls.
     kiocbs: Set<W, 8, { 1 << 14 }>,
-    /// The vectors or addresses of watched bios.
+    /// The watched bios: the vector of each that has its own, and else its address.
     bios: Set<W, 8, { 1 << 14 }>,
+    /// A cache of where the watched bios with a borrowed vector begin in it.
+    borrowers: [W; 1 << 14],
+    /// By the low bits of a thread's id: the mount of its last call on a name.
+    mounts: [W; 1 << 15],
+    /// A Bloom filter of the names that watched paths end with.
+    endings: [W; 1 << 12],
     /// A cache of which files are watched.
     verdicts: [W; 1 << 18],
 }

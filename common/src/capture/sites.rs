@@ -127,6 +127,9 @@ impl Site {
 /// Called when a read finds a page missing from the cache.
 pub const CACHE_MISS: Function = Function { module: c"", name: c"page_cache_sync_ra" };
 
+/// Called with the mount of each call that changes a name or a file, before that call's own function.
+pub const MOUNT_USED: Function = Function { module: c"", name: c"mnt_want_write" };
+
 /// Called with each bio of a direct call and its offset in the file, before it is submitted.
 pub const DIRECT_BIO: Function = Function { module: c"", name: c"iomap_dio_submit_bio" };
 

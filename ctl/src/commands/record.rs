@@ -2,6 +2,7 @@
 
 use super::arguments::{self, LevelChoice};
 use crate::{
+    input::device_caveat,
     output_file::OutputFile,
     progress::StatusLine,
     record::{
@@ -9,20 +10,22 @@ use crate::{
         processes::{self, Identity},
     },
     signals::Signals,
+    spool::Spool,
     tell,
     tree::BackendChoice,
     units::{bytes, count, duration, printable, shown},
+    warn,
 };
 use anyhow::{Context, Result, anyhow};
 use clap::{ArgGroup, Args};
 use iotracer_trace::Writer;
 use nix::{
     sys::signal::{Signal, kill},
-    unistd::{Pid, fchown},
+    unistd::Pid,
 };
 use std::{
     ffi::OsString,
-    fs::File,
+    fmt::Display,
     io::{self, ErrorKind, Write},
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
     path::PathBuf,
@@ -111,33 +114,31 @@ enum Ending {
     Stopped(Signal),
 }
 
+/// What there is to say once the trace has been written.
+struct Summary {
+    warnings: Vec<String>,
+    last_line: String,
+}
+
 impl Record {
     pub(crate) fn run(&self, backend: BackendChoice) -> Result<ExitCode> {
         iotracer_bpf::requirements::privileges()?;
         let (plan, identity) = (self.plan(backend)?, Identity::choose(self.run_as.as_deref())?);
-        let output = OutputFile::check(&self.output, self.force)?;
-        let signals = Signals::block()?;
+        OutputFile::check(&self.output, self.force)?;
+        let (signals, roots) = (Signals::block()?, plan.roots.clone());
+        let spool = Spool::start(&self.output, self.force, identity.as_ref())?;
         let mut prepared = Prepared::new(plan)?;
         prepared.header.command =
             self.command.iter().map(|word| printable(word.as_bytes())).collect();
         prepared.header.filters = self.filters();
-        prepared
-            .header
-            .warnings
-            .iter()
-            .for_each(|warning| tell(format_args!("warning: {warning}")));
+        warn(&prepared.header.warnings);
         let backend = prepared.header.backend.clone();
 
-        let file = output.create()?;
-        if file.metadata()?.is_file() {
-            prepared.exclude(&file)?;
-            // Some filesystems have no owners.
-            let _ =
-                fchown(&file, identity.as_ref().map(|i| i.uid), identity.as_ref().map(|i| i.gid));
-        }
         let failure = || format!("cannot write {}", shown(&self.output));
+        prepared.exclude(&spool.create(&signals).with_context(failure)?)?;
         let mut recording =
-            prepared.start(|header| Writer::new(file, header).with_context(failure))?;
+            prepared.start(|header| Writer::new(&spool, header).with_context(failure))?;
+        spool.wait(&signals).with_context(failure)?;
         let _ = writeln!(
             io::stderr(),
             "Recording {} to {} ({backend} backend)",
@@ -159,23 +160,38 @@ impl Record {
                 }
             }
         }
-        let ending =
-            ending.map_or_else(|| self.follow(&mut recording, child.as_mut(), &signals), Ok);
-        let outcome = ending.and_then(|ending| self.finish(&mut recording).map(|()| ending));
+        let ending = ending
+            .map_or_else(|| self.follow((&mut recording, &spool), child.as_mut(), &signals), Ok);
+        let outcome = ending.and_then(|ending| Ok((ending, self.finish(&mut recording, &roots)?)));
+        // Nothing so far has waited for the trace's filesystem, so the hooks go at once.
         drop(recording);
+        let outcome = outcome.and_then(|(ending, summary)| {
+            // The terminal has sent its SIGINT to the command as well, and a second one may mean more.
+            if let (Ending::Stopped(signal), Some(child)) = (&ending, &mut child)
+                && !signals.came_from_terminal()
+                && child.try_wait()?.is_none()
+            {
+                kill(Pid::from_raw(child.id().cast_signed()), *signal)?;
+            }
+            spool.wait(&signals).map_err(|error| self.write_failure(error))?;
+            warn(&summary.warnings);
+            let _ = writeln!(io::stderr(), "{}", summary.last_line);
+            Ok(ending)
+        });
+        drop(spool);
         match (outcome, child) {
             (Ok(Ending::Status(status)), _) => Ok(status.into()),
-            (Ok(Ending::Stopped(signal)), child) => {
-                child.into_iter().try_for_each(|child| stop(child, signal, &signals))?;
+            (Ok(Ending::Stopped(_)), child) => {
+                child.into_iter().try_for_each(|child| await_end(child, &signals))?;
                 Ok(ExitCode::SUCCESS)
             }
-            (Err(error), None) => Err(error),
-            (Err(error), Some(mut child)) => {
+            (Err(error), Some(mut child)) if processes::is_running(child.id()) => {
                 tell(format_args!("{error:#}; the command goes on"));
                 signals.unblock()?;
                 child.wait()?;
                 Ok(ExitCode::FAILURE)
             }
+            (Err(error), _) => Err(error),
         }
     }
 
@@ -198,7 +214,9 @@ impl Record {
         let comms = self.comm.iter().map(|comm| comm.as_bytes().iter().take(15).copied().collect());
         Ok(Plan {
             backend,
-            roots: self.paths.iter().map(|path| record::check_root(path)).collect::<Result<_>>()?,
+            roots: record::check_roots(&self.paths, || {
+                drop(OutputFile::check(&self.output, self.force));
+            })?,
             pids: self.pid.clone(),
             spawns: !self.command.is_empty(),
             filter: Filter {
@@ -234,20 +252,22 @@ impl Record {
         }
     }
 
-    fn write_failure(&self, error: io::Error) -> anyhow::Error {
+    fn write_failure(&self, error: impl Display) -> anyhow::Error {
         anyhow!("cannot write {}: {error}; it holds the events until then", shown(&self.output))
     }
 
     fn follow(
         &self,
-        recording: &mut Recording<Writer<File>>,
+        (recording, spool): (&mut Recording<Writer<&Spool>>, &Spool),
         mut child: Option<&mut Child>,
         signals: &Signals,
     ) -> Result<Ending> {
         let start = Instant::now();
         let (mut status_line, mut last) = (StatusLine::new(), (Duration::ZERO, 0));
         loop {
-            if let Some(elapsed) = recording.poll()? {
+            spool.pump().map_err(|error| self.write_failure(error))?;
+            // While the trace cannot be written, the kernel counts what it has no room for.
+            if let Some(elapsed) = if spool.is_full() { None } else { recording.poll()? } {
                 recording.sink().flush().map_err(|error| self.write_failure(error))?;
                 let (events, lost) = recording.counts();
                 let rate = (events - last.1) as f64 / (elapsed - last.0).as_secs_f64();
@@ -273,6 +293,7 @@ impl Record {
             match (signals.wait(POLL_INTERVAL)?, &mut child) {
                 (Some(Signal::SIGCHLD), Some(child)) => {
                     if let Some(status) = child.try_wait()? {
+                        recording.check_survivors(child.id());
                         let code = status.code().or(status.signal().map(|signal| 128 + signal));
                         return Ok(Ending::Status(code.unwrap_or(1) as u8));
                     }
@@ -283,32 +304,39 @@ impl Record {
         }
     }
 
-    fn finish(&self, recording: &mut Recording<Writer<File>>) -> Result<()> {
-        let trailer = recording.finish()?;
-        recording.sink().finish(&trailer).map_err(|error| self.write_failure(error))?;
-        trailer.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+    fn finish(
+        &self,
+        recording: &mut Recording<Writer<&Spool>>,
+        roots: &[PathBuf],
+    ) -> Result<Summary> {
+        let moved =
+            self.paths.iter().zip(roots).filter_map(|(path, root)| record::check_links(path, root));
+        moved.for_each(|caveat| recording.add_caveat(caveat));
+        let (trailer, checks) = recording.finish()?;
+        recording
+            .sink()
+            .finish_checked(&trailer, &checks)
+            .map_err(|error| self.write_failure(error))?;
+        let mismatches: Vec<_> = checks.iter().filter_map(device_caveat).collect();
         let ((events, lost), size) = (recording.counts(), bytes(recording.sink().written()));
         let losses = match lost {
-            0 => "none lost".into(),
+            0 if mismatches.is_empty() => "none lost".into(),
+            0 => "but the device's own counters differ".into(),
             _ => format!("up to {} LOST ({})", count(lost), recording.causes().join(", ")),
         };
         let (events, time, name) =
             (count(events), duration(trailer.duration_ns), shown(&self.output));
-        let _ = writeln!(
-            io::stderr(),
-            "Recorded {events} events in {time} to {name} ({size}), {losses}"
-        );
-        Ok(())
+        Ok(Summary {
+            warnings: [trailer.warnings, mismatches].concat(),
+            last_line: format!("Recorded {events} events in {time} to {name} ({size}), {losses}"),
+        })
     }
 }
 
-/// Asks a command to end. One that does not is left alone, because it may be saving its data.
-fn stop(mut child: Child, signal: Signal, signals: &Signals) -> Result<()> {
+/// Waits for a command that has been asked to end. One that does not is left alone, because it may be
+/// saving its data.
+fn await_end(mut child: Child, signals: &Signals) -> Result<()> {
     let start = Instant::now();
-    // The terminal has sent its SIGINT to the command as well, and a second one may mean more.
-    if child.try_wait()?.is_none() && !signals.came_from_terminal() {
-        kill(Pid::from_raw(child.id().cast_signed()), signal)?;
-    }
     while child.try_wait()?.is_none() {
         if start.elapsed() > COMMAND_PATIENCE {
             tell(format_args!("the command is still running, as process {}", child.id()));

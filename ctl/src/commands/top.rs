@@ -2,12 +2,13 @@
 
 use super::arguments;
 use crate::{
+    input::device_caveat,
     live::{Activity, Order, Screen, Update},
     record::{self, POLL_INTERVAL, Plan, Prepared},
     signals::Signals,
-    tell,
     tree::BackendChoice,
     units::shown,
+    warn,
 };
 use anyhow::Result;
 use clap::Args;
@@ -51,15 +52,10 @@ pub(crate) struct Top {
 impl Top {
     pub(crate) fn run(&self, backend: BackendChoice) -> Result<()> {
         iotracer_bpf::requirements::privileges()?;
-        let roots =
-            self.paths.iter().map(|path| record::check_root(path)).collect::<Result<_>>()?;
+        let roots = record::check_roots(&self.paths, || {})?;
         let signals = Signals::block()?;
         let prepared = Prepared::new(Plan { backend, roots, ..Plan::default() })?;
-        prepared
-            .header
-            .warnings
-            .iter()
-            .for_each(|warning| tell(format_args!("warning: {warning}")));
+        warn(&prepared.header.warnings);
         let backend = prepared.header.backend.clone();
         let mut recording = prepared.start(|_| Ok(Activity::default()))?;
         let _ = writeln!(io::stderr(), "Recording {} ({backend} backend)", self.subject());
@@ -97,10 +93,17 @@ impl Top {
                     None => self.print(&mut update)?,
                 }
             }
+            if screen.is_none() {
+                warn(recording.take_caveats());
+            }
             if is_over {
                 break;
             }
         }
+        drop(screen);
+        let (trailer, checks) = recording.finish()?;
+        drop(recording);
+        warn(trailer.warnings.into_iter().chain(checks.iter().filter_map(device_caveat)));
         Ok(())
     }
 

@@ -94,7 +94,7 @@ impl Summary {
 
     /// Prints the caveats, for a command whose output has no place for them.
     pub(crate) fn warn(&self) {
-        self.caveats().iter().for_each(|caveat| tell(format_args!("warning: {caveat}")));
+        crate::warn(self.caveats());
     }
 }
 

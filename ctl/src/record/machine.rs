@@ -1,17 +1,22 @@
 //! The linker's questions, answered from the running machine.
 
-use super::{link::World, probes::Probe, scope::Scope};
+use super::{
+    devices::BlockDevice,
+    link::{FileUse, Location, Named, World, WriteCache},
+    probes::Probe,
+    processes,
+    scope::Scope,
+};
 use iotracer_capture::path_to;
 use iotracer_common::{capture::control::Verb, raw::callback};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
-    ffi::OsStr,
     fs::{self, File},
     os::{
         fd::{AsFd, AsRawFd, FromRawFd},
-        unix::ffi::{OsStrExt, OsStringExt},
+        unix::ffi::OsStringExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 const MOST_CGROUPS: usize = 1 << 12;
@@ -19,18 +24,13 @@ const MOST_CGROUPS: usize = 1 << 12;
 pub(super) struct Machine {
     pub scope: Scope,
     probes: Vec<Probe>,
-    /// By magic number: a file that has been used on a filesystem that is not hooked.
-    pub unhooked: FxHashMap<u32, PathBuf>,
-    /// How often that has happened.
-    pub unhooked_uses: u64,
     /// The last `ki_complete` that was asked about, if it is hooked, and the answer.
     callback: (u64, u64),
     cgroups: FxHashMap<u64, Vec<u8>>,
-    write_caches: FxHashMap<u32, bool>,
-}
-
-fn in_sysfs(device: u32) -> PathBuf {
-    format!("/sys/dev/block/{}:{}", device >> 20, device & 0xf_ffff).into()
+    write_caches: FxHashMap<u32, WriteCache>,
+    stacks: FxHashMap<(u32, u32), bool>,
+    /// The devices of the filesystems on which a watched file has been used.
+    used: FxHashSet<u32>,
 }
 
 impl Machine {
@@ -38,17 +38,18 @@ impl Machine {
         Self {
             scope,
             probes,
-            unhooked: FxHashMap::default(),
-            unhooked_uses: 0,
             callback: (0, callback::NONE),
             cgroups: FxHashMap::default(),
             write_caches: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            used: FxHashSet::default(),
         }
     }
 
     /// Forgets what can change.
     pub(super) fn refresh(&mut self) {
         self.write_caches.clear();
+        self.stacks.clear();
         if self.cgroups.len() > MOST_CGROUPS {
             self.cgroups.clear();
         }
@@ -91,14 +92,15 @@ impl World for Machine {
         self.callback.1
     }
 
-    fn absolute(&mut self, device: u32, inside: Vec<u8>, pid: u32) -> Vec<u8> {
-        self.scope.mounts.absolute(device, &inside, pid, &self.scope.roots)
+    fn name(&mut self, location: &Location<'_>) -> Named {
+        let Scope { naming, mounts, .. } = &self.scope;
+        naming.name(location, mounts.present(), mounts.known())
     }
 
-    fn uses(&mut self, magic: u32, path: &[u8]) {
-        if !self.scope.is_covered(magic) {
-            self.unhooked.insert(magic, OsStr::from_bytes(path).into());
-            self.unhooked_uses += 1;
+    fn note_use(&mut self, used: &FileUse<'_>) {
+        self.scope.coverage.note_use(&*self.scope.hooks, used);
+        if self.used.insert(used.device) {
+            self.scope.note_filesystem(used.device);
         }
     }
 
@@ -116,16 +118,36 @@ impl World for Machine {
     }
 
     fn device_name(&mut self, device: u32) -> String {
-        let path = fs::read_link(in_sysfs(device)).unwrap_or_else(|_| in_sysfs(device));
-        path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        BlockDevice(device).name()
     }
 
-    fn has_write_cache(&mut self, device: u32) -> bool {
+    fn write_cache(&mut self, device: u32) -> WriteCache {
         *self.write_caches.entry(device).or_insert_with(|| {
-            let read = |name| fs::read(in_sysfs(device).join(name));
-            let setting = read("queue/write_cache").or_else(|_| read("../queue/write_cache"));
-            !setting.is_ok_and(|setting| setting.starts_with(b"write through"))
+            let is =
+                |name, value| BlockDevice(device).queue_setting(name).as_deref() == Some(value);
+            match is("write_cache", "write through") {
+                true => WriteCache::None,
+                false if is("fua", "0") => WriteCache::WithoutFua,
+                false => WriteCache::WithFua,
+            }
         })
+    }
+
+    fn is_above(&mut self, upper: u32, lower: u32) -> bool {
+        let find = || BlockDevice(upper).is_above(BlockDevice(lower));
+        *self.stacks.entry((upper, lower)).or_insert_with(find)
+    }
+
+    fn may_be_busy(&self, device: u32) -> bool {
+        BlockDevice(device).may_be_busy()
+    }
+
+    fn may_be_in_call(&self, tid: u32) -> bool {
+        processes::may_be_in_state(tid, |state| matches!(state, 'D' | 'R'))
+    }
+
+    fn exists(&self, tid: u32) -> bool {
+        processes::may_be_in_state(tid, |state| !matches!(state, 'Z' | 'X'))
     }
 
     fn function(&self, probe: u32) -> &str {

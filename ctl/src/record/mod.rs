@@ -1,19 +1,27 @@
 //! A recording: the hooks, the linker, and the losses between them.
 
+mod audit;
+mod caveats;
+mod coverage;
+mod devices;
+mod layout;
 mod limits;
 mod link;
 mod machine;
-mod mounts;
+mod naming;
 pub(crate) mod probes;
 pub(crate) mod processes;
+mod roots;
 mod scope;
+mod swap;
 
 use crate::{
     backend::{self, Attached},
     tree::BackendChoice,
-    units::{duration, shown},
+    units::shown,
 };
 use anyhow::Result;
+use audit::Audit;
 use iotracer_bpf::Levels;
 use iotracer_capture::{Rings, Settings, monotonic_ns};
 use iotracer_common::{
@@ -25,13 +33,14 @@ use iotracer_common::{
     },
     raw::Loss,
 };
-use iotracer_trace::{Header, Sink, Trailer};
+use iotracer_trace::{DeviceCheck, Header, Sink, Trailer};
 pub(crate) use link::Filter;
 use link::Linker;
 use machine::Machine;
 use probes::Probe;
+pub(crate) use roots::check_links;
+use roots::check_root;
 use scope::Scope;
-pub(crate) use scope::check_root;
 use std::{
     fs::File,
     hash::{BuildHasher, RandomState},
@@ -47,7 +56,8 @@ pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const SLOW_INTERVAL_NS: u64 = 200_000_000;
 /// How long the I/O that is in flight at the end is waited for.
 const GRACE_NS: u64 = 300_000_000;
-const MOST_WARNINGS: usize = 100;
+/// After so long, an event whose end may have been lost must show that it is still running.
+const DOUBT_NS: u64 = 5_000_000_000;
 
 /// Why events are lost, as `docs/recording.md` lists it.
 const CAUSES: [&str; 6] =
@@ -59,7 +69,7 @@ const SKIPPED: usize = 3;
 #[derive(Default)]
 pub(crate) struct Plan {
     pub backend: BackendChoice,
-    /// What [`check_root`] gave. If there is none, the files that followed processes use.
+    /// What [`check_roots`] gave. If there is none, the files that followed processes use.
     pub roots: Vec<PathBuf>,
     pub pids: Vec<u32>,
     /// The processes that this one starts are followed.
@@ -77,6 +87,8 @@ pub(crate) struct Prepared {
     scope: Scope,
     levels: Option<Levels>,
     rings: Rings,
+    /// The key of the file that is left out, or 0.
+    excluded: u64,
     /// All but what only the caller knows.
     pub header: Header,
 }
@@ -94,11 +106,25 @@ pub(crate) struct Recording<S> {
     /// When the end of an event may last have been lost.
     end_lost_ns: u64,
     hooks: Vec<String>,
+    /// Each with the device number of its filesystem, if it is not recorded as a device.
+    audits: Vec<(Audit, Option<u32>)>,
+    checks: Vec<DeviceCheck>,
+}
+
+/// What [`check_root`] gives for each of `paths`. Whatever a recording of them begins by looking up,
+/// and the `other_lookups`, will not hang afterwards. It must be called before signals are blocked.
+pub(crate) fn check_roots(paths: &[PathBuf], other_lookups: impl FnOnce()) -> Result<Vec<PathBuf>> {
+    limits::check_paths(paths.len())?;
+    let check = || paths.iter().map(|path| check_root(path)).collect::<Result<Vec<_>>>();
+    roots::rehearse(|| {
+        other_lookups();
+        let _ = check().and_then(|roots| scope::look_into(&roots, &[]));
+    })?;
+    check()
 }
 
 impl Prepared {
     pub(crate) fn new(mut plan: Plan) -> Result<Self> {
-        limits::check_paths(plan.roots.len())?;
         let has_levels = plan.uring || !plan.probes.is_empty();
         plan.filter.only_followed = plan.roots.is_empty() || !plan.pids.is_empty();
         plan.filter.narrowed =
@@ -116,7 +142,7 @@ impl Prepared {
         };
         let Attached { backend, hooks, mut rings } = backend::attach(plan.backend, &settings)?;
         hooks.ask(Verb::Adopt, 0, 0)?;
-        let mut scope = Scope::new(hooks, plan.roots.clone())?;
+        let mut scope = Scope::new(hooks, plan.roots.clone(), &plan.pids)?;
         let mut names = scope.hooks.names();
 
         let mut levels = None;
@@ -143,15 +169,16 @@ impl Prepared {
             hooks: names,
             paths: plan.roots.iter().map(|root| shown(root)).collect(),
             sample: plan.filter.sample,
-            warnings: scope.warnings.clone(),
+            warnings: scope.caveats.take_new(),
             ..Header::default()
         };
-        Ok(Self { plan, scope, levels, rings, header })
+        Ok(Self { plan, scope, levels, rings, excluded: 0, header })
     }
 
     /// Leaves a file out, wherever it is.
-    pub(crate) fn exclude(&self, file: &File) -> Result<()> {
-        self.scope.exclude(file)
+    pub(crate) fn exclude(&mut self, file: &File) -> Result<()> {
+        self.excluded = self.scope.exclude(file)?;
+        Ok(())
     }
 
     /// Starts watching. Everything that begins after this returns is seen.
@@ -159,12 +186,15 @@ impl Prepared {
         self,
         sink: impl FnOnce(&Header) -> Result<S>,
     ) -> Result<Recording<S>> {
-        let Self { plan, mut scope, levels, mut rings, mut header } = self;
+        let Self { plan, mut scope, levels, mut rings, excluded, mut header } = self;
+        // With only some processes, the others' direct I/O is rightly missing.
+        let mut audits =
+            if plan.filter.only_followed { Vec::new() } else { audit::of_scope(&scope) };
         let start_ns = rings.drain(|_, _| {})?;
         header.wall_clock_ns =
             SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64 - (monotonic_ns() - start_ns);
-        scope.warnings.clear();
         let devices = scope.watch()?;
+        audits.iter_mut().for_each(|(audit, _)| audit.begin());
         processes::follow_all(&plan.pids, |pid| {
             let key = process_key(pid.into());
             levels
@@ -177,6 +207,8 @@ impl Prepared {
         for device in devices {
             linker.add_device(device.keys, device.number, device.path.as_os_str().as_bytes());
         }
+        linker.exclude(excluded);
+        audits.iter().for_each(|(audit, _)| linker.count_traffic(audit.device.0));
         let (lost, hooks) = ([0; CAUSES.len()], header.hooks);
         let mut recording = Recording {
             linker,
@@ -188,6 +220,8 @@ impl Prepared {
             skipped_before: 0,
             end_lost_ns: 0,
             hooks,
+            audits,
+            checks: Vec::new(),
         };
         recording.skipped_before = recording.skipped()?;
         recording.lost[SKIPPED] = recording.skipped_before;
@@ -198,23 +232,43 @@ impl Prepared {
 impl<S: Sink> Recording<S> {
     /// Passes on what has happened. Returns the time since the start, every so often.
     pub(crate) fn poll(&mut self) -> Result<Option<Duration>> {
-        self.look_at_mounts();
+        if self.linker.world.scope.catch_up()? {
+            let layout = self.linker.world.scope.layout();
+            let is_gone =
+                |audit: &mut (_, Option<u32>)| audit.1.is_some_and(|at| !layout.is_mounted(at));
+            let unmounted = self.audits.extract_if(.., is_gone).collect();
+            self.end_audits(unmounted)?;
+        }
         let now_ns = self.drain()?;
         let is_slow_due = now_ns >= self.slow_ns + SLOW_INTERVAL_NS;
         self.count_losses(now_ns, is_slow_due)?;
-        self.linker.catch_up(now_ns);
-
-        let machine = &mut self.linker.world;
-        for (_, path) in machine.unhooked.drain() {
-            // It is counted again each time that it is used.
-            let _ = machine.scope.cover(&path);
-        }
         if is_slow_due {
             self.slow_ns = now_ns;
-            machine.refresh();
-            machine.scope.hooks.catch_up()?;
+            self.give_up_ended(now_ns.saturating_sub(DOUBT_NS));
+            self.linker.world.refresh();
+            self.linker.world.scope.hooks.catch_up()?;
         }
+        self.linker.catch_up(now_ns);
         Ok(is_slow_due.then(|| Duration::from_nanos(now_ns - self.start_ns)))
+    }
+
+    /// Gives up on the events from before `before_ns` that seem to have ended unseen.
+    fn give_up_ended(&mut self, before_ns: u64) {
+        if self.end_lost_ns != 0 {
+            self.linker.give_up_ended(before_ns.min(self.end_lost_ns));
+        }
+    }
+
+    /// Takes in all records so far, and compares them with the devices' counters. Returns the time.
+    fn end_audits(&mut self, audits: Vec<(Audit, Option<u32>)>) -> Result<u64> {
+        let before: Vec<_> = audits.iter().map(|(audit, _)| audit.device.counters()).collect();
+        let now_ns = self.drain()?;
+        for ((audit, _), before) in audits.iter().zip(before) {
+            let (traffic, end) =
+                (self.linker.take_traffic(audit.device.0), before.zip(audit.device.counters()));
+            self.checks.extend(end.and_then(|end| audit.finish(end.into(), traffic)));
+        }
+        Ok(now_ns)
     }
 
     #[inline(never)]
@@ -225,21 +279,22 @@ impl<S: Sink> Recording<S> {
         )
     }
 
-    fn look_at_mounts(&mut self) {
-        let scope = &mut self.linker.world.scope;
-        for (point, outcome) in
-            scope.follow_mounts().into_iter().take(MOST_WARNINGS - scope.warnings.len())
-        {
-            let (point, since) = (shown(&point), duration(monotonic_ns() - self.start_ns));
-            scope.warnings.push(match outcome {
-                Ok(()) => format!(
-                    "{point} was mounted during the recording, and is watched only from {since} on"
-                ),
-                Err(error) => format!(
-                    "{point} was mounted during the recording, and is not watched: {error:#}"
-                ),
-            });
-        }
+    /// Keeps a caveat for the trace.
+    pub(crate) fn add_caveat(&mut self, caveat: String) {
+        self.linker.world.scope.caveats.add(caveat);
+    }
+
+    /// The caveats that have arisen since the start, or since the last time.
+    pub(crate) fn take_caveats(&mut self) -> Vec<String> {
+        self.linker.world.scope.caveats.take_new()
+    }
+
+    /// The command, whose process had that id, has ended.
+    pub(crate) fn check_survivors(&mut self, command: u32) {
+        let hooks = &self.linker.world.scope.hooks;
+        let roles = |pid: u32| hooks.ask(Verb::Roles, process_key(pid.into()), 0);
+        let caveat = processes::check_survivors(command, |pid| roles(pid).is_ok_and(|r| r != 0));
+        caveat.into_iter().for_each(|caveat| self.add_caveat(caveat));
     }
 
     fn skipped(&self) -> Result<u64> {
@@ -264,7 +319,7 @@ impl<S: Sink> Recording<S> {
             table,
             skipped,
             self.linker.missing(),
-            self.linker.world.unhooked_uses,
+            self.linker.world.scope.coverage.missed,
         ];
         for ((cause, count), recorded) in CAUSES.iter().zip(counts).zip(&mut self.lost) {
             if count > *recorded {
@@ -294,23 +349,30 @@ impl<S: Sink> Recording<S> {
     }
 
     /// Takes in what has begun, waits a moment for it to end, and passes everything on.
-    pub(crate) fn finish(&mut self) -> Result<Trailer> {
+    pub(crate) fn finish(&mut self) -> Result<(Trailer, Vec<DeviceCheck>)> {
         self.poll()?;
-        let end_ns = self.drain()?;
+        let audits = std::mem::take(&mut self.audits);
+        let end_ns = self.end_audits(audits)?;
         self.count_losses(end_ns, true)?;
         while self.linker.close() && monotonic_ns() < end_ns + GRACE_NS {
             thread::sleep(POLL_INTERVAL);
             let now_ns = self.drain()?;
             self.linker.catch_up(now_ns);
         }
-        self.linker.finish();
+        if self.linker.close() {
+            // The end of what is left may have been lost during the wait.
+            self.count_losses(end_ns, true)?;
+            self.give_up_ended(end_ns + 1);
+            self.count_losses(end_ns, false)?;
+        }
+        let (gaps, other_names) = (self.linker.finish(), self.linker.other_names());
         let scope = &mut self.linker.world.scope;
+        gaps.into_iter().for_each(|gap| scope.caveats.add(gap));
+        scope.finish(self.start_ns, &other_names);
         let hooks =
             scope.hooks.names().into_iter().filter(|name| !self.hooks.contains(name)).collect();
-        Ok(Trailer {
-            duration_ns: end_ns - self.start_ns,
-            hooks,
-            warnings: std::mem::take(&mut scope.warnings),
-        })
+        let trailer =
+            Trailer { duration_ns: end_ns - self.start_ns, hooks, warnings: self.take_caveats() };
+        Ok((trailer, std::mem::take(&mut self.checks)))
     }
 }

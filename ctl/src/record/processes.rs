@@ -1,5 +1,6 @@
 //! The processes that a recording follows or starts.
 
+use crate::units::printable;
 use anyhow::{Context, Result, bail, ensure};
 use nix::{
     sys::signal::SigSet,
@@ -68,10 +69,55 @@ fn status_field(pid: u32, key: &str) -> Option<String> {
     Some(status.lines().rev().find_map(|line| line.strip_prefix(key))?.trim().to_owned())
 }
 
+/// Whether the hooks know processes by the ids that they have here.
+pub(super) fn has_kernels_ids() -> bool {
+    fs::metadata("/proc/self/ns/pid").map_or(true, |own| own.ino() == INITIAL_NAMESPACE)
+}
+
+/// Whether the letter of a thread's state passes `test`, or cannot be known.
+pub(super) fn may_be_in_state(tid: u32, test: impl FnOnce(char) -> bool) -> bool {
+    !has_kernels_ids()
+        || status_field(tid, "State:").and_then(|state| state.chars().next()).is_some_and(test)
+}
+
+fn all() -> io::Result<impl Iterator<Item = u32>> {
+    Ok(fs::read_dir("/proc")?
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+}
+
+/// A caveat if the command with id `command` has ended and left processes running.
+pub(super) fn check_survivors(
+    command: u32,
+    mut is_followed: impl FnMut(u32) -> bool,
+) -> Option<String> {
+    const MAX_NAMED: usize = 5;
+    // Inside a PID namespace, all that were started after the command may be its own.
+    let is_exact = has_kernels_ids();
+    let is_its = |&pid: &u32| if is_exact { is_followed(pid) } else { pid > command };
+    let pids: Vec<_> = all().ok()?.filter(is_its).filter(|&pid| is_running(pid)).collect();
+    let named = pids.iter().take(MAX_NAMED);
+    let describe = |pid| format!("{} {pid}", status_field(pid, "Name:").unwrap_or_default());
+    let names = named.clone().copied().map(describe).collect::<Vec<_>>().join(", ");
+    let (bound, verb) =
+        (if is_exact { "" } else { "up to " }, if pids.len() == 1 { "is" } else { "are" });
+    let by_id = named.map(u32::to_string).collect::<Vec<_>>().join(",");
+    let by_id = if is_exact { format!("`record --pid {by_id}`, or ") } else { String::new() };
+    (!pids.is_empty()).then(|| {
+        format!(
+            "the command has ended, but {bound}{} of its processes {verb} still running ({}), and what \
+             they do from now on is missing; to record that, use {by_id}a PATH without a command, or have \
+             the command wait",
+            pids.len(),
+            printable(names.as_bytes())
+        )
+    })
+}
+
 /// Checks that the hooks would know a process by this id.
 pub(crate) fn check_pid(pid: u32) -> Result<()> {
     ensure!(
-        fs::metadata("/proc/self/ns/pid").map_or(true, |own| own.ino() == INITIAL_NAMESPACE),
+        has_kernels_ids(),
         "--pid does not work inside a PID namespace; give a command, or run this outside"
     );
     match status_field(pid, "Tgid:") {
@@ -99,10 +145,8 @@ pub(super) fn follow_all(pids: &[u32], mut follow: impl FnMut(u32) -> Result<()>
         }
         found.iter().try_for_each(|&pid| follow(pid))?;
         followed.append(&mut found);
-        let all =
-            fs::read_dir("/proc")?.flatten().filter_map(|e| e.file_name().to_str()?.parse().ok());
         let parent = |pid| status_field(pid, "PPid:")?.parse().ok();
-        found.extend(all.filter(|pid| {
+        found.extend(all()?.filter(|pid| {
             !followed.contains(pid) && parent(*pid).is_some_and(|p| followed.contains(&p))
         }));
     }

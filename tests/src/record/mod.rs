@@ -5,12 +5,27 @@ mod calls;
 mod command;
 mod identity;
 mod loss;
+mod pairing;
+mod paths;
+mod stuck;
+mod unseen;
 
 use libtest_mimic::Trial;
 
 pub(crate) fn trials() -> Vec<Trial> {
-    [calls::trials(), block::trials(), identity::trials(), loss::trials(), command::trials()]
-        .into_iter()
-        .flatten()
-        .collect()
+    // Those before `loss` use the shared recording, which that ends.
+    [
+        calls::trials(),
+        block::trials(),
+        pairing::trials(),
+        identity::trials(),
+        loss::trials(),
+        command::trials(),
+        paths::trials(),
+        stuck::trials(),
+        unseen::trials(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

@@ -126,15 +126,20 @@ impl Device {
     }
 
     pub(crate) fn format_with(self, kind: &str, mkfs_options: &str, mount_options: &str) -> Mount {
-        let (device, path) = (&self.path, unique("/mnt/fs"));
+        let device = &self.path;
         let size = SIZE_MIB - 8;
         let mkfs = match kind {
             "xfs" => format!("-fK -d size={size}m {device}"),
             "btrfs" => format!("-fK -b {size}m {device}"),
             _ => format!("-F -b 4096 -N 1000 -E lazy_itable_init=0,nodiscard {device} {size}m"),
         };
-        sh!("mkfs.{kind} -q {mkfs_options} {mkfs}
-             mkdir {path}; mount -t {kind} -o noatime,{mount_options} {device} {path}");
+        sh!("mkfs.{kind} -q {mkfs_options} {mkfs}");
+        self.mount(kind, mount_options)
+    }
+
+    pub(crate) fn mount(self, kind: &str, options: &str) -> Mount {
+        let path = unique("/mnt/fs");
+        sh!("mkdir {path}; mount -t {kind} -o noatime,{options} {} {path}", self.path);
         let undo = Undo(format!("! mountpoint -q {path} || umount {path}"));
         Mount { path, _undo: undo, device: self }
     }

@@ -7,6 +7,7 @@ pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod retry;
 pub(crate) mod shell;
+pub(crate) mod squashfs;
 pub(crate) mod trace;
 pub(crate) mod watch;
 

@@ -124,6 +124,11 @@ pub(crate) fn texts<'a>(events: &[&'a Event], field: &str) -> Vec<&'a str> {
     events.iter().map(|event| event.text(field)).collect()
 }
 
+/// What a command that reads the trace says of it, a line each.
+pub(crate) fn caveats(trace: &str) -> String {
+    sh!("iotracectl export --format csv {trace} 2>&1 > /dev/null")
+}
+
 fn wall_clock() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
@@ -136,9 +141,20 @@ pub(crate) fn record() -> String {
 impl Recorder {
     /// Returns once it is recording.
     pub(crate) fn start(arguments: &str) -> Self {
-        let (file, messages) = (unique("/tmp/trace"), unique("/tmp/messages"));
-        let mut process =
-            Background::start(&format!("exec {} -o {file} {arguments} 2> {messages}", record()));
+        Self::start_under("", arguments)
+    }
+
+    /// `wrapper` is a command that executes the rest of its line.
+    pub(crate) fn start_under(wrapper: &str, arguments: &str) -> Self {
+        Self::start_into(&unique("/tmp/trace"), wrapper, arguments)
+    }
+
+    pub(crate) fn start_into(file: &str, wrapper: &str, arguments: &str) -> Self {
+        let (file, messages) = (file.to_owned(), unique("/tmp/messages"));
+        let mut process = Background::start(&format!(
+            "exec {wrapper} {} -o {file} {arguments} 2> {messages}",
+            record()
+        ));
         let began = Instant::now();
         while !fs::read_to_string(&messages)
             .is_ok_and(|text| text.lines().any(|l| l.starts_with("Recording")))
@@ -153,10 +169,15 @@ impl Recorder {
     }
 
     /// Ends the recording, which must have been complete.
-    pub(crate) fn stop(mut self) -> Trace {
+    #[track_caller]
+    pub(crate) fn stop(self) -> Trace {
+        self.stop_with_losses().complete()
+    }
+
+    pub(crate) fn stop_with_losses(mut self) -> Trace {
         self.process.signal(Signal::SIGINT);
         assert_eq!(self.process.wait(), Some(0), "{:?}", fs::read_to_string(&self.messages));
-        Trace::export(&self.file).complete()
+        Trace::export(&self.file)
     }
 
     /// Returns once a use of `directory` has reached the file, and with it all that came before.

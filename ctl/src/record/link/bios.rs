@@ -1,64 +1,49 @@
 //! The BLK level: each bio from its submission to its end.
 
-use super::{Linker, World, flags, output::Link, purposes::Purpose};
+use super::{
+    Linker, World, WriteCache, fills::UNKNOWN_RANGE, flags, flights::Flight, output::Link,
+    purposes::Purpose,
+};
 use iotracer_common::raw::{Bio, Piece, bio, halves, stage};
 use iotracer_trace::{Cause, Field, Level, Op, Sink};
-use smallvec::SmallVec;
 
 /// The kinds of text that this makes, after those of the sites.
 const FLAGS: u8 = 200;
 const DEVICE: u8 = 201;
 const BLK_STS_AGAIN: u32 = 12;
-/// The most bios that are followed at once. Beyond that the oldest half are given up.
-const MOST_FLIGHTS: usize = 1 << 17;
+/// The most bios that are followed at once. Beyond that the newest quarter are given up.
+const MAX_FLIGHTS: usize = 1 << 17;
 
-/// The bios that share a vector. There is nearly always one.
-pub(super) type Family = SmallVec<[Flight; 1]>;
-
-/// A bio that has not ended.
-#[derive(Clone, Copy)]
-pub(super) struct Flight {
-    link: Link,
-    address: u64,
-    position: u64,
-    device: u32,
-    /// It may still be refused.
-    nowait: bool,
-    journals: bool,
-    status: u32,
-    /// The bytes that no request has finished.
-    remaining: u64,
-    /// Its pieces that have been written and wait for a flush.
-    flushing: u32,
-    queued_ns: u64,
-    issued_ns: Option<u64>,
-    /// The file and the range of its cache that it fills.
-    fill: Option<(u64, (u64, u64))>,
-    /// The id of the event that it is part of.
-    owner: u64,
-}
-
+/// The kernel's `blk_status_to_errno`.
 fn errno(status: u32) -> u32 {
-    use libc::{
-        EAGAIN, EBADE, EILSEQ, EIO, ENODATA, ENOLINK, ENOMEM, ENOSPC, EOPNOTSUPP, EREMOTEIO,
-        ETIMEDOUT,
+    let number = match status {
+        1 => libc::EOPNOTSUPP,
+        2 => libc::ETIMEDOUT,
+        3 => libc::ENOSPC,
+        4 => libc::ENOLINK,
+        5 => libc::EREMOTEIO,
+        6 => libc::EBADE,
+        7 => libc::ENODATA,
+        8 => libc::EILSEQ,
+        9 => libc::ENOMEM,
+        11 => libc::EREMCHG,
+        BLK_STS_AGAIN => libc::EAGAIN,
+        13 => libc::EBUSY,
+        14 => libc::ETOOMANYREFS,
+        15 => libc::EOVERFLOW,
+        16 => libc::ENODEV,
+        17 => libc::ETIME,
+        19 => libc::EINVAL,
+        _ => libc::EIO,
     };
-    let errors = [
-        0, EOPNOTSUPP, ETIMEDOUT, ENOSPC, ENOLINK, EREMOTEIO, EBADE, ENODATA, EILSEQ, ENOMEM, EIO,
-        EIO, EAGAIN,
-    ];
-    errors.get(status as usize).unwrap_or(&EIO).unsigned_abs()
+    number.unsigned_abs()
 }
 
-/// The index of the bio that a piece is likeliest to be part of.
-#[inline(never)]
-fn closest(family: &[Flight], piece: Piece) -> usize {
-    let distance = |flight: &Flight| {
-        let is_other = (flight.address != piece.bio, flight.address != piece.parent);
-        let is_below = flight.device != halves(piece.device_size).0;
-        (is_other, is_below, piece.position.wrapping_sub(flight.position))
-    };
-    (0..family.len()).min_by_key(|&index| distance(&family[index])).unwrap_or(0)
+/// How many flushes a bio with those bits and that size has the device make.
+fn flushes(cache: WriteCache, bits: u32, size: u64) -> u64 {
+    let before = bits & bio::PREFLUSH != 0 && cache != WriteCache::None;
+    let after = bits & bio::FUA != 0 && size > 0 && cache == WriteCache::WithoutFua;
+    u64::from(before) + u64::from(after)
 }
 
 impl<S: Sink, W: World> Linker<S, W> {
@@ -71,8 +56,9 @@ impl<S: Sink, W: World> Linker<S, W> {
             _ if record.size == 0 => Op::Flush,
             _ => Op::Write,
         };
-        // The block layer drops the flushes of a device that has no cache.
-        if op == Op::Flush && !self.world.has_write_cache(device) {
+        let cache = (op == Op::Flush || bits & (bio::PREFLUSH | bio::FUA) != 0)
+            .then(|| self.world.write_cache(device));
+        if op == Op::Flush && cache == Some(WriteCache::None) {
             return;
         }
         let thread = self.threads.get(record.thread);
@@ -81,6 +67,7 @@ impl<S: Sink, W: World> Linker<S, W> {
             &mut self.out,
             &mut self.world,
         );
+        thread.calls.iter_mut().for_each(|call| call.access.has_bios = true);
         let Some(Purpose { above, cause, place, origin }) = self.purpose(record, op) else {
             return;
         };
@@ -91,6 +78,7 @@ impl<S: Sink, W: World> Linker<S, W> {
         let (task, journals) = (thread.task, cause == Some(Cause::Journal) && above.is_none());
         // Whether the journal is written for a sync is known only when it ends.
         let is_wanted = is_anyones || is_chosen || origin.is_some() || journals;
+        let (has_call, by_worker) = (above.is_some(), thread.is_worker);
         let above = above.unwrap_or_else(|| match thread.context() {
             context if is_chosen && context.parent != 0 => context,
             _ if is_wanted => self.out.sample(Link::default()),
@@ -114,26 +102,43 @@ impl<S: Sink, W: World> Linker<S, W> {
                 event.set_some(Field::Cause, cause);
                 event.set_some(Field::File, name);
                 event.set_some(Field::Origin, origin);
+                event.set_some(Field::Count, cache.map(|cache| flushes(cache, bits, record.size)));
                 if op != Op::Flush {
                     event.set(Field::Sector, record.sector);
                     event.set(Field::Size, record.size);
-                    event.set_some(Field::Offset, place.map(|(_, (offset, _))| offset));
+                    let range =
+                        place.map(|(_, range)| range).filter(|&range| range != UNKNOWN_RANGE);
+                    event.set_some(Field::Offset, range.map(|(offset, _)| offset));
                 }
             },
         );
 
-        let fill = place.filter(|_| op == Op::Read && cause != Some(Cause::Direct));
+        let cached = place.filter(|_| cause != Some(Cause::Direct));
+        let fill = cached.filter(|_| op == Op::Read);
         if let Some((file, range)) = fill {
             self.fills.begin(file, range);
+        }
+        if let Some((file, _)) = cached.filter(|_| !link.dropped) {
+            let is_explained = if op == Op::Read { has_call } else { origin.is_some() };
+            // A sync of a whole filesystem leaves the writing to the flusher.
+            let syncs_all =
+                cause == Some(Cause::Writeback) && bits & bio::SYNC != 0 && by_worker && !has_call;
+            if !is_explained || syncs_all {
+                self.note_gap(file, (op, record.size), is_explained, syncs_all);
+            }
         }
         let flight = Flight {
             link,
             address: record.bio,
+            vector: record.vector,
+            borrows: bits & bio::BORROWS != 0,
             position: record.position,
             device,
             nowait: bits & bio::NOWAIT != 0,
             journals,
             status: 0,
+            writes: op != Op::Read,
+            size: if op == Op::Discard { 0 } else { record.size },
             remaining: record.size,
             flushing: 0,
             queued_ns: time_ns,
@@ -141,9 +146,11 @@ impl<S: Sink, W: World> Linker<S, W> {
             fill,
             owner: above.parent,
         };
-        let key = if record.vector != 0 { record.vector } else { record.bio };
+        if let Some((_, traffic)) = self.traffic.iter_mut().find(|(known, _)| *known == device) {
+            traffic.submitted[usize::from(flight.writes)] += flight.size;
+        }
         if flight.nowait {
-            self.last_nowait = (key, record.bio);
+            self.last_nowait = (flight.key(), record.bio);
             let kiocb = self
                 .threads
                 .get(record.thread)
@@ -155,63 +162,48 @@ impl<S: Sink, W: World> Linker<S, W> {
                 pending.last_nowait = self.last_nowait;
             }
         }
-        let family = self.flights.entry(key);
-        let earlier = family.iter().position(|known| known.address == record.bio);
-        family.push(flight);
-        if let Some(index) = earlier {
-            let earlier = family.remove(index);
-            self.abandon_bio(&earlier);
+        if let Some(earlier) = self.flights.insert(flight) {
+            self.land_unseen(&earlier);
+        }
+    }
+
+    /// A bio of a file's page cache shows that some call is not in the trace.
+    #[cold]
+    fn note_gap(&mut self, key: u64, (op, size): (Op, u64), is_explained: bool, syncs_all: bool) {
+        // A filesystem on a device makes no calls on that, and a thinned trace lacks calls by design.
+        let is_thinned = self.out.filter.sample.is_some() || !self.out.filter.comms.is_empty();
+        let Some(file) = self.files.get(key).filter(|file| !file.is_device()) else { return };
+        if syncs_all {
+            self.gaps.synced_with_all.add(size, &file.path);
+        }
+        match op {
+            _ if is_explained || is_thinned => {}
+            Op::Read => self.gaps.unasked_reads.add(size, &file.path),
+            _ => file.unasked_bytes += size,
         }
     }
 
     #[inline(always)]
     pub(super) fn advance_bio(&mut self, time_ns: u64, piece: &Piece) {
-        let ((device, size), (status, stage)) =
-            (halves(piece.device_size), halves(piece.status_stage));
-        let key = match piece.vector {
-            0 if self.flights.get(piece.bio).is_some() => piece.bio,
-            0 => piece.parent,
-            vector => vector,
-        };
-        let Some(family) = self.flights.get(key) else { return };
-        let index = if family.len() == 1 { 0 } else { closest(family, *piece) };
-        let flight = &mut family[index];
-        // What a stacking driver has sent further down only tells when the device got it.
-        let is_itself = flight.address == piece.bio;
-        let is_over = match stage {
-            stage::ISSUED => {
-                flight.issued_ns.get_or_insert(time_ns);
-                false
-            }
-            stage::ENDED => is_itself,
-            _ if !is_itself && flight.device != device => false,
-            _ => {
-                flight.remaining = flight.remaining.saturating_sub(size.into());
-                if stage == stage::WRITTEN {
-                    flight.flushing += 1;
-                } else if size == 0 {
-                    flight.flushing = flight.flushing.saturating_sub(1);
-                }
-                flight.remaining == 0 && flight.flushing == 0
-            }
-        };
-        if status != 0 && (is_itself || flight.device == device) {
-            flight.status = status;
+        if halves(piece.status_stage).1 == stage::REPLACED {
+            return self.abandon_bio(if piece.vector == 0 { piece.bio } else { piece.vector });
         }
-        if is_over {
-            let flight = *flight;
-            if family.len() == 1 {
-                family.clear();
-                self.flights.release(key);
-            } else {
-                family.remove(index);
-            }
+        let is_above = |upper, lower| self.world.is_above(upper, lower);
+        if let Some(flight) = self.flights.advance(time_ns, piece, is_above) {
             self.land(&flight, Some(time_ns));
         }
     }
 
+    /// Gives up on the bio with that key, if there is one.
     #[cold]
-    fn abandon_bio(&mut self, flight: &Flight) {
+    pub(super) fn abandon_bio(&mut self, key: u64) {
+        if let Some(flight) = self.flights.remove(key) {
+            self.land_unseen(&flight);
+        }
+    }
+
+    #[cold]
+    fn land_unseen(&mut self, flight: &Flight) {
         self.land(flight, None);
     }
 
@@ -221,6 +213,13 @@ impl<S: Sink, W: World> Linker<S, W> {
         let is_refused = flight.nowait
             && flight.issued_ns.is_none()
             && (flight.status == BLK_STS_AGAIN || time_ns.is_none());
+        if !is_refused
+            && (flight.status == 0 || flight.issued_ns.is_some())
+            && let Some((_, traffic)) =
+                self.traffic.iter_mut().find(|(known, _)| *known == flight.device)
+        {
+            traffic.moved[usize::from(flight.writes)] += flight.size;
+        }
         if let Some((file, range)) = flight.fill {
             self.fills.end(file, range, time_ns.filter(|_| !is_refused));
         }
@@ -260,29 +259,40 @@ impl<S: Sink, W: World> Linker<S, W> {
     /// A device that cannot take bios that may not wait refuses them without a trace, and then
     /// their call fails.
     pub(super) fn withdraw_bio(&mut self, call: Link, (key, address): (u64, u64)) {
-        let Some(family) = self.flights.get(key) else { return };
-        let is_refused = |f: &Flight| {
+        let is_refused = |f: &mut Flight| {
             f.address == address && f.nowait && f.owner == call.parent && f.issued_ns.is_none()
         };
-        if let Some(index) = family.iter().position(is_refused) {
-            let flight = family.remove(index);
-            if family.is_empty() {
-                self.flights.release(key);
-            }
-            self.abandon_bio(&flight);
+        if self.flights.get(key).is_some_and(is_refused) {
+            self.abandon_bio(key);
         }
     }
 
-    /// Keeps the bios whose ends are lost from taking up more and more memory.
-    pub(super) fn forget_old_bios(&mut self) {
-        let flights = self.flights.overflow();
-        if flights.len() < MOST_FLIGHTS {
+    /// Keeps the bios that hang, or whose ends are lost, from taking up more and more memory.
+    pub(super) fn forget_excess_bios(&mut self) {
+        if self.flights.rough_count() < MAX_FLIGHTS {
             return;
         }
-        let mut times: Vec<_> = flights.values().map(|family| family[0].queued_ns).collect();
-        let median_ns = *times.select_nth_unstable(MOST_FLIGHTS / 2).1;
-        let old: Vec<_> =
-            flights.extract_if(|_, family| family[0].queued_ns <= median_ns).collect();
-        old.iter().flat_map(|(_, family)| family).for_each(|flight| self.abandon_bio(flight));
+        let mut all: Vec<_> = self.flights.iter().map(|bio| (bio.queued_ns, bio.key())).collect();
+        let (_, _, newest) = all.select_nth_unstable(MAX_FLIGHTS / 4 * 3);
+        newest.iter().for_each(|&(_, key)| self.abandon_bio(key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_block_status_has_the_kernels_errno() {
+        let statuses = [7, 10, 12, 13, 14, 15, 16, 17, 18, 19];
+        assert_eq!(statuses.map(errno), [61, 5, 11, 16, 109, 75, 19, 62, 5, 22]);
+    }
+
+    #[test]
+    fn a_commit_is_two_flushes_only_without_fua() {
+        let caches = [WriteCache::None, WriteCache::WithFua, WriteCache::WithoutFua];
+        assert_eq!(caches.map(|cache| flushes(cache, bio::PREFLUSH | bio::FUA, 4096)), [0, 1, 2]);
+        assert_eq!(caches.map(|cache| flushes(cache, bio::FUA, 4096)), [0, 0, 1]);
+        assert_eq!(caches.map(|cache| flushes(cache, bio::PREFLUSH, 0)), [0, 1, 1]);
     }
 }

@@ -61,8 +61,11 @@ pub(super) struct Access {
     pub direct: bool,
     /// A page was not in the cache.
     pub missed: bool,
-    /// The device was read for it in a way that shows no file.
+    /// What was not in the cache may have come from where no bio of the file shows it: from the
+    /// device, or from the inode.
     pub read_blindly: bool,
+    /// Its thread has submitted a bio meanwhile.
+    pub has_bios: bool,
 }
 
 /// A fault whose next stage may be still to come.
@@ -108,6 +111,7 @@ impl Call {
                 direct: bits & call::DIRECT != 0,
                 missed: false,
                 read_blindly: false,
+                has_bios: false,
             },
         }
     }
@@ -234,6 +238,9 @@ impl<S: Sink, W: World> Linker<S, W> {
             .flatten();
         let link = open_event(&mut self.out, &call, begin, task, [Some(name), handle, moved_to]);
         call.access.link = link;
+        if matches!(site, Site::Truncate | Site::Fallocate) {
+            self.files.get(call.access.file).into_iter().for_each(|file| file.is_resized = true);
+        }
         if site == Site::Close {
             self.files.close(begin.handle);
             return self.out.release(link);
@@ -315,6 +322,15 @@ impl<S: Sink, W: World> Linker<S, W> {
         if result < 0 && access.direct {
             self.withdraw_refused(access.link, self.last_nowait, result);
         }
+        if result > 0
+            && access.direct
+            && access.writes
+            && !access.has_bios
+            && !access.link.dropped
+            && let Some(file) = self.files.get(access.file).filter(|file| file.on_device)
+        {
+            self.gaps.writes_without_bios.add(1, &file.path);
+        }
         self.finish_access(&access, result, time_ns);
     }
 
@@ -384,13 +400,17 @@ impl<S: Sink, W: World> Linker<S, W> {
     }
 
     pub(super) fn pass_landmark(&mut self, passed: &Landmark) {
-        let calls = &mut self.threads.get(passed.thread).calls;
+        let thread = self.threads.get(passed.thread);
         match passed.landmark {
-            landmark::CACHE_MISS => {
+            landmark::CACHE_MISS | landmark::MAYBE_INLINE => {
                 let file = self.files.outer(passed.value);
-                let reads = calls.iter_mut().filter(|call| Some(call.access.file) == file);
-                reads.for_each(|call| call.access.missed = true);
+                for call in thread.calls.iter_mut().filter(|call| Some(call.access.file) == file) {
+                    call.access.missed = true;
+                    call.access.read_blindly |= passed.landmark == landmark::MAYBE_INLINE;
+                }
             }
+            landmark::OPERATIONS => thread.operations = passed.value,
+            landmark::OTHER_NAMES => drop(self.gaps.other_names.insert(passed.value as u32)),
             _ => {
                 let own = self.syncs.iter_mut().filter(|sync| sync.thread == passed.thread);
                 own.for_each(|sync| sync.awaits_journal = true);

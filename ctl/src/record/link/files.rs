@@ -1,19 +1,13 @@
 //! What the keys and handles in records stand for.
 
-use super::{World, origins::Writers, output::Output, recent::Recent, threads::Thread};
-use iotracer_common::{
-    capture::files::{DIRECTORY, REGULAR, TYPE},
-    raw::{self, halves},
-};
+use super::{gaps::Gaps, origins::Writers, output::Output, recent::Recent};
 use iotracer_trace::{Definition, FileKind, FileName, Sink};
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::hash::BuildHasher;
+use rustc_hash::FxHashMap;
 
 /// After so many files, those that have not been announced since the last time are forgotten.
 const GENERATION: usize = 110_000;
 /// The same for open files.
 const MOST_HANDLES: usize = 110_000;
-const BTRFS_MAGIC: u32 = 0x9123_683e;
 
 #[derive(Clone)]
 pub(super) struct File {
@@ -25,22 +19,34 @@ pub(super) struct File {
     pub overlay: u64,
     /// Its data can come from a block device.
     pub on_device: bool,
+    /// A page that is not cached and for which nothing is read is a hole.
+    pub shows_holes: bool,
     pub writers: Writers,
+    /// It has been truncated or allocated, or may have been changed before it was forgotten.
+    pub is_resized: bool,
+    /// The bytes written back that no writer was known for.
+    pub unasked_bytes: u64,
+    pub path: Box<[u8]>,
+    /// That path leads to it from the recorder.
+    pub is_reachable: bool,
+    /// The hash of its path in its filesystem.
+    pub inside_hash: u64,
     identity: Identity,
-    path_hash: u64,
     kind: FileKind,
     generation: u8,
 }
 
 /// The inode number, its generation, and what else is needed to tell the file from others.
 #[derive(Clone, Copy)]
-struct Identity(u64, u32, u32);
+pub(super) struct Identity(pub u64, pub u32, pub u32);
 
 #[derive(Default)]
 pub(super) struct Files {
     by_key: FxHashMap<u64, File>,
     /// By key: the paths of places in directories, until the call that they were announced for.
     places: FxHashMap<u64, Vec<u8>>,
+    /// The key of the trace itself, or 0.
+    pub excluded: u64,
     /// By number: the key of each block device that is watched as a whole.
     devices: FxHashMap<u32, u64>,
     /// By address: the key and the number of each open file.
@@ -52,9 +58,49 @@ pub(super) struct Files {
     last_handle: u64,
     generation: u8,
     in_generation: usize,
+    /// Some files have been forgotten while they were in memory.
+    has_forgotten: bool,
 }
 
 impl File {
+    /// One that has no name yet.
+    pub(super) fn new(kind: FileKind, device: u32, identity: Identity) -> Self {
+        Self {
+            name: 0,
+            device,
+            overlay: 0,
+            on_device: true,
+            shows_holes: false,
+            writers: Writers::default(),
+            is_resized: false,
+            unasked_bytes: 0,
+            path: Box::default(),
+            is_reachable: false,
+            inside_hash: 0,
+            identity,
+            kind,
+            generation: 0,
+        }
+    }
+
+    pub(super) fn is_device(&self) -> bool {
+        self.kind == FileKind::Device
+    }
+
+    pub(super) fn rename(&mut self, path: &[u8], out: &mut Output<impl Sink>) {
+        if *self.path != *path {
+            (self.name, self.path) = (out.define(self.definition(path.into())), path.into());
+        }
+    }
+
+    /// A write that was still running when its data was written back explains that too, so this is
+    /// known only at the end.
+    fn settle(&self, gaps: &mut Gaps) {
+        if self.unasked_bytes > 0 && matches!(self.writers, Writers::Nobody) && !self.is_resized {
+            gaps.unasked_writes.add(self.unasked_bytes, &self.path);
+        }
+    }
+
     fn definition(&self, path: Vec<u8>) -> Definition {
         let Identity(inode, generation, more) = self.identity;
         let (major, minor) = (self.device >> 20, self.device & 0xf_ffff);
@@ -67,31 +113,6 @@ impl File {
     }
 }
 
-impl Thread {
-    pub(super) fn take_name(&mut self, name: &raw::Name) {
-        let (index, rest) = halves(name.index_rest);
-        if index == 0 {
-            (self.path, self.path_records) = Default::default();
-        }
-        let (count, goes_on) = self.path_records;
-        if !goes_on {
-            self.path.push(Vec::new());
-        }
-        let bytes = [name.first, name.second, name.third, name.fourth].map(u64::to_ne_bytes);
-        let bytes = bytes.as_flattened().iter().take(rest as usize);
-        self.path.last_mut().into_iter().for_each(|last| last.extend(bytes.clone()));
-        self.path_records = (count + 1, rest > 32);
-    }
-
-    /// The path in its filesystem that `records` records have spelled.
-    fn take_path(&mut self, records: u32) -> Option<Vec<u8>> {
-        let components = std::mem::take(&mut self.path);
-        let is_whole = std::mem::take(&mut self.path_records).0 == records && records > 0;
-        let components = components.iter().rev().filter(|name| name[..] != *b"/");
-        is_whole.then(|| components.flat_map(|name| b"/".iter().chain(name)).copied().collect())
-    }
-}
-
 impl Files {
     /// Makes a block device known, by the keys of its own inode and of its node.
     pub(super) fn add_device(
@@ -101,18 +122,8 @@ impl Files {
         number: u32,
         path: &[u8],
     ) {
-        let mut file = File {
-            name: 0,
-            device: number,
-            overlay: 0,
-            on_device: true,
-            writers: Writers::default(),
-            identity: Identity(0, 0, 0),
-            path_hash: 0,
-            kind: FileKind::Device,
-            generation: 0,
-        };
-        file.name = out.define(file.definition(path.to_vec()));
+        let mut file = File::new(FileKind::Device, number, Identity(0, 0, 0));
+        file.rename(path, out);
         self.by_key.extend(keys.map(|key| (key, file.clone())));
         self.devices.insert(number, keys[0]);
     }
@@ -121,82 +132,46 @@ impl Files {
         self.devices.get(&number).copied()
     }
 
-    pub(super) fn announce(
-        &mut self,
-        record: &raw::File,
-        thread: &mut Thread,
-        out: &mut Output<impl Sink>,
-        world: &mut impl World,
-    ) {
-        self.forget_recent();
-        let (device, (generation, mode)) =
-            (halves(record.devices).0, halves(record.generation_mode));
-        let (magic, records) = halves(record.magic_names);
-        let inside = thread.take_path(records);
-        let known = self.by_key.get(&record.file);
-        if known.is_some_and(|file| file.kind == FileKind::Device) {
-            return;
+    /// Keeps the path of a place in a directory for the call that it was announced for.
+    pub(super) fn add_place(&mut self, key: u64, path: Vec<u8>) {
+        if self.places.len() > 1024 {
+            self.places.clear();
         }
-        let path = inside.map(|inside| world.absolute(device, inside, thread.pid()));
-        if mode == 0 {
-            if self.places.len() > 1024 {
-                self.places.clear();
-            }
-            self.places.extend(path.map(|path| (record.file, path)));
-            return;
-        }
-        let kind = match u64::from(mode) & TYPE {
-            REGULAR => FileKind::Regular,
-            DIRECTORY => FileKind::Directory,
-            _ => FileKind::Other,
-        };
-        if let (Some(path), FileKind::Regular, 0) = (&path, kind, record.overlay) {
-            world.uses(magic, path);
-        }
+        self.places.insert(key, path);
+    }
 
-        let path_hash = FxBuildHasher.hash_one(&path);
-        let is_new = known.is_none();
-        let is_renamed = known.is_none_or(|file| path.is_some() && file.path_hash != path_hash);
-        let file = self.by_key.entry(record.file).or_insert_with(|| {
-            // The inodes of btrfs snapshots are alike, and some filesystems keep no generations.
-            let more = match (magic, generation) {
-                (BTRFS_MAGIC, _) => path_hash as u32,
-                (_, 0) if kind == FileKind::Regular => (record.file >> 32) as u32,
-                _ => 0,
-            };
-            File {
-                name: 0,
-                device,
-                overlay: 0,
-                on_device: device >> 20 != 0 || magic == BTRFS_MAGIC,
-                writers: Writers::default(),
-                identity: Identity(record.inode, generation, more),
-                path_hash,
-                kind,
-                generation: 0,
-            }
+    /// The file that is being announced, which `new` makes if it is not known.
+    pub(super) fn announced(&mut self, key: u64, new: impl FnOnce() -> File) -> &mut File {
+        self.forget_recent();
+        let file = self.by_key.entry(key).or_insert_with(|| File {
+            is_resized: self.has_forgotten,
+            generation: self.generation.wrapping_sub(1),
+            ..new()
         });
-        if record.overlay != 0 {
-            file.overlay = record.overlay;
-        }
-        if is_renamed {
-            let unnamed = || format!("(inode {})", record.inode).into_bytes();
-            file.name = out.define(file.definition(path.unwrap_or_else(unnamed)));
-            file.path_hash = path_hash;
-        }
-        if std::mem::replace(&mut file.generation, self.generation) != self.generation || is_new {
+        if std::mem::replace(&mut file.generation, self.generation) != self.generation {
             self.in_generation += 1;
         }
-        let on_device = file.on_device;
-        if let Some(overlay) = self.by_key.get_mut(&record.overlay) {
-            overlay.on_device = on_device;
+        file
+    }
+
+    /// If there are too many files, forgets the older ones. Then the hooks must announce all again.
+    pub(super) fn forget_excess(&mut self, gaps: &mut Gaps) -> bool {
+        if self.in_generation < GENERATION {
+            return false;
         }
-        if self.in_generation >= GENERATION {
-            self.by_key
-                .retain(|_, f| f.generation == self.generation || f.kind == FileKind::Device);
-            (self.generation, self.in_generation) = (self.generation.wrapping_add(1), 0);
-            world.announce_again();
+        for (_, file) in
+            self.by_key.extract_if(|_, f| f.generation != self.generation && !f.is_device())
+        {
+            file.settle(gaps);
+            self.has_forgotten = true;
         }
+        (self.generation, self.in_generation) = (self.generation.wrapping_add(1), 0);
+        true
+    }
+
+    pub(super) fn forget_all(&mut self, gaps: &mut Gaps) {
+        self.forget_recent();
+        self.by_key.drain().for_each(|(_, file)| file.settle(gaps));
     }
 
     fn forget_recent(&mut self) {
@@ -215,9 +190,10 @@ impl Files {
         Some(self.names.put((key, 0), self.by_key.get(&key)?.name))
     }
 
-    pub(super) fn freed(&mut self, key: u64) {
+    pub(super) fn freed(&mut self, key: u64, gaps: &mut Gaps) {
         self.forget_recent();
-        if self.by_key.remove(&key).is_some_and(|file| file.generation == self.generation) {
+        let file = self.by_key.remove(&key).inspect(|file| file.settle(gaps));
+        if file.is_some_and(|file| file.generation == self.generation) {
             self.in_generation = self.in_generation.saturating_sub(1);
         }
     }

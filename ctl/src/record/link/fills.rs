@@ -7,6 +7,10 @@ use std::collections::VecDeque;
 /// The most finished reads that are remembered for all files together.
 const MOST_FINISHED: usize = 1 << 18;
 
+/// The range of a read of compressed data, which fills nobody knows which pages. A call is taken to
+/// have waited for it only if it ends during that call.
+pub(super) const UNKNOWN_RANGE: (u64, u64) = (0, u64::MAX);
+
 #[derive(Default)]
 pub(super) struct Fills {
     by_file: FxHashMap<u64, OfFile>,
@@ -53,7 +57,8 @@ impl Fills {
     fn search(&self, file: u64, since_ns: u64, start: u64, end: u64) -> Option<Cache> {
         let fills = self.by_file.get(&file)?;
         let finished = fills.finished.iter().rev().take_while(|fill| fill.1 >= since_ns);
-        let ranges = fills.in_flight.iter().copied().chain(finished.map(|fill| fill.0));
+        let in_flight = fills.in_flight.iter().copied().filter(|&range| range != UNKNOWN_RANGE);
+        let ranges = in_flight.chain(finished.map(|fill| fill.0));
         let mut ranges: Vec<_> =
             ranges.filter(|&(first, last)| first < end && start < last).collect();
         ranges.sort_unstable();

@@ -1,17 +1,21 @@
 //! From the records of the hooks to events that name their files and their parents.
 
+mod announcements;
 mod bios;
 mod calls;
 mod fields;
 mod files;
 mod fills;
 mod flags;
+mod flights;
+mod gaps;
 mod nesting;
 mod origins;
 mod output;
 mod purposes;
 mod recent;
 mod shelf;
+mod stalls;
 mod threads;
 mod transfers;
 mod uring;
@@ -22,24 +26,86 @@ use iotracer_common::raw::Record;
 use iotracer_trace::Sink;
 pub(crate) use output::Filter;
 use rustc_hash::FxHashMap;
+use std::path::{Path, PathBuf};
 
 /// A request on a ring that has not touched a watched file after so long is not kept.
 const RING_PATIENCE_NS: u64 = 250_000_000;
+
+/// Where the hooks say that a file is.
+pub(crate) struct Location<'a> {
+    /// That of its superblock.
+    pub device: u32,
+    /// Its path in that filesystem.
+    pub inside: &'a Path,
+    /// How a call has come to it, if one has.
+    pub view: Option<&'a View>,
+    /// The process that has used it.
+    pub pid: u32,
+}
+
+/// A path through the mounts of some namespace, as in [`iotracer_common::raw::View`].
+pub(crate) struct View {
+    pub namespace: u64,
+    pub anchor: u64,
+    pub path: PathBuf,
+}
+
+/// What to call a file.
+pub(crate) struct Named {
+    pub path: PathBuf,
+    /// It is, or was, the file's path in the recorder's own namespace, or below a root.
+    pub is_reachable: bool,
+}
+
+/// A use of a watched regular file.
+pub(crate) struct FileUse<'a> {
+    /// The address of its `struct file_operations`.
+    pub operations: u64,
+    pub magic: u32,
+    pub device: u32,
+    pub path: &'a Path,
+    pub time_ns: u64,
+}
+
+/// How a device makes a write durable.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WriteCache {
+    /// It has none, so the block layer drops flushes.
+    None,
+    /// It can write past it.
+    WithFua,
+    /// The block layer follows a write that asks for that with a flush.
+    WithoutFua,
+}
+
+/// The bytes of a device's bios, read and written.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traffic {
+    pub submitted: [u64; 2],
+    /// Of the bios that are over, and that the device has had.
+    pub moved: [u64; 2],
+}
 
 /// What the linker needs to ask of the machine. Device numbers are the kernel's.
 pub(crate) trait World {
     /// Which `raw::callback` a `ki_complete` was at that time.
     fn classify(&mut self, callback: u64, time_ns: u64) -> u64;
-    /// The absolute form of a path in the filesystem of `device`, which process `pid` has used.
-    fn absolute(&mut self, device: u32, inside: Vec<u8>, pid: u32) -> Vec<u8>;
-    /// A watched regular file is in use on a filesystem with that magic number.
-    fn uses(&mut self, magic: u32, path: &[u8]);
+    fn name(&mut self, location: &Location<'_>) -> Named;
+    fn note_use(&mut self, used: &FileUse<'_>);
     /// Has the hooks announce each watched file again when it is next used.
     fn announce_again(&mut self);
     /// The path of a cgroup, or nothing.
     fn cgroup(&mut self, id: u64) -> Vec<u8>;
     fn device_name(&mut self, device: u32) -> String;
-    fn has_write_cache(&mut self, device: u32) -> bool;
+    fn write_cache(&mut self, device: u32) -> WriteCache;
+    /// Whether `upper` is stacked on `lower`.
+    fn is_above(&mut self, upper: u32, lower: u32) -> bool;
+    /// Whether a device may have a bio that has not ended.
+    fn may_be_busy(&self, device: u32) -> bool;
+    /// Whether a thread may be inside a call on a file.
+    fn may_be_in_call(&self, tid: u32) -> bool;
+    /// Whether a thread may not have exited.
+    fn exists(&self, tid: u32) -> bool;
     /// The name of the function that a probe is on.
     fn function(&self, probe: u32) -> &str;
     /// What that function has returned, given its register.
@@ -57,8 +123,10 @@ pub(crate) struct Linker<S, W> {
     transfers: FxHashMap<u64, transfers::Pending>,
     /// The oldest first.
     syncs: Vec<calls::Sync>,
-    /// By vector, or by address for those that have none.
-    flights: shelf::Shelf<bios::Family>,
+    flights: flights::Flights,
+    /// By device, for the few that are to be checked.
+    traffic: Vec<(u32, Traffic)>,
+    gaps: gaps::Gaps,
     /// The key and the address of the last bio that may not wait.
     last_nowait: (u64, u64),
     urings: uring::Urings,
@@ -75,7 +143,9 @@ impl<S: Sink, W: World> Linker<S, W> {
             fills: fills::Fills::default(),
             transfers: FxHashMap::default(),
             syncs: Vec::new(),
-            flights: shelf::Shelf::default(),
+            flights: flights::Flights::default(),
+            traffic: Vec::new(),
+            gaps: gaps::Gaps::default(),
             last_nowait: (0, 0),
             urings: uring::Urings::default(),
         }
@@ -84,6 +154,22 @@ impl<S: Sink, W: World> Linker<S, W> {
     /// Makes a block device known, by the keys of its own inode and of its node.
     pub(crate) fn add_device(&mut self, keys: [u64; 2], number: u32, path: &[u8]) {
         self.files.add_device(&mut self.out, keys, number, path);
+    }
+
+    /// Has the bios of a file counted as traffic, and nothing of it recorded.
+    pub(crate) fn exclude(&mut self, key: u64) {
+        self.files.excluded = key;
+    }
+
+    /// Starts counting a device's traffic.
+    pub(crate) fn count_traffic(&mut self, device: u32) {
+        self.traffic.push((device, Traffic::default()));
+    }
+
+    /// Stops that, and gives the counts.
+    pub(crate) fn take_traffic(&mut self, device: u32) -> Traffic {
+        let mut taken = self.traffic.extract_if(.., |(known, _)| *known == device);
+        taken.next().unwrap_or_default().1
     }
 
     #[inline(always)]
@@ -97,11 +183,9 @@ impl<S: Sink, W: World> Linker<S, W> {
             Record::Piece(piece) => self.advance_bio(time_ns, &piece),
             Record::Landmark(passed) => self.pass_landmark(&passed),
             Record::Name(name) => self.threads.get(name.thread).take_name(&name),
-            Record::File(file) => {
-                let thread = self.threads.get(file.thread);
-                self.files.announce(&file, thread, &mut self.out, &mut self.world);
-            }
-            Record::Freed(freed) => self.files.freed(freed.file),
+            Record::View(view) => self.threads.get(view.thread).take_view(&view),
+            Record::File(file) => self.announce(time_ns, &file),
+            Record::Freed(freed) => self.files.freed(freed.file, &mut self.gaps),
             Record::Uring(uring) => self.take_uring(time_ns, &uring),
             Record::User(user) => self.take_user(time_ns, &user),
         }
@@ -120,7 +204,7 @@ impl<S: Sink, W: World> Linker<S, W> {
         let transfers = self.transfers.values().filter(|pending| !pending.access.direct);
         self.fills.forget(|| transfers.fold(oldest_call_ns, |t, p| t.min(p.access.time_ns)));
         self.forget_other_rings(now_ns.saturating_sub(RING_PATIENCE_NS));
-        self.forget_old_bios();
+        self.forget_excess_bios();
         self.threads.forget_idle();
         self.out.window.catch_up(now_ns.saturating_sub(self.out.start_ns), &mut self.out.sink);
     }
@@ -159,10 +243,18 @@ impl<S: Sink, W: World> Linker<S, W> {
         self.out.window.has_open()
     }
 
-    /// Writes everything, ended or not.
-    pub(crate) fn finish(&mut self) {
+    /// Writes everything, ended or not. Returns what the events show to be missing.
+    pub(crate) fn finish(&mut self) -> Vec<String> {
         self.forget_other_rings(u64::MAX);
+        self.release_exited();
         self.out.window.finish(&mut self.out.sink);
+        self.files.forget_all(&mut self.gaps);
+        self.gaps.caveats().collect()
+    }
+
+    /// The devices on which a file was used that may have a watched name too.
+    pub(crate) fn other_names(&self) -> Vec<u32> {
+        self.gaps.other_names.iter().copied().collect()
     }
 
     pub(crate) fn sink(&mut self) -> &mut S {

@@ -1,6 +1,6 @@
 //! Why each bio was made.
 
-use super::{Linker, World, calls::Call, output::Link};
+use super::{Linker, World, calls::Call, fills::UNKNOWN_RANGE, output::Link};
 use iotracer_common::{
     capture::sites::Site,
     event::SECTOR_BYTES,
@@ -39,6 +39,28 @@ fn of_direct_call(calls: &mut [Call], record: &Bio, writes: bool) -> Option<Purp
     })
 }
 
+/// The purpose of a read whose pages tell no range: that of the thread's buffered call on `file`, or
+/// on any file if the pages do not tell that either.
+#[cold]
+fn of_opaque_read(calls: &[Call], file: Option<u64>) -> Option<Purpose> {
+    let fills = |call: &&Call| call.moves_data() || call.is_fault() || call.site == Site::Advise;
+    let call = calls.iter().filter(fills).rfind(|call| file.is_none_or(|f| f == call.access.file));
+    let cause = match call {
+        Some(call) if call.is_fault() => Cause::Fault,
+        Some(call) if call.site != Site::Advise && (call.access.missed || call.access.writes) => {
+            Cause::Demand
+        }
+        _ => Cause::Readahead,
+    };
+    let place = Some((file.or(call.map(|call| call.access.file))?, UNKNOWN_RANGE));
+    Some(Purpose {
+        above: call.map(|call| call.access.link),
+        cause: Some(cause),
+        place,
+        origin: None,
+    })
+}
+
 impl<S: Sink, W: World> Linker<S, W> {
     #[inline(always)]
     pub(super) fn purpose(&mut self, record: &Bio, op: Op) -> Option<Purpose> {
@@ -48,8 +70,14 @@ impl<S: Sink, W: World> Linker<S, W> {
             (bits & bio::OWNER == bio::OF_DEVICE).then(|| self.files.device(device)).flatten();
         let start = record.sector.wrapping_mul(SECTOR_BYTES);
         match (bits & bio::OWNER, whole) {
+            (bio::OF_FILE, _) if record.file == self.files.excluded => {
+                Some(Purpose { above: Some(Link::DROPPED), ..Purpose::default() })
+            }
             (bio::OF_FILE, _) => {
                 let file = self.files.outer(record.file)?;
+                if bits & bio::OPAQUE != 0 {
+                    return of_opaque_read(&thread.calls, Some(file));
+                }
                 Some(self.of_cache(record, file, (record.offset, record.end)))
             }
             (bio::OF_CALL, _) => {
@@ -76,6 +104,11 @@ impl<S: Sink, W: World> Linker<S, W> {
             }
             (bio::OF_DEVICE, None) => None,
             _ => {
+                if bits & bio::OPAQUE != 0
+                    && let Some(purpose) = of_opaque_read(&thread.calls, None)
+                {
+                    return Some(purpose);
+                }
                 let in_sync = thread.calls.iter().any(|call| call.site == Site::Sync);
                 if op == Op::Read && bits & bio::META == 0 {
                     thread.calls.iter_mut().for_each(|call| call.access.read_blindly = true);

@@ -52,9 +52,14 @@ impl<V: Default> Shelf<V> {
         }
     }
 
-    /// The entries that are in no slot, which are nearly all of them when there are many.
-    pub(super) fn overflow(&mut self) -> &mut FxHashMap<u64, V> {
-        &mut self.others
+    pub(super) fn values(&self) -> impl Iterator<Item = &V> {
+        let in_slots = self.slots.iter().filter(|(key, _)| *key != 0).map(|(_, value)| value);
+        in_slots.chain(self.others.values())
+    }
+
+    /// How many are in no slot, which is nearly all of them when there are many.
+    pub(super) fn overflow(&self) -> usize {
+        self.others.len()
     }
 }
 

@@ -1,7 +1,7 @@
 //! What is known of each thread, and what it is in the middle of.
 
 use super::{
-    World,
+    View, World,
     calls::{Call, Fault},
     output::{Link, Output},
     uring::Submitter,
@@ -31,6 +31,8 @@ pub(super) struct Thread {
     pub followed: bool,
     /// It is one of ext4's journal threads.
     pub journals: bool,
+    /// It is one of the kernel's workers.
+    pub is_worker: bool,
     /// The innermost last.
     pub calls: Vec<Call>,
     pub fault: Option<Fault>,
@@ -41,6 +43,10 @@ pub(super) struct Thread {
     pub path: Vec<Vec<u8>>,
     /// How many records those came in, and whether the last component goes on.
     pub path_records: (u32, bool),
+    /// The path by which it has come to the file that it is announcing.
+    pub view: Option<View>,
+    /// That file's operations, or 0.
+    pub operations: u64,
 }
 
 /// Most records are by the same thread as the one before, so that is kept at hand.
@@ -94,7 +100,8 @@ impl Threads {
                 let is_busy = thread.id == NOBODY
                     || !thread.calls.is_empty()
                     || thread.fault.is_some()
-                    || thread.path_records.0 != 0;
+                    || thread.path_records.0 != 0
+                    || thread.view.is_some();
                 is_busy || (!is_full && (!thread.frames.is_empty() || thread.submitter.is_busy()))
             });
             self.by_id = self.all.iter().enumerate().map(|(index, t)| (t.id, index)).collect();
@@ -121,6 +128,7 @@ impl Thread {
         let ((pid, tid), comm) = (halves(self.id), comm(who[0], who[1]).as_bytes().to_vec());
         self.admitted = out.filter.comms.is_empty() || out.filter.comms.contains(&comm);
         self.journals = comm.starts_with(b"jbd2/");
+        self.is_worker = comm.starts_with(b"kworker/");
         self.task =
             out.define(Definition::Task(Task { pid, tid, comm, cgroup: world.cgroup(who[2]) }));
         (self.described, self.is_described) = (who, true);

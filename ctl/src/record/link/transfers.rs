@@ -60,7 +60,7 @@ impl<S: Sink, W: World> Linker<S, W> {
             Some(waited) => waited,
             None if !access.missed => Cache::Hit,
             None if access.read_blindly => Cache::Miss,
-            None if self.files.get(access.file).is_some_and(|file| file.on_device) => Cache::Hole,
+            None if self.files.get(access.file).is_some_and(|file| file.shows_holes) => Cache::Hole,
             None => Cache::Miss,
         }
     }

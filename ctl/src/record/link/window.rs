@@ -1,6 +1,6 @@
 //! The events that have begun, until they can be written in order.
 
-use iotracer_trace::{Event, Level, Op, Sink};
+use iotracer_trace::{Event, Field, Level, Op, Sink};
 use std::collections::BTreeMap;
 
 /// How many events can wait for an earlier one to end. It is a power of two.
@@ -141,28 +141,67 @@ impl Window {
             if is_open && event.time_ns >= before_ns {
                 break;
             }
+            // Of what hangs, the oldest matter most.
+            let is_awaited = is_open && self.late.len() < MOST_LATE;
             if *state != State::Cancelled {
-                sink.event(event, is_open);
+                sink.event(event, is_awaited);
                 self.written += 1;
             }
-            if is_open {
+            if is_awaited {
                 self.late.insert(event.id, *event);
-                if self.late.len() > MOST_LATE {
-                    self.late.pop_first().inspect(|(_, oldest)| sink.amend(oldest));
-                    self.forgotten += 1;
-                }
+            } else if is_open {
+                self.forgotten += 1;
             }
             self.first += 1;
         }
         self.amended.drain(..).for_each(|event| sink.amend(&event));
     }
 
-    /// Writes everything, ended or not.
+    /// Writes everything. What is still running stays unfinished, which is how a reader knows.
     pub(super) fn finish(&mut self, sink: &mut impl Sink) {
+        // A fault between two of its stages has a duration, and is not running.
+        let is_running = |event: &Event| event.get(Field::Duration).is_none();
+        self.amended
+            .extend(std::mem::take(&mut self.late).into_values().filter(|e| !is_running(e)));
         for id in self.first..self.next {
-            self.end(id);
+            let (event, state) = self.slot(id);
+            if *state != State::Cancelled {
+                sink.event(event, *state == State::Open && is_running(event));
+                self.written += 1;
+            }
         }
+        self.first = self.next;
         self.write(0, sink);
-        std::mem::take(&mut self.late).values().for_each(|event| sink.amend(event));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use iotracer_trace::{Header, Reader, Trailer, Writer};
+
+    #[test]
+    fn what_is_running_at_the_end_has_its_age() {
+        let (mut window, mut bytes) = (Window::new(), Vec::new());
+        let sink = &mut Writer::new(&mut bytes, &Header::default()).unwrap();
+        let [_, slow, given_up] =
+            [1, 2, 3].map(|time_ns| window.open(time_ns, Level::Vfs, Op::Read, sink).id);
+        window.catch_up(2 * PATIENCE_NS, sink);
+        window.end(slow).unwrap().set(Field::Duration, 7u64);
+        window.end(given_up);
+        window.open(3 * PATIENCE_NS, Level::Blk, Op::Read, sink);
+        window.finish(sink);
+        sink.finish(&Trailer { duration_ns: 3 * PATIENCE_NS + 5, ..Trailer::default() }).unwrap();
+
+        let (mut reader, mut times) = (Reader::new(&bytes[..]).unwrap(), Vec::new());
+        let mut take = |event: &Event, _: &_| {
+            times.push((event.get(Field::Duration), event.pending_ns()));
+            std::io::Result::Ok(())
+        };
+        while reader.read_some(&mut take).unwrap() {}
+        assert_eq!(
+            times,
+            [(None, Some(3 * PATIENCE_NS + 4)), (Some(7), None), (None, None), (None, Some(5))]
+        );
     }
 }

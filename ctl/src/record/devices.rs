@@ -1,0 +1,98 @@
+//! What sysfs says of a block device.
+
+use crate::mounts::parse_device;
+use std::{fs, path::PathBuf};
+
+/// A block device, by the kernel's number for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct BlockDevice(pub u32);
+
+/// A device's own counters at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Counters {
+    /// Read and written.
+    pub bytes: [u64; 2],
+    pub flushes: u64,
+    pub in_flight: u64,
+}
+
+impl Counters {
+    /// Reads the file `stat`, as `Documentation/block/stat.rst` describes it.
+    fn parse(stat: &str) -> Option<Self> {
+        let numbers: Vec<u64> = stat.split_whitespace().map_while(|n| n.parse().ok()).collect();
+        let [_, _, read, _, _, _, written, _, in_flight, _, _, _, _, _, _, flushes, ..] =
+            numbers[..]
+        else {
+            return None;
+        };
+        Some(Self { bytes: [read << 9, written << 9], flushes, in_flight })
+    }
+}
+
+impl BlockDevice {
+    fn directory(self) -> PathBuf {
+        format!("/sys/dev/block/{}:{}", self.0 >> 20, self.0 & 0xf_ffff).into()
+    }
+
+    fn read(self, name: &str) -> Option<String> {
+        Some(fs::read_to_string(self.directory().join(name)).ok()?.trim().to_owned())
+    }
+
+    /// A partition has the queue of its disk.
+    pub(super) fn queue_setting(self, name: &str) -> Option<String> {
+        self.read(&format!("queue/{name}")).or_else(|| self.read(&format!("../queue/{name}")))
+    }
+
+    /// The block devices that have a directory in `directory`.
+    pub(super) fn all_in(directory: PathBuf) -> Vec<Self> {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        let number =
+            |entry: fs::DirEntry| parse_device(&fs::read_to_string(entry.path().join("dev")).ok()?);
+        entries.filter_map(number).map(Self).collect()
+    }
+
+    pub(super) fn name(self) -> String {
+        let path = fs::read_link(self.directory()).unwrap_or_else(|_| self.directory());
+        path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// There are none if the device has gone or keeps none.
+    pub(super) fn counters(self) -> Option<Counters> {
+        self.queue_setting("iostats").filter(|setting| setting != "0")?;
+        Counters::parse(&self.read("stat")?)
+    }
+
+    pub(super) fn partitions(self) -> Vec<Self> {
+        let mut all = Self::all_in(self.directory());
+        all.retain(|other| other.read("partition").is_some());
+        all
+    }
+
+    /// Whether this is a stacked device that passes bios on to `other`, directly or not.
+    pub(super) fn is_above(self, other: Self) -> bool {
+        let is_partition = self.read("partition").is_some();
+        let below = self.directory().join(if is_partition { "../slaves" } else { "slaves" });
+        Self::all_in(below).into_iter().any(|next| next == other || next.is_above(other))
+    }
+
+    /// Whether it may have a bio that has not ended.
+    pub(super) fn may_be_busy(self) -> bool {
+        self.read("dm/suspended").is_some_and(|suspended| suspended == "1")
+            || self.counters().map_or_else(|| self.directory().exists(), |now| now.in_flight > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counters_are_in_bytes() {
+        let stat = "     101 102 3 104 105 106 7 108 9 110 111 112 113 114 115 16 117\n";
+        assert_eq!(
+            Counters::parse(stat),
+            Some(Counters { bytes: [1536, 3584], flushes: 16, in_flight: 9 })
+        );
+        assert_eq!(Counters::parse("1 2 3"), None);
+    }
+}

@@ -12,7 +12,7 @@ use crate::{
     units::{count, percent, printable, shown},
 };
 use anyhow::{Context, Result, bail};
-use iotracer_trace::{DeviceCheck, Event, Header, MAGIC, Names, Reader};
+use iotracer_trace::{DeviceCheck, Event, Field, Header, MAGIC, Names, Reader};
 use log::Log;
 pub(crate) use selection::Arguments;
 use selection::Selection;
@@ -137,15 +137,36 @@ impl Input {
 
     /// Passes every event to `take`, in order of time.
     #[inline]
-    pub(crate) fn read(
+    pub(crate) fn read(self, take: impl FnMut(&Event, &Names) -> Result<()>) -> Result<Summary> {
+        self.read_renamed(|_, _, _| None, take)
+    }
+
+    /// Like [`Input::read`]. First `rename` gets each event of the selected time, and whether its
+    /// path is selected. If it returns the number of a name, the event is judged and taken as that.
+    #[inline]
+    pub(crate) fn read_renamed(
         self,
+        mut rename: impl FnMut(&Event, &Names, bool) -> Option<u64>,
         mut take: impl FnMut(&Event, &Names) -> Result<()>,
     ) -> Result<Summary> {
         let (mut summary, mut progress) = (Summary::default(), Progress::new(&self.name));
-        let (mut is_selected, mut unfinished) = (self.selection.test(), Unfinished::default());
+        let (is_in_time, mut is_on_path) = (self.selection.time_test(), self.selection.path_test());
+        let mut unfinished = Unfinished::default();
         let mut take = |event: &Event, names: &Names| {
             summary.duration_ns = summary.duration_ns.max(event.end_ns());
-            if !is_selected(event, names) {
+            if !is_in_time(event) {
+                return Ok(());
+            }
+            let renamed;
+            let is_selected = is_on_path(event, names);
+            let (event, is_selected) = match rename(event, names, is_selected) {
+                Some(name) if Some(name) != event.get(Field::File) => {
+                    renamed = event.with(Field::File, name);
+                    (&renamed, is_on_path(&renamed, names))
+                }
+                _ => (event, is_selected),
+            };
+            if !is_selected {
                 return Ok(());
             }
             summary.count_loss(event, names);

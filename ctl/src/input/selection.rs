@@ -83,10 +83,19 @@ impl Selection {
         Ok(())
     }
 
-    /// A test of whether an event is selected.
-    pub(super) fn test(&self) -> impl FnMut(&Event, &Names) -> bool {
+    /// A test of whether an event is in the selected time.
+    pub(super) fn time_test(&self) -> impl Fn(&Event) -> bool {
         let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         let (from, to) = (self.from.map_or(0, nanoseconds), self.to.map(nanoseconds));
+        // A loss is noticed only after it has happened.
+        move |event| {
+            event.time_ns >= from
+                && (to.is_none_or(|to| event.time_ns < to) || event.op == Op::Lost)
+        }
+    }
+
+    /// A test of whether an event is on a selected file, or on none.
+    pub(super) fn path_test(&self) -> impl FnMut(&Event, &Names) -> bool {
         let roots: Vec<_> = self.paths.iter().flat_map(spellings).collect();
         // By the number of a file's name.
         let mut verdicts = FxHashMap::default();
@@ -97,12 +106,9 @@ impl Selection {
                     path.is_some_and(|path| is_below(&path, &roots))
                 })
             };
-            // A loss is noticed only after it has happened.
-            event.time_ns >= from
-                && (to.is_none_or(|to| event.time_ns < to) || event.op == Op::Lost)
-                && (roots.is_empty()
-                    || event.get(Field::File).is_none_or(&mut is_chosen)
-                    || event.get(Field::NewFile).is_some_and(is_chosen))
+            roots.is_empty()
+                || event.get(Field::File).is_none_or(&mut is_chosen)
+                || event.get(Field::NewFile).is_some_and(is_chosen)
         }
     }
 

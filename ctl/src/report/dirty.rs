@@ -42,6 +42,8 @@ struct File {
 /// The dirty pages that were last written under one name.
 struct Written {
     name: u64,
+    /// Those of other paths only name their bios, and are in no total.
+    is_selected: bool,
     pages: Pages,
 }
 
@@ -74,7 +76,7 @@ impl File {
         self.written.iter().map(|written| written.pages.words()).sum()
     }
 
-    fn write(&mut self, name: u64, pages: &Range<u64>, names: &Names) {
+    fn write(&mut self, (name, is_selected): (u64, bool), pages: &Range<u64>, names: &Names) {
         let mut own = None;
         for (index, written) in self.written.iter_mut().enumerate() {
             if written.name == name || names.path_number(written.name) == names.path_number(name) {
@@ -87,7 +89,7 @@ impl File {
             self.written.retain(|written| written.pages.words() > 0);
         }
         if own.is_none() && self.written.len() < MAX_NAMES {
-            self.written.push(Written { name, pages: Pages::default() });
+            self.written.push(Written { name, is_selected, pages: Pages::default() });
         }
         let index = own.unwrap_or(self.written.len() - 1);
         self.written[index].pages.insert(pages);
@@ -99,7 +101,12 @@ impl Unwritten {
     fn give_up(&mut self, file: &File) {
         let total = if file.links < 0 { &mut self.discarded } else { &mut self.untracked };
         if file.synced_ns.is_none() {
-            *total += file.written.iter().map(|written| written.pages.bytes()).sum::<u64>();
+            *total += file
+                .written
+                .iter()
+                .filter(|one| one.is_selected)
+                .map(|one| one.pages.bytes())
+                .sum::<u64>();
         }
     }
 }
@@ -107,14 +114,14 @@ impl Unwritten {
 impl DirtyPages {
     /// For a bio that writes data back, returns the name under which most of that was written.
     #[inline]
-    pub(super) fn add(&mut self, event: &Event, names: &Names) -> Option<u64> {
+    pub(super) fn add(&mut self, event: &Event, names: &Names, is_selected: bool) -> Option<u64> {
         if event.op == Op::Read || event.get(Field::Errno).is_some() {
             return None;
         }
         let (identity, name) = (names.identity(event)?, event.get(Field::File)?);
         match (event.level, event.op) {
             (Level::Blk, Op::Write) => return self.write_back(identity, event, names),
-            (Level::Vfs, Op::Write) => self.write(identity, name, event, names),
+            (Level::Vfs, Op::Write) => self.write(identity, (name, is_selected), event, names),
             (Level::Vfs, _) if event.pending_ns().is_none() => {
                 self.add_other_call(identity, name, event, names);
             }
@@ -130,7 +137,7 @@ impl DirtyPages {
         })
     }
 
-    fn write(&mut self, identity: usize, name: u64, call: &Event, names: &Names) {
+    fn write(&mut self, identity: usize, name: (u64, bool), call: &Event, names: &Names) {
         let leaves_nothing = [&b"O_DIRECT"[..], b"O_DSYNC", b"REFLINK"];
         let pages = touched(call.get(Field::Offset).unwrap_or(0), call.size().min(MAX_WRITE));
         if call.size() == 0
@@ -152,7 +159,7 @@ impl DirtyPages {
             self.words -= after;
             self.unwritten.give_up(&file);
         }
-        if let Some(path) = names.path_number(name).filter(|_| is_first && is_linked) {
+        if let Some(path) = names.path_number(name.0).filter(|_| is_first && is_linked) {
             *self.holders.entry_or_forget(path) = identity;
         }
     }
@@ -215,7 +222,8 @@ impl DirtyPages {
     fn discard(&mut self, identity: usize, pages: &Range<u64>) {
         let Some(file) = self.files.get(identity) else { return };
         let before = file.words();
-        let bytes: u64 = file.written.iter_mut().map(|written| written.pages.remove(pages)).sum();
+        let remove = |one: &mut Written| one.pages.remove(pages) * u64::from(one.is_selected);
+        let bytes: u64 = file.written.iter_mut().map(remove).sum();
         self.words -= before - file.words();
         if file.synced_ns.is_none() {
             self.unwritten.discarded += bytes;
@@ -234,7 +242,7 @@ impl DirtyPages {
                 }
                 _ => &mut self.unwritten.dirty,
             };
-            for Written { name, pages } in &file.written {
+            for Written { name, pages, .. } in file.written.iter().filter(|one| one.is_selected) {
                 if let Some(path) = names.path_number(*name).filter(|_| pages.words() > 0) {
                     *by_path.entry(path).or_default() += pages.bytes();
                 }

@@ -93,15 +93,8 @@ pub(crate) fn analyse(
     mut also: impl FnMut(&Event, &Names),
 ) -> Result<(Report, Summary)> {
     let (mut analysis, mut dirty) = (Analysis::default(), DirtyPages::default());
-    let summary = input.read(|event, names| {
-        let renamed;
-        let event = match dirty.add(event, names) {
-            Some(name) if Some(name) != event.get(Field::File) => {
-                renamed = event.with(Field::File, name);
-                &renamed
-            }
-            _ => event,
-        };
+    let rename = |event: &Event, names: &Names, is_selected| dirty.add(event, names, is_selected);
+    let summary = input.read_renamed(rename, |event, names| {
         analysis.add(event, names);
         also(event, names);
         Ok(())

@@ -36,8 +36,9 @@ fn a_rotated_log_keeps_its_name() {
     let page = trace.text("report --html -");
     assert!(page.contains("Where and when: /log/app.log<") && !page.contains("app.log.3"));
     let selected = trace.json("report --path /log/app.log");
-    assert_eq!(selected["files"][0]["path"], "/log/app.log");
-    assert_eq!(selected["files"][0]["vfs"]["write_bytes"], 3 * MIB);
+    assert_eq!(written(&selected), written(&report));
+    assert_eq!(selected["amplification"]["unwritten_bytes"], 0);
+    assert_eq!(written(&trace.json("report --path /log/app.log.3")), json!([]));
 }
 
 #[test]

@@ -77,3 +77,16 @@ fn nothing_is_claimed_where_no_writeback_is_due_or_seen() {
     assert!(tmpfs.contains("1 MiB has had no bio"));
     assert!([tmpfs, thinned].iter().all(|text| !text.contains(claim) && !text.contains("0.00")));
 }
+
+#[test]
+fn only_the_selected_paths_dirty_data_is_told() {
+    let mut scene = Scene::new();
+    let [own, other, deleted] = ["/a/f", "/b/f", "/b/g"].map(|path| scene.create(path));
+    scene
+        .write(own, 0, MIB)
+        .write(other, 0, 2 * MIB)
+        .write(deleted, 0, MIB)
+        .call(Op::Unlink, deleted);
+    let all = &scene.end().json("report --path /a")["amplification"];
+    assert_eq!([&all["unwritten_bytes"], &all["discarded_bytes"]], [MIB, 0]);
+}

@@ -4,7 +4,7 @@ use crate::support::{
     KIB, MIB, aio,
     disk::Device,
     files::{self, Buffer, Extents, directory, file, file_in},
-    fio,
+    fio, retry,
     shell::sh,
     trace::{Event, recorded, texts, total},
     trials,
@@ -93,22 +93,24 @@ fn failed_empty_and_short_calls_are_there() {
 }
 
 fn every_engine_gives_each_request_once() {
-    let engines = [
-        "psync",
-        "vsync --iodepth=1",
-        "libaio",
-        "posixaio",
-        "io_uring",
-        "io_uring --sqthread_poll=1",
-        "io_uring --fixedbufs=1",
-        "io_uring --force_async=1",
-    ];
-    let options = engines.map(|engine| {
+    retry::part(|| each_request_is_given_once(&["psync", "vsync --iodepth=1", "libaio"], MIB));
+    for engine in ["posixaio", "io_uring", "io_uring --sqthread_poll=1", "io_uring --fixedbufs=1"] {
+        retry::part(|| each_request_is_given_once(&[engine], MIB));
+    }
+    // Workers preempt each other in the hooks, so they get their 256 requests in four short jobs.
+    for _ in 0..4 {
+        retry::part(|| each_request_is_given_once(&["io_uring --force_async=1"], MIB / 4));
+    }
+}
+
+fn each_request_is_given_once(engines: &[&str], size: u64) {
+    let options = engines.iter().map(|engine| {
         [0, 1].map(|direct| {
             format!("--rw=randrw --bs=4k --iodepth=16 --direct={direct} --ioengine={engine}")
         })
     });
-    let paths: Vec<_> = options.as_flattened().iter().map(|_| file(MIB)).collect();
+    let options: Vec<_> = options.collect();
+    let paths: Vec<_> = options.as_flattened().iter().map(|_| file(size)).collect();
     let jobs: Vec<_> =
         paths.iter().map(String::as_str).zip(options.as_flattened().iter().cloned()).collect();
     let mut logs = Vec::new();

@@ -7,6 +7,8 @@ use std::{fs::File, os::fd::AsRawFd};
 /// Submits all `(type, offset, size)` at once through io_uring, and returns their results in order.
 pub(crate) fn uring(file: &File, accesses: &[(char, u64, u64)], flags: i32) -> Vec<i32> {
     let mut ring = IoUring::new(accesses.len() as u32).unwrap();
+    // Several workers would preempt each other in the hooks, which the kernel then skips.
+    ring.submitter().register_iowq_max_workers(&mut [1, 1]).unwrap();
     let mut buffers: Vec<_> = accesses.iter().map(|access| Buffer::new(access.2)).collect();
     for (index, (&(kind, offset, size), buffer)) in accesses.iter().zip(&mut buffers).enumerate() {
         let (fd, data, size) = (Fd(file.as_raw_fd()), buffer.as_mut_ptr(), size as u32);

@@ -22,6 +22,8 @@ pub(crate) fn trials() -> Vec<Trial> {
 /// What a command says, as JSON, of the shared recording's events during `work`.
 fn answer(command: &str, work: impl FnOnce()) -> Value {
     let selection = crate::support::trace::with_shared(|recorder| recorder.select(work));
+    // Of no events there would be no findings either.
+    sh!("iotracectl export --format csv {selection} | grep -q ,VFS,");
     let answer: Value =
         serde_json::from_str(&sh!("iotracectl {command} --json {selection}")).unwrap();
     assert!(!answer["caveats"].to_string().contains("lost"), "{}", answer["caveats"]);

@@ -44,6 +44,7 @@ fn ranges(events: &[&Event]) -> Vec<(u64, u64)> {
 #[track_caller]
 fn assert_placed(trace: &Trace, path: &str, bios: &[&Event]) {
     let extents = Extents::of(path);
+    assert!(!bios.is_empty());
     for bio in bios {
         assert_eq!(bio.number("sector"), extents.sector(bio.number("offset")), "{bio:?}");
         assert!(
@@ -76,6 +77,7 @@ fn direct_io_is_the_files_and_not_the_buffers() {
         reads.len() == 3 && reads.iter().all(|read| ranges(&trace.children(read)) == [(0, MIB)])
     );
     assert_placed(&trace, &path, &trace.on(&path, "BLK", ""));
+    assert!(!trace.on(&other, "VFS", "fault").is_empty());
     assert_eq!(trace.on(&other, "BLK", "read").len(), 0);
 }
 
@@ -310,6 +312,7 @@ fn all_traffic_is_accounted_for(kind: &str) {
     }
     assert_eq!(ranges(&trace.on(&path, "BLK", "read")), [(0, 8 * MIB)]);
     assert_eq!(ranges(&trace.on(&path, "BLK", "write")), [(MIB, 3 * MIB)]);
+    assert_eq!(trace.on(&log, "VFS", "fsync").len(), 20);
     for sync in trace.on(&log, "VFS", "fsync") {
         let causes = texts(&trace.children(sync), "cause");
         assert!(causes.contains(&"sync") && causes.contains(&"journal"), "{causes:?}");

@@ -125,9 +125,9 @@ fn every_write_through_a_path_is_recorded_whatever_happens_around_it() {
     let seed = env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
     let (top, disks) = (directory(), [Device::null(""), Device::null("")]);
     let (elsewhere, bystander) = (directory(), files::file(0));
-    disks
-        .iter()
-        .for_each(|disk| drop(sh!("mkfs.ext4 -qF -O ^has_journal -N 1000 {} 8m", disk.path)));
+    disks.iter().for_each(|disk| {
+        drop(sh!("mkfs.ext4 -qF -O ^has_journal -E nodiscard -N 1000 {} 8m", disk.path))
+    });
     let mut churn = Churn { top, disks, mounted: Vec::new(), written: Vec::new(), state: seed };
     churn.mount_disk(0, 0);
     churn.write();

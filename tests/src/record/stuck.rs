@@ -60,7 +60,12 @@ fn a_signal_detaches_the_hooks_while_the_trace_cannot_be_written() {
 fn a_recording_starts_on_what_is_stuck_and_tells_what_hangs() {
     let (frozen, hung) = (Device::null("").format("ext4"), Device::linear().format("ext4"));
     let (empty, uncached) = (format!("{}/empty", frozen.path), format!("{}/uncached", hung.path));
-    sh!("mkdir {empty} {uncached}; touch {uncached}/f; sync; echo 3 > /proc/sys/vm/drop_caches");
+    sh!(
+        "mkdir {empty} {uncached}; touch {uncached}/f
+         umount {0}; mount -o noatime {1} {0}",
+        hung.path,
+        hung.device.path
+    );
     let [read, synced] = ["read", "synced"].map(|name| file_in(&hung.path, name, MIB));
     let [reader, syncer] = [files::open(&read, libc::O_DIRECT), files::open(&synced, 0)];
     files::write(&syncer, 0, 4096);

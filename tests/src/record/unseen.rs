@@ -145,6 +145,7 @@ fn each_blind_spot_that_applies_is_a_caveat() {
     sh!("mount -t hugetlbfs late {late}; touch {late}/f");
     let _unmount = Undo(format!("umount {late}"));
     recorder.process.signal(Signal::SIGCONT);
+    recorder.settle(&inside);
     let (file, trace) = (recorder.file.clone(), recorder.stop_with_losses());
     assert!(texts(&trace.all("META", "lost"), "cause").contains(&"unhooked"));
 

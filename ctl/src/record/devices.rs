@@ -1,10 +1,10 @@
 //! What sysfs says of a block device.
 
-use crate::mounts::parse_device;
+use crate::mounts::{Mount, parse_device};
 use std::{fs, path::PathBuf};
 
 /// A block device, by the kernel's number for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct BlockDevice(pub u32);
 
 /// A device's own counters at one moment.
@@ -44,11 +44,19 @@ impl BlockDevice {
     }
 
     /// The block devices that have a directory in `directory`.
-    pub(super) fn all_in(directory: PathBuf) -> Vec<Self> {
+    fn all_in(directory: PathBuf) -> Vec<Self> {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten();
         let number =
             |entry: fs::DirEntry| parse_device(&fs::read_to_string(entry.path().join("dev")).ok()?);
         entries.filter_map(number).map(Self).collect()
+    }
+
+    /// The devices that a mount's filesystem keeps its data on.
+    pub(super) fn of_mount(mount: &Mount) -> Vec<Self> {
+        match mount.btrfs_directory() {
+            Some(filesystem) => Self::all_in(filesystem.join("devices")),
+            None => Vec::from_iter((mount.device >> 20 != 0).then_some(Self(mount.device))),
+        }
     }
 
     pub(super) fn name(self) -> String {
@@ -75,9 +83,13 @@ impl BlockDevice {
         Self::all_in(below).into_iter().any(|next| next == other || next.is_above(other))
     }
 
+    pub(super) fn is_suspended(self) -> bool {
+        self.read("dm/suspended").is_some_and(|suspended| suspended == "1")
+    }
+
     /// Whether it may have a bio that has not ended.
     pub(super) fn may_be_busy(self) -> bool {
-        self.read("dm/suspended").is_some_and(|suspended| suspended == "1")
+        self.is_suspended()
             || self.counters().map_or_else(|| self.directory().exists(), |now| now.in_flight > 0)
     }
 }

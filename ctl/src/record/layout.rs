@@ -78,18 +78,13 @@ impl<'a> Layout<'a> {
 
     /// The devices of the filesystems that are recorded whole, each with that of its superblock.
     pub(super) fn whole_devices(&self) -> Vec<(BlockDevice, u32)> {
-        let mut devices = Vec::new();
         let is_reached = |mount: &&Mount| self.along(&mount.point).last() == Some(mount);
-        for mount in self.below().filter(|mount| mount.root == Path::new("/")).filter(is_reached) {
-            let own = match mount.btrfs_directory() {
-                Some(filesystem) => BlockDevice::all_in(filesystem.join("devices")),
-                None => {
-                    Vec::from_iter((mount.device >> 20 != 0).then_some(BlockDevice(mount.device)))
-                }
-            };
-            devices.extend(own.into_iter().map(|device| (device, mount.device)));
-        }
-        devices
+        let whole = self.below().filter(|mount| mount.root == Path::new("/")).filter(is_reached);
+        whole
+            .flat_map(|mount| {
+                BlockDevice::of_mount(mount).into_iter().map(|own| (own, mount.device))
+            })
+            .collect()
     }
 
     /// Whether the filesystem with that device number is mounted anywhere.

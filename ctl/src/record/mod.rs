@@ -13,6 +13,7 @@ pub(crate) mod probes;
 pub(crate) mod processes;
 mod roots;
 mod scope;
+mod stuck;
 mod swap;
 
 use crate::{
@@ -153,7 +154,9 @@ impl Prepared {
             if plan.uring {
                 upper.hook_uring()?;
             }
-            scope.warnings.extend(probes::attach(&mut upper, &plan.probes)?);
+            for caveat in probes::attach(&mut upper, &plan.probes)? {
+                scope.caveats.add(caveat);
+            }
             names.extend(
                 upper.names().into_iter().chain(plan.probes.iter().map(|p| p.name.clone())),
             );
@@ -368,7 +371,7 @@ impl<S: Sink> Recording<S> {
         let (gaps, other_names) = (self.linker.finish(), self.linker.other_names());
         let scope = &mut self.linker.world.scope;
         gaps.into_iter().for_each(|gap| scope.caveats.add(gap));
-        scope.finish(self.start_ns, &other_names);
+        scope.finish([self.start_ns, end_ns], &other_names);
         let hooks =
             scope.hooks.names().into_iter().filter(|name| !self.hooks.contains(name)).collect();
         let trailer =

@@ -11,6 +11,7 @@ use super::{
     naming::{ForeignRoot, Naming},
     processes::follow_all,
     roots::{path_of, process_of},
+    stuck::StuckDevices,
     swap::SwapFiles,
 };
 use crate::{
@@ -30,7 +31,7 @@ use iotracer_common::{
     kernel::has_lasting_inodes,
 };
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     os::{
         fd::{AsFd, AsRawFd},
@@ -54,6 +55,7 @@ pub(super) struct Scope {
     /// Some root is a directory.
     has_directory: bool,
     swap_files: SwapFiles,
+    stuck: StuckDevices,
     pins: Pins,
 }
 
@@ -154,6 +156,7 @@ impl Scope {
             devices: found.devices,
             has_directory: found.has_directory,
             swap_files,
+            stuck: StuckDevices::default(),
             pins: Pins::new()?,
         };
         found.caveats.into_iter().for_each(|caveat| scope.caveats.add(caveat));
@@ -293,6 +296,11 @@ impl Scope {
             };
             watch().with_context(|| format!("cannot record {}", shown(&mount.point)))?;
         }
+        let mounts: BTreeMap<_, _> =
+            layout.in_scope().into_iter().map(|(at, _)| (at.device, at)).collect();
+        let mounted = mounts.into_values().flat_map(BlockDevice::of_mount);
+        let all: BTreeSet<_> = mounted.chain(self.devices.iter().map(|named| named.0)).collect();
+        self.stuck = StuckDevices::new(all);
         self.hooks.ask(Verb::Forget, 0, 0)?;
         Ok(devices)
     }
@@ -375,7 +383,8 @@ impl Scope {
 
     /// Adds the caveats that are known at the end. `other_names` are the devices on which a file was
     /// used that may have a watched name too.
-    pub(super) fn finish(&mut self, start_ns: u64, other_names: &[u32]) {
+    pub(super) fn finish(&mut self, [start_ns, end_ns]: [u64; 2], other_names: &[u32]) {
+        self.stuck.caveats(end_ns - start_ns).for_each(|caveat| self.caveats.add(caveat));
         self.coverage.finish(start_ns, &mut self.caveats);
         self.check_partitions();
         let layout = self.layout();

@@ -6,7 +6,7 @@ use crate::support::{
     eventually,
     files::{self, file_in},
     shell::{Background, Undo, run, sh},
-    trace::{Recorder, Trace, end_shared, record},
+    trace::{Recorder, Trace, caveats, end_shared, record},
     trials,
 };
 use libtest_mimic::Trial;
@@ -98,6 +98,9 @@ fn a_recording_starts_on_what_is_stuck_and_tells_what_hangs() {
                 assert!(event.number("pending_ns") > 1_000_000_000 && !event.has("duration_ns"));
             }
         }
+        assert!(
+            caveats(&file).contains(&format!("{} hangs: it was suspended", hung.device.name()))
+        );
         let json = |command| {
             serde_json::from_str::<Value>(&sh!("iotracectl {command} --json {file}")).unwrap()
         };

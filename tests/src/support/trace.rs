@@ -90,7 +90,10 @@ impl Trace {
     pub(crate) fn complete(self) -> Self {
         let losses: Vec<_> = self.events.iter().filter(|event| event.is("META", "lost")).collect();
         if !losses.is_empty() {
-            let only_skipped = losses.iter().all(|loss| loss.text("cause") == "skipped");
+            // A skipped hook leaves the other half of its event unpaired.
+            let causes = texts(&losses, "cause");
+            let only_skipped = causes.contains(&"skipped")
+                && causes.iter().all(|cause| ["skipped", "unpaired"].contains(cause));
             super::retry::fail_for_loss(only_skipped, &format!("{losses:?}"));
         }
         self

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * What the compiler knows of this kernel's structures, for each Fact of
- * common/src/capture/facts.rs. Like asm-offsets.c, this is only compiled to assembly, from which
+ * common/src/hooks/facts.rs. Like asm-offsets.c, this is only compiled to assembly, from which
  * Kbuild takes the marked lines as Rust.
  */
 

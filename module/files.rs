@@ -4,12 +4,14 @@
 
 use crate::{
     common::{
-        command::{CommandError, LogCommand, RootCommand},
         escape::Escaped,
-        event::Event,
-        log::Stats,
-        snapshot::{Snapshot, Stream},
-        text,
+        tree::{
+            command::{CommandError, LogCommand, RootCommand},
+            event::Event,
+            log::Stats,
+            snapshot::{Snapshot, Stream},
+            text,
+        },
     },
     memory::Events,
     registry::{Attachment, Registry},

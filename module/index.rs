@@ -3,7 +3,7 @@
 //! From an inode to the watches that want its events.
 
 use crate::{
-    common::{
+    common::tree::{
         event::{Event, Level},
         limits::WATCHES,
     },

@@ -3,7 +3,7 @@
 //! The large allocations, which a user chooses the size of, and their limits.
 
 use crate::{
-    common::{event::Event, limits::EVENTS_IN_ALL_LOGS},
+    common::tree::{event::Event, limits::EVENTS_IN_ALL_LOGS},
     sys,
 };
 use core::ops::{Deref, DerefMut};

@@ -4,7 +4,8 @@
 
 use crate::{
     common::{
-        capture::{
+        abi::records::{self as raw, callback},
+        hooks::{
             control::{
                 self, Verb,
                 device::{self, Message},
@@ -12,7 +13,6 @@ use crate::{
             filesystems::FILESYSTEMS,
             sites::Scope,
         },
-        raw::{self, callback},
     },
     sys::{
         self,

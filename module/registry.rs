@@ -4,10 +4,12 @@
 
 use crate::{
     common::{
-        kernel::FileOperation,
-        limits::{NAMES_PER_WATCH, WATCHES},
-        log::Now,
-        names::{self, Candidate, Name},
+        hooks::kernel::FileOperation,
+        tree::{
+            limits::{NAMES_PER_WATCH, WATCHES},
+            log::Now,
+            names::{self, Candidate, Name},
+        },
     },
     files::WatchFiles,
     index::Role,

@@ -4,9 +4,11 @@
 
 use crate::{
     common::{
-        event::{Direction, Event, Level, Task},
-        kernel::BioOwner,
-        transfer::{Attempt, Outcome, QUEUED, Transfer},
+        hooks::kernel::BioOwner,
+        tree::{
+            event::{Direction, Event, Level, Task},
+            transfer::{Attempt, Outcome, QUEUED, Transfer},
+        },
     },
     index::Index,
     sys::{

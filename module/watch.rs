@@ -3,7 +3,7 @@
 //! A watched file.
 
 use crate::{
-    common::{
+    common::tree::{
         log::{Log, Now},
         names::{Id, Name},
         snapshot::{Copier, Progress, Snapshot},

@@ -3,7 +3,7 @@
 use crate::sys;
 use anyhow::{Context, Result, anyhow};
 use btf_rs::{Btf, BtfType, Struct, Type};
-use iotracer_common::capture::facts::{self, Answer};
+use iotracer_common::hooks::facts::{self, Answer};
 use rustc_hash::FxHashMap;
 use std::{
     cell::OnceCell, collections::hash_map::Entry, fs, os::fd::OwnedFd, path::Path, sync::LazyLock,

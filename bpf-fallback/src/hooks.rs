@@ -8,14 +8,14 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use iotracer_capture::{Geometry, Hooks, Rings, Settings};
 use iotracer_common::{
-    capture::{
+    abi::records::callback,
+    hooks::{
         control::Verb,
         filesystems::FILESYSTEMS,
+        kernel::{Function, INODE_FREED, OTHER_COMPLETIONS, SUBMIT_BIO, URING_COMPLETIONS},
         option,
         sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, MOUNT_USED, Place, Scope, Site},
     },
-    kernel::{Function, INODE_FREED, OTHER_COMPLETIONS, SUBMIT_BIO, URING_COMPLETIONS},
-    raw::callback,
 };
 use rustc_hash::FxHashMap;
 use std::os::fd::BorrowedFd;

@@ -6,7 +6,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use iotracer_capture::{Rings, Settings};
-use iotracer_common::capture::control::Verb;
+use iotracer_common::hooks::control::Verb;
 use std::{
     ffi::CString,
     fs,
@@ -118,7 +118,7 @@ impl Levels {
     }
 
     /// Attaches the USER level to instructions of the file `binary`. Each is an offset, which must be
-    /// that of an instruction's first byte, and a cookie as in [`iotracer_common::capture::user`].
+    /// that of an instruction's first byte, and a cookie as in [`iotracer_common::hooks::user`].
     pub fn hook_instructions(&mut self, binary: &Path, instructions: &[(u64, u64)]) -> Result<()> {
         let (source, programs) = (uprobe_setting("type")?, &mut self.programs);
         let has_multi = programs.types.ask("bpf_uprobe_multi_link").is_some();

@@ -2,7 +2,7 @@
 
 use crate::programs::{Programs, Runnable};
 use anyhow::Result;
-use iotracer_common::capture::files::{BLOCK_DEVICE, TYPE};
+use iotracer_common::hooks::files::{BLOCK_DEVICE, TYPE};
 use nix::sys::stat::fstat;
 use std::{
     ffi::CStr,

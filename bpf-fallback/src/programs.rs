@@ -13,11 +13,11 @@ use aya_obj::{
 };
 use iotracer_capture::{Rings, Settings, monotonic_ns};
 use iotracer_common::{
-    capture::{
+    hooks::{
         facts::{Fact, Facts},
         option,
     },
-    limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
+    tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
 };
 use nix::unistd::{SysconfVar, sysconf};
 use std::{

@@ -1,12 +1,12 @@
-//! User space's end of the hooks in [`iotracer_common::capture`], whichever backend they are in.
+//! User space's end of the hooks in [`iotracer_common::hooks`], whichever backend they are in.
 
 mod pins;
 mod rings;
 
 use anyhow::{Result, bail, ensure};
 use iotracer_common::{
-    capture::{control::Verb, sites::Scope},
-    event::Comm,
+    hooks::{control::Verb, sites::Scope},
+    tree::event::Comm,
 };
 use nix::time::{ClockId, clock_gettime};
 pub use pins::{Pin, Pins};
@@ -26,7 +26,7 @@ use std::{
 /// What hooks are attached for.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
-    /// The [`iotracer_common::capture::option`] bits.
+    /// The [`iotracer_common::hooks::option`] bits.
     pub options: u64,
     /// Which calls to hook.
     pub scope: Scope,
@@ -43,7 +43,7 @@ pub trait Hooks: Send {
     fn cover(&mut self, file: BorrowedFd<'_>) -> Result<()>;
 
     /// Hooks the functions of the filesystem with that index in
-    /// [`FILESYSTEMS`](iotracer_common::capture::filesystems::FILESYSTEMS), which is mounted somewhere.
+    /// [`FILESYSTEMS`](iotracer_common::hooks::filesystems::FILESYSTEMS), which is mounted somewhere.
     fn cover_filesystem(&mut self, _index: usize) -> Result<()> {
         bail!("this backend cannot hook a filesystem by name")
     }
@@ -56,7 +56,7 @@ pub trait Hooks: Send {
     /// Hooks what is wanted in the kernel modules that have been loaded since the last time.
     fn catch_up(&mut self) -> Result<()>;
 
-    /// Which [`iotracer_common::raw::callback`] a record's `callback` was at `time_ns`.
+    /// Which [`iotracer_common::abi::records::callback`] a record's `callback` was at `time_ns`.
     fn classify(&mut self, callback: u64, time_ns: u64) -> u64;
 
     /// How often the kernel has skipped a hook, for any file.

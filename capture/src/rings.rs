@@ -2,8 +2,8 @@
 
 use crate::monotonic_ns;
 use anyhow::{Context, Result, anyhow, bail};
-use iotracer_common::raw::{
-    self, DATA, HEAD, LOST, Loss, MOST_WORDS, POSITION_MASK, Record, TAIL, ring_words,
+use iotracer_common::abi::records::{
+    self as raw, DATA, HEAD, LOST, Loss, MOST_WORDS, POSITION_MASK, Record, TAIL, ring_words,
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use std::{

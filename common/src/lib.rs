@@ -10,3 +10,7 @@
 #![forbid(unsafe_code)]
 
 include!("modules.rs");
+
+mod compat;
+#[doc(hidden)]
+pub use compat::*;

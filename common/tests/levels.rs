@@ -1,7 +1,8 @@
 //! What the hooks of the URING and USER levels do when a ring or a table is full, on a fake kernel.
 
 use iotracer_common::{
-    capture::{
+    abi::records::{self as raw, DATA, Fields, HEAD, LOST, Loss, MOST_WORDS, TAIL, uring as step},
+    hooks::{
         Kernel, State, Word,
         facts::{Fact, Link, Number, types},
         jobs::{Job, Words},
@@ -10,7 +11,6 @@ use iotracer_common::{
         ring::Ring,
         user::{MAX_DEPTH, ShadowStack, UserSpace, instruction, on_probe},
     },
-    raw::{self, DATA, Fields, HEAD, LOST, Loss, MOST_WORDS, TAIL, uring as step},
 };
 use std::{array, cell::Cell};
 

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The kernel and one recording's memory, as [`crate::common::capture`] wants them.
+//! The kernel and one recording's memory, as [`crate::common::hooks`] wants them.
 
 use super::{glue, monotonic_ns};
 use crate::{
     common::{
-        capture::{
+        abi::records::{DATA, MOST_WORDS, ring_words},
+        hooks::{
             Kernel, State, Word,
             facts::{Fact, Facts, Field, Link, Number, types},
             jobs::{Job, Words},
@@ -13,8 +14,7 @@ use crate::{
             ring::Ring,
             set::Set,
         },
-        limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
-        raw::{DATA, MOST_WORDS, ring_words},
+        tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
     },
     table::Table,
 };

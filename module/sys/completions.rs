@@ -8,7 +8,7 @@ use super::{
     modules::ModuleListener,
     probe::{EntryProbe, find_function},
 };
-use crate::common::kernel::{Function, OTHER_COMPLETIONS, URING_COMPLETIONS};
+use crate::common::hooks::kernel::{Function, OTHER_COMPLETIONS, URING_COMPLETIONS};
 use kernel::{
     new_mutex,
     prelude::*,

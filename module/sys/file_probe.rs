@@ -11,7 +11,7 @@ use super::{
     monotonic_ns,
     probe::{CallProbe, CallTarget},
 };
-use crate::common::{event::Direction, kernel::FileOperation};
+use crate::common::{hooks::kernel::FileOperation, tree::event::Direction};
 use kernel::{bindings, prelude::*, sync::Arc};
 
 /// A call of `read_iter` or `write_iter` that is beginning.

@@ -14,7 +14,9 @@ pub(crate) use super::{
     completions::{Completion, CompletionObserver},
     file_probe::{IterCall, RangeCall},
 };
-use crate::common::kernel::{FileOperation, Function, INODE_FREED, OVERLAY_COPIED_UP, SUBMIT_BIO};
+use crate::common::hooks::kernel::{
+    FileOperation, Function, INODE_FREED, OVERLAY_COPIED_UP, SUBMIT_BIO,
+};
 use kernel::{bindings, prelude::*, sync::Arc};
 
 /// Hears of everyone's I/O, so it must decide quickly what is none of its business.

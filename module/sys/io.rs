@@ -4,9 +4,11 @@
 
 use super::{glue, modules::ModuleReference};
 use crate::common::{
-    capture::sites::Site,
-    event::Direction,
-    kernel::{BioTraits, FileOperation},
+    hooks::{
+        kernel::{BioTraits, FileOperation},
+        sites::Site,
+    },
+    tree::event::Direction,
 };
 use core::mem::offset_of;
 use kernel::{bindings, prelude::*, types::Opaque};

@@ -17,7 +17,7 @@ mod probe;
 pub(crate) mod proc;
 pub(crate) mod recording;
 
-use crate::common::event::{Comm, Task};
+use crate::common::tree::event::{Comm, Task};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*};
 
 /// `CLOCK_MONOTONIC`, from any context.

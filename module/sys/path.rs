@@ -3,7 +3,7 @@
 //! Paths, resolved as the running task would resolve them.
 
 use super::{glue, io::Inode};
-use crate::common::limits::PATH_BYTES;
+use crate::common::tree::limits::PATH_BYTES;
 use kernel::{
     bindings,
     error::{from_err_ptr, to_result},

@@ -6,7 +6,7 @@ use super::{
     glue::{self, ProcHandlers},
     path::terminated,
 };
-use crate::common::limits::COMMAND_BYTES;
+use crate::common::tree::limits::COMMAND_BYTES;
 use core::ptr;
 use kernel::{
     new_mutex,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The hooks of a recording. Each hands over at once to [`crate::common::capture`].
+//! The hooks of a recording. Each hands over at once to [`crate::common::hooks`].
 
 use super::{
     capture::{Capture, Held},
@@ -13,17 +13,15 @@ use super::{
     monotonic_ns,
     probe::{CallProbe, CallTarget, EntryProbe, TracepointProbe, find_function, function_name},
 };
-use crate::common::{
-    capture::{
-        Kernel, bios,
-        calls::{self, Moved, Pending},
-        facts::{KI_POS, types},
-        files,
-        filesystems::Filesystem,
-        mounts,
-        sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, MOUNT_USED, Place, Scope, Site},
-    },
+use crate::common::hooks::{
+    Kernel, bios,
+    calls::{self, Moved, Pending},
+    facts::{KI_POS, types},
+    files,
+    filesystems::Filesystem,
     kernel::{Function, INODE_FREED, SUBMIT_BIO},
+    mounts,
+    sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, MOUNT_USED, Place, Scope, Site},
 };
 use kernel::{prelude::*, sync::Arc};
 

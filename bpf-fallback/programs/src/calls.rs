@@ -10,7 +10,8 @@ use aya_ebpf::{
     programs::{FEntryContext, FExitContext},
 };
 use iotracer_common::{
-    capture::{
+    abi::records::Loss,
+    hooks::{
         Kernel,
         calls::{self, Moved, Pending},
         facts::{KI_POS, types},
@@ -18,7 +19,6 @@ use iotracer_common::{
         set::Set,
         sites::Site,
     },
-    raw::Loss,
 };
 
 /// The frames of the calls whose return is awaited, plus 1 if the call is busy. The programs at a

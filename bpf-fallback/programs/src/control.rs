@@ -9,7 +9,7 @@ use aya_ebpf::{
     maps::Array,
     programs::RawTracePointContext,
 };
-use iotracer_common::capture::{
+use iotracer_common::hooks::{
     Kernel,
     control::{self, Verb},
 };

@@ -7,7 +7,7 @@ use aya_ebpf::{
     macros::{btf_tracepoint, fentry},
     programs::{BtfTracePointContext, FEntryContext},
 };
-use iotracer_common::capture::{bios, calls, files, mounts};
+use iotracer_common::hooks::{bios, calls, files, mounts};
 
 #[fentry]
 fn bio_submitted(context: FEntryContext) {

@@ -13,13 +13,13 @@ use aya_ebpf::{
 };
 use core::{arch::asm, cell::UnsafeCell, ffi::c_void, mem};
 use iotracer_common::{
-    capture::{
+    abi::records::{DATA, MOST_WORDS},
+    hooks::{
         Kernel, State, Word,
         facts::{Fact, Facts, Field, Link, Number, types},
         jobs::{Job, Words},
         ring::Ring,
     },
-    raw::{DATA, MOST_WORDS},
 };
 
 /// The loader fills this in. The verifier then knows its values, so that `pointer + offset` is an

@@ -9,7 +9,7 @@ use aya_ebpf::{
     macros::{btf_tracepoint, fentry, fexit, uprobe, uretprobe},
     programs::{BtfTracePointContext, FEntryContext, FExitContext, ProbeContext, RetProbeContext},
 };
-use iotracer_common::{capture::levels, raw::uring as step};
+use iotracer_common::{abi::records::uring as step, hooks::levels};
 
 /// Declares a program for each step. It is given which arguments are the ring, the request, the
 /// detail and the value.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! iotracer's eBPF programs. They hand over at once to [`iotracer_common::capture`].
+//! iotracer's eBPF programs. They hand over at once to [`iotracer_common::hooks`].
 //!
 //! No program names its target. The loader chooses one, and may load a program several times.
 

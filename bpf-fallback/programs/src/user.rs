@@ -12,7 +12,7 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, ProbeContext},
 };
 use core::{ffi::c_void, mem};
-use iotracer_common::capture::user::{self, ShadowStack, UserSpace};
+use iotracer_common::hooks::user::{self, ShadowStack, UserSpace};
 
 /// By the address of the thread's task. A thread has one from its first probed call until it exits.
 #[map]

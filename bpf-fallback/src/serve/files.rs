@@ -10,13 +10,15 @@ use fuser::{
     ReplyEntry, ReplyOpen, ReplyWrite, Request, TimeOrNow, WriteFlags,
 };
 use iotracer_common::{
-    command::{CommandError, LogCommand, RootCommand},
     escape::Escaped,
-    event::Event,
-    log::Stats,
-    names,
-    snapshot::{Snapshot, Stream},
-    text,
+    tree::{
+        command::{CommandError, LogCommand, RootCommand},
+        event::Event,
+        log::Stats,
+        names,
+        snapshot::{Snapshot, Stream},
+        text,
+    },
 };
 use rustc_hash::FxHashMap;
 use std::{

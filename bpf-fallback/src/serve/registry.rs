@@ -8,18 +8,20 @@ use super::{
 use crate::BpfHooks;
 use iotracer_capture::{Geometry, Hooks, Pins, Rings, Settings, monotonic_ns, path_to};
 use iotracer_common::{
-    capture::{
+    abi::records::Loss,
+    hooks::{
         control::Verb,
         files::role,
+        kernel::OVERLAY_MAGIC,
         sites::{Scope, Site},
     },
-    command::RootCommand,
-    event::{Event, Level},
-    kernel::OVERLAY_MAGIC,
-    limits::{NAMES_PER_WATCH, WATCHES},
-    log::{Log, Now},
-    names::{self, Candidate, Name},
-    raw::Loss,
+    tree::{
+        command::RootCommand,
+        event::{Event, Level},
+        limits::{NAMES_PER_WATCH, WATCHES},
+        log::{Log, Now},
+        names::{self, Candidate, Name},
+    },
 };
 use nix::{
     errno::Errno,

@@ -2,11 +2,13 @@
 
 use iotracer_capture::comm;
 use iotracer_common::{
-    capture::sites::Site,
-    event::{Direction, Event, Level, Task},
-    frame::Frame,
-    raw::{self, Begin, Bio, Record, Return, bio, call, callback, halves},
-    transfer::{Attempt, QUEUED, Transfer},
+    abi::records::{self as raw, Begin, Bio, Record, Return, bio, call, callback, halves},
+    hooks::sites::Site,
+    tree::{
+        event::{Direction, Event, Level, Task},
+        frame::Frame,
+        transfer::{Attempt, QUEUED, Transfer},
+    },
 };
 use rustc_hash::FxHashMap;
 use std::mem;

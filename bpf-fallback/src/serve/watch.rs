@@ -1,7 +1,7 @@
 //! A watched file, and the memory for its events.
 
 use iotracer_capture::{Pin, available_memory};
-use iotracer_common::{
+use iotracer_common::tree::{
     event::Event,
     limits::EVENTS_IN_ALL_LOGS,
     log::Log,

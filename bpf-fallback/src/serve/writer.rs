@@ -4,7 +4,7 @@
 //! server, and would wait for the server itself on a path into its own tree.
 
 use iotracer_capture::path_to;
-use iotracer_common::{limits::PATH_BYTES, names};
+use iotracer_common::tree::{limits::PATH_BYTES, names};
 use nix::{
     errno::Errno,
     fcntl::{AT_FDCWD, OFlag, openat, readlink, readlinkat},

@@ -1,4 +1,4 @@
-use iotracer_common::{
+use iotracer_common::tree::{
     command::{CommandError, LogCommand, RootCommand},
     limits::{COMMAND_BYTES, EVENTS_PER_LOG, PATH_BYTES},
 };

@@ -1,6 +1,6 @@
 //! When a call must have returned unseen.
 
-use iotracer_common::{capture::sites::Site, frame::Frame};
+use iotracer_common::{hooks::sites::Site, tree::frame::Frame};
 
 const READ: Frame = Frame { address: 1000, site: Site::Read, writes: false, file: 4, kiocb: 8 };
 const SOURCE: Frame = Frame { site: Site::Copy, kiocb: 0, ..READ };

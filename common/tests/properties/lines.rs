@@ -1,6 +1,6 @@
 use iotracer_common::{
     escape::{Escaped, unescape},
-    event::{Comm, Direction, Event, Level, LineError, Task},
+    tree::event::{Comm, Direction, Event, Level, LineError, Task},
 };
 use proptest::prelude::*;
 

@@ -1,4 +1,4 @@
-use iotracer_common::{
+use iotracer_common::tree::{
     command::LogCommand,
     event::Event,
     log::{Log, Now},

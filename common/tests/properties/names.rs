@@ -1,4 +1,4 @@
-use iotracer_common::names::{Candidate, Name, Rank, choose_id, normalize};
+use iotracer_common::tree::names::{Candidate, Name, Rank, choose_id, normalize};
 use proptest::prelude::*;
 
 #[test]

@@ -1,4 +1,4 @@
-use iotracer_common::sort::sort_by_key;
+use iotracer_common::tree::sort::sort_by_key;
 use proptest::prelude::*;
 use std::cell::Cell;
 

@@ -1,4 +1,4 @@
-use iotracer_common::{
+use iotracer_common::tree::{
     event::{Direction, Event, Task},
     transfer::{Attempt, Transfer},
 };

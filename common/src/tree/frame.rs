@@ -2,7 +2,7 @@
 
 //! Telling a call inside another from one that follows a return which was not seen.
 
-use super::capture::sites::Site;
+use super::hooks::sites::Site;
 
 /// Where a call is on its thread's stack, and what it does there.
 #[derive(Clone, Copy, Debug)]

@@ -14,6 +14,7 @@ pub mod facts;
 pub mod files;
 pub mod filesystems;
 pub mod jobs;
+pub mod kernel;
 mod lasting;
 pub mod levels;
 pub mod mounts;
@@ -23,7 +24,7 @@ pub mod set;
 pub mod sites;
 pub mod user;
 
-use super::{kernel, raw};
+use super::abi::records as raw;
 use facts::{Fact, Field, Link, Number, types};
 use jobs::{Job, Words};
 use set::Set;

@@ -2,8 +2,11 @@
 
 use crate::monotonic_ns;
 use anyhow::{Context, Result, anyhow, bail};
-use iotracer_common::abi::records::{
-    self as raw, DATA, HEAD, LOST, Loss, MOST_WORDS, POSITION_MASK, Record, TAIL, ring_words,
+use iotracer_common::abi::{
+    Record, records,
+    ring::{
+        DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, POSITION_MASK, TAIL, parse_header, ring_words,
+    },
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use std::{
@@ -139,7 +142,34 @@ impl Rings {
     /// Passes every record so far to `take`, with its time, in order. Returns a time that no later
     /// record is from before.
     #[inline]
-    pub fn drain(&mut self, mut take: impl FnMut(u64, Record)) -> Result<u64> {
+    pub fn consume(&mut self, mut take: impl FnMut(u64, Record)) -> Result<u64> {
+        self.consume_words(
+            #[inline(always)]
+            |time_ns, kind, words| {
+                Record::parse(
+                    kind,
+                    words,
+                    #[inline(always)]
+                    |record| take(time_ns, record),
+                )
+            },
+        )
+    }
+
+    /// [`Rings::consume`] with records whose fields are plain words.
+    #[inline]
+    pub fn drain(&mut self, mut take: impl FnMut(u64, records::Record)) -> Result<u64> {
+        self.consume_words(|time_ns, kind, words| {
+            records::Record::parse(kind, words, |record| take(time_ns, record))
+        })
+    }
+
+    /// `take` gets a record's time, its kind and its other words, and fails if they are no record.
+    #[inline]
+    pub(crate) fn consume_words(
+        &mut self,
+        mut take: impl FnMut(u64, u8, &[u64]) -> Option<()>,
+    ) -> Result<u64> {
         let until_ns = monotonic_ns();
         let mut queue = BinaryHeap::with_capacity(self.rings.len());
         for (index, ring) in self.rings.iter_mut().enumerate() {
@@ -176,7 +206,7 @@ impl Ring {
 
     /// The time of the next record.
     fn front_ns(&mut self) -> Result<Option<u64>> {
-        self.read(0, &mut 0, &mut |_, _| {})
+        self.read(0, &mut 0, &mut |_, _, _| Some(()))
     }
 
     /// Passes on the records up to `limit_ns`, none with a time before `clock_ns`, which it
@@ -186,7 +216,7 @@ impl Ring {
         &mut self,
         limit_ns: u64,
         clock_ns: &mut u64,
-        take: &mut impl FnMut(u64, Record),
+        take: &mut impl FnMut(u64, u8, &[u64]) -> Option<()>,
     ) -> Result<Option<u64>> {
         let (mask, salt) = (self.geometry.data_words - 1, self.geometry.salt);
         let (mut tail, mut next_ns) = (self.tail, None);
@@ -199,7 +229,7 @@ impl Ring {
                 let first = unsafe { data.add(tail as usize & mask) };
                 // SAFETY: The word is mapped.
                 let word = unsafe { first.as_ref() };
-                let header = move || raw::parse_header(word.load(Ordering::Acquire), tail, salt);
+                let header = move || parse_header(word.load(Ordering::Acquire), tail, salt);
                 let (kind, length) = match header() {
                     Some(header) => header,
                     None => wait_for(header)?,
@@ -207,7 +237,7 @@ impl Ring {
                 // SAFETY: The slack after the data keeps the words inside the mapping. The header
                 // says that those of the record are written, and the kernel leaves them alone until
                 // the tail has passed them.
-                let words = (2..=MOST_WORDS).contains(&length).then(|| unsafe {
+                let words = (2..=MAX_RECORD_WORDS).contains(&length).then(|| unsafe {
                     slice::from_raw_parts(first.cast::<u64>().as_ptr(), length)
                 });
                 let Some([_, time_ns, fields @ ..]) = words else { return Err(unknown(kind)) };
@@ -219,13 +249,7 @@ impl Ring {
                 let time_ns = *time_ns.max(clock_ns);
                 *clock_ns = time_ns;
                 tail += length as u64;
-                Record::parse(
-                    kind,
-                    fields,
-                    #[inline(always)]
-                    |record| take(time_ns, record),
-                )
-                .ok_or_else(|| unknown(kind))?;
+                take(time_ns, kind, fields).ok_or_else(|| unknown(kind))?;
             }
             self.tail = tail & POSITION_MASK;
             self.word(TAIL).store(self.tail, Ordering::Release);

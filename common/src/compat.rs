@@ -21,9 +21,17 @@ moved! {
     limits => tree::limits,
     log => tree::log,
     names => tree::names,
-    raw => abi::records,
     snapshot => tree::snapshot,
     sort => tree::sort,
     text => tree::text,
     transfer => tree::transfer,
+}
+
+#[deprecated = "see the module `abi`"]
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::abi::records::*;
+
+    #[deprecated = "use the typed records, `abi::Record`, which `Rings::consume` gives"]
+    pub type Record = crate::abi::records::Record;
 }

@@ -1,11 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! What crosses the kernel boundary: the records that hooks write, the rings that carry them, and
-//! the commands that user space sends.
+//! What crosses the kernel boundary.
 //!
-//! This is an interface between parts of one build, not a stored format.
+//! Upwards go [`Record`]s, through a [`ring`] for each CPU. Downwards go [`Command`]s, which either
+//! backend carries out, and the module's [`ioctl`]. All of it is made of 64-bit words, because an
+//! eBPF program reads and writes nothing else cheaply; [`Scalar`] is how a type fits into one.
+//!
+//! This is an interface between parts of one build, not a stored format. [`VERSION`] keeps a tool
+//! from talking to another build's module.
 
+mod command;
 mod ids;
+pub mod ioctl;
+mod kinds;
+mod record;
 pub mod records;
+pub mod ring;
+mod word;
 
-pub use ids::{DevT, FileKey, PidTgid};
+pub use command::{Command, Locate, Options, PathScope, RawCommand, Scope, WatchFlags};
+pub use ids::{BvecPosition, DevT, FileKey, FileMode, Magic, PidTgid, TaskComm, WatchKey};
+pub use kinds::{
+    Attribution, BioFlags, BioOp, CallFlags, CallKind, Completion, Instruction, MarkerKind, Stage,
+    UprobeCookie, UringStep, UserStep,
+};
+pub use record::{
+    Begin, Bio, BioProgress, Complete, Encode, File, Freed, Marker, MountPath, Name, Posted,
+    Record, Return, Uring, User,
+};
+pub use word::Scalar;
+use word::{enumeration, flags};
+
+/// Changes whenever a record, the ring or a command does.
+pub const VERSION: u64 = 2;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The records that hooks write for user space, and the rings that they go through.
+//! The records as plain words. [`super::Record`] has the same ones, typed.
 //!
 //! This is an interface between parts of one build, not a stored format. [`VERSION`] keeps a tool
 //! from reading the records of another build's module.
@@ -8,52 +8,10 @@
 //! There is a ring of 64-bit words for each CPU. A record is a [`header`], its time, and its
 //! fields. One that begins near the end runs on into [`MOST_WORDS`] of slack instead of wrapping.
 
-/// Changes whenever a record, the ring or a control verb does.
-pub const VERSION: u64 = 2;
-
-/// The word that counts the words reserved so far. User space changes the bits above
-/// [`POSITION_MASK`] to make a writer that has read the clock but not yet reserved read it again.
-pub const HEAD: usize = 0;
-/// The first of the counters of each [`Loss`].
-pub const LOST: usize = 1;
-/// The word that counts the words consumed so far. It has a cache line of its own.
-pub const TAIL: usize = 16;
-/// The first word of the records.
-pub const DATA: usize = 32;
-/// The length of the longest record.
-pub const MOST_WORDS: usize = 16;
-/// The bits of [`HEAD`] and [`TAIL`] that count.
-pub const POSITION_MASK: u64 = (1 << 48) - 1;
-
-/// Why a hook could not write a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    /// The ring had no room for an event.
-    Buffer,
-    /// The ring had no room for the end of an event.
-    Ending,
-    /// A table of I/O in flight, of files or of processes had no room.
-    Table,
-}
-
-/// The words that a ring with `data_words` takes, in whole pages of up to 64 KiB.
-pub const fn ring_words(data_words: usize) -> usize {
-    (DATA + data_words + MOST_WORDS).next_multiple_of(8192)
-}
-
-/// A record's first word, which is written last. It holds the position, disguised so that what an
-/// earlier record left in that place cannot pass for it.
-#[inline(always)]
-pub fn header(position: u64, salt: u64, kind: u8, words: usize) -> u64 {
-    ((position ^ salt) << 16) | (u64::from(kind) << 8) | words as u64
-}
-
-/// The kind and length of the record at `position`, if `word` is its header yet.
-#[inline(always)]
-pub fn parse_header(word: u64, position: u64, salt: u64) -> Option<(u8, usize)> {
-    (word >> 16 == (position ^ salt) & POSITION_MASK)
-        .then_some(((word >> 8) as u8, usize::from(word as u8)))
-}
+pub use super::{
+    Encode as Fields, VERSION,
+    ring::{MAX_RECORD_WORDS as MOST_WORDS, *},
+};
 
 /// Two numbers of 32 bits in one field.
 #[inline(always)]
@@ -65,17 +23,6 @@ pub fn pair(high: u64, low: u64) -> u64 {
 #[inline(always)]
 pub fn halves(field: u64) -> (u32, u32) {
     ((field >> 32) as u32, field as u32)
-}
-
-/// The fields of one kind of record.
-pub trait Fields {
-    /// The kind in the header.
-    const KIND: u8;
-    /// The whole record's length.
-    const WORDS: usize;
-
-    /// Passes each field to `put`, with the index of its word.
-    fn write(&self, put: impl FnMut(usize, u64));
 }
 
 macro_rules! records {

@@ -2,6 +2,7 @@
 
 //! The functions whose calls become events.
 
+pub use super::super::abi::{CallKind as Site, Scope};
 use super::kernel::{EXT_MAGIC, Function, XFS_MAGIC};
 use core::ffi::CStr;
 
@@ -14,28 +15,9 @@ pub enum Place {
     Core(&'static CStr),
 }
 
-/// What a site is needed for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
-    /// The file tree, and every recording.
-    Data,
-    /// Every recording.
-    Record,
-    /// A recording with metadata calls.
-    Metadata,
-}
-
 macro_rules! sites {
     ($($(#[$doc:meta])* $site:ident: $scope:ident, $place:ident($name:literal);)*) => {
-        /// A kind of call.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[repr(u8)]
-        pub enum Site { $($(#[$doc])* $site,)* }
-
         impl Site {
-            /// All of them, in order of their numbers.
-            pub const ALL: &'static [Self] = &[$(Self::$site),*];
-
             /// Where its function is.
             pub fn place(self) -> Place {
                 match self { $(Self::$site => Place::$place($name),)* }
@@ -109,18 +91,6 @@ impl Site {
     #[inline(always)]
     pub fn of(call: u64) -> Option<Self> {
         Self::ALL.get(usize::from(call as u8)).copied()
-    }
-
-    /// Whether it takes a kiocb and an iterator.
-    #[inline(always)]
-    pub fn is_iter(self) -> bool {
-        matches!(self, Self::Read | Self::Write)
-    }
-
-    /// Whether it is a splice or a copy.
-    #[inline(always)]
-    pub fn is_range(self) -> bool {
-        matches!(self, Self::SpliceRead | Self::SpliceWrite | Self::Copy | Self::Remap)
     }
 }
 

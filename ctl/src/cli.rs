@@ -3,11 +3,12 @@
 use crate::{
     commands::{diagnose, doctor, export, log, manual, record, report, serve, ship, top, watch},
     spool::TraceWriter,
-    tree::{BackendChoice, Tree},
+    tree::Tree,
 };
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use iotracer_common::command::LogCommand;
+use iotracer_record::backend::BackendChoice;
 use std::process::ExitCode;
 
 /// Shows what happens to a file: each call at the VFS level and each request at the block level.

@@ -1,6 +1,7 @@
 //! Running out of memory: a refusal that names the limit, where Rust would abort.
 
-use crate::{scratch, units::bytes};
+use iotracer_display::units::bytes;
+use iotracer_export::scratch;
 use nix::sys::{
     resource::{RLIM_INFINITY, Resource, getrlimit},
     signal::{SigHandler, Signal, signal},

@@ -4,11 +4,12 @@
 //! must go on recording then, and must be able to detach its hooks and end. So it passes the bytes
 //! over a socket to a copy of this program, which answers with how many it has written.
 
-use crate::{
-    output_file::OutputFile, record::processes::Identity, signals::Signals, tell, units::shown,
-};
+use crate::signals::Signals;
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use iotracer_display::{tell, units::shown};
+use iotracer_export::output_file::OutputFile;
+use iotracer_record::processes::Identity;
 use nix::{
     errno::Errno,
     sys::{

@@ -1,10 +1,10 @@
 //! The client of a backend's file tree.
 
-use crate::{tell, units::shown};
 use anyhow::{Context, Result, anyhow, bail};
-use clap::ValueEnum;
 use iotracer_bpf::serve::ROOT as BPF_ROOT;
 use iotracer_common::{command::LogCommand, escape::unescape, limits, names};
+use iotracer_display::{tell, units::shown};
+use iotracer_record::backend::{BackendChoice, MODULE_ROOT};
 use rustc_hash::FxHashMap;
 use std::{
     ffi::OsString,
@@ -19,20 +19,6 @@ use std::{
     },
     path::{self, Path, PathBuf},
 };
-
-pub(crate) const MODULE_ROOT: &str = "/proc/iotracer";
-
-/// The value of `--backend`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub(crate) enum BackendChoice {
-    /// The module if it is loaded, else eBPF
-    #[default]
-    Auto,
-    /// The kernel module
-    Module,
-    /// The eBPF programs
-    Bpf,
-}
 
 /// A backend's tree, which was there when it was opened.
 pub(crate) struct Tree {

@@ -6,8 +6,11 @@ mod chunk;
 mod codec;
 mod device;
 mod event;
+pub mod input;
 mod names;
+pub mod open_events;
 mod reader;
+mod saved_log;
 mod writer;
 
 pub use chunk::{MAGIC, VERSION};

@@ -1,9 +1,10 @@
 //! `iotracectl diagnose`.
 
+use super::input;
 use super::print_json;
-use crate::{diagnose::Diagnosis, input, report::analyse};
 use anyhow::Result;
 use clap::Args;
+use iotracer_analysis::{diagnose::Diagnosis, report::analyse};
 use std::io;
 
 #[derive(Debug, Args)]

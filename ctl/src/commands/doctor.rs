@@ -1,14 +1,14 @@
 //! `iotracectl doctor`.
 
 use super::print_json;
-use crate::{
-    self_test,
-    table::Table,
-    tree::{BackendChoice, MODULE_ROOT},
-};
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use iotracer_bpf::requirements;
+use iotracer_display::table::Table;
+use iotracer_record::{
+    backend::{BackendChoice, MODULE_ROOT},
+    self_test,
+};
 use nix::sys::utsname::uname;
 use serde::Serialize;
 use std::{

@@ -1,9 +1,11 @@
 //! `iotracectl export`.
 
 use super::arguments::usage;
-use crate::{export, input, output_file::write_whole};
+use super::input;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use iotracer_export as export;
+use iotracer_export::output_file::write_whole;
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,

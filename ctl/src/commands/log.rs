@@ -1,13 +1,13 @@
 //! `iotracectl log`.
 
-use crate::{
-    tell,
-    tree::{Tree, Watch},
-    units::{count, inert},
-};
+use crate::tree::{Tree, Watch};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use iotracer_common::event::{Event, Level, Seconds};
+use iotracer_display::{
+    tell,
+    units::{count, inert},
+};
 use std::{
     fs,
     io::{self, BufRead, BufReader, BufWriter, Write},

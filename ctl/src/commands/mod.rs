@@ -4,6 +4,7 @@ pub(crate) mod arguments;
 pub(crate) mod diagnose;
 pub(crate) mod doctor;
 pub(crate) mod export;
+mod input;
 pub(crate) mod log;
 pub(crate) mod manual;
 pub(crate) mod record;

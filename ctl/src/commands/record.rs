@@ -1,24 +1,24 @@
 //! `iotracectl record`.
 
 use super::arguments::{self, LevelChoice};
-use crate::{
-    input::device_caveat,
-    output_file::OutputFile,
+use crate::{signals::Signals, spool::Spool};
+use anyhow::{Context, Result, anyhow};
+use clap::{ArgGroup, Args};
+use iotracer_display::{
     progress::StatusLine,
-    record::{
-        self, Filter, POLL_INTERVAL, Plan, Prepared, Recording, probes,
-        processes::{self, Identity},
-    },
-    signals::Signals,
-    spool::Spool,
     tell,
-    tree::BackendChoice,
     units::{bytes, count, duration, printable, shown},
     warn,
 };
-use anyhow::{Context, Result, anyhow};
-use clap::{ArgGroup, Args};
-use iotracer_trace::Writer;
+use iotracer_export::output_file::OutputFile;
+use iotracer_record as record;
+use iotracer_record::{
+    Filter, POLL_INTERVAL, Plan, Prepared, Recording,
+    backend::BackendChoice,
+    probes,
+    processes::{self, Identity},
+};
+use iotracer_trace::{Writer, input::device_caveat};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,

@@ -1,16 +1,15 @@
 //! `iotracectl report`.
 
+use super::input;
 use super::print_json;
-use crate::{
-    diagnose::Diagnosis,
-    input,
-    output_file::write_whole,
-    report::{analyse, html, text::Grouping},
-    tell,
-    units::shown,
-};
 use anyhow::Result;
 use clap::Args;
+use iotracer_analysis::{
+    diagnose::Diagnosis,
+    report::{analyse, html, text::Grouping},
+};
+use iotracer_display::{tell, units::shown};
+use iotracer_export::output_file::write_whole;
 use std::{io, path::PathBuf};
 
 #[derive(Debug, Args)]

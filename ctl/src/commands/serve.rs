@@ -1,11 +1,11 @@
 //! `iotracectl serve`.
 
 use super::watch::capacity_parser;
-use crate::tell;
 use anyhow::{Result, bail};
 use clap::Args;
 use iotracer_bpf::serve::{ROOT, Server};
 use iotracer_common::limits::DEFAULT_EVENTS;
+use iotracer_display::tell;
 use nix::unistd::{ForkResult, chdir, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 use std::{
     env,

@@ -1,19 +1,21 @@
 //! `iotracectl ship`.
 
 use super::arguments;
-use crate::{
-    export::{
-        rows::{Row, Start},
-        text::each_row,
-    },
-    input::{Input, Summary, Unfinished},
-    ship::{Server, Shipper},
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use iotracer_display::{
     tell,
     units::{count, shown},
 };
-use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
-use iotracer_trace::{Damage, Field, Names, Op, Reader};
+use iotracer_export::{
+    rows::{Row, Start},
+    ship::{Server, Shipper},
+    text::each_row,
+};
+use iotracer_trace::{
+    Damage, Field, Names, Op, Reader,
+    input::{Input, Summary, Unfinished},
+};
 use std::{
     fs::{self, File},
     path::PathBuf,
@@ -76,7 +78,7 @@ impl Ship {
         let shipper = if self.follow {
             self.follow(&server)?
         } else {
-            let input = Input::open(&self.input)?.unsorted_if_piped().with_warnings();
+            let input = super::input::open(&self.input)?.unsorted_if_piped().with_warnings();
             let mut shipper =
                 Shipper::new(&server, &self.index, input.header(), self.host.as_deref())?;
             each_row(input, |row| shipper.add(row))?;

@@ -2,16 +2,15 @@
 
 use super::arguments;
 use crate::{
-    input::device_caveat,
     live::{Activity, Order, Screen, Update},
-    record::{self, POLL_INTERVAL, Plan, Prepared},
     signals::Signals,
-    tree::BackendChoice,
-    units::shown,
-    warn,
 };
 use anyhow::Result;
 use clap::Args;
+use iotracer_display::{units::shown, warn};
+use iotracer_record as record;
+use iotracer_record::{POLL_INTERVAL, Plan, Prepared, backend::BackendChoice};
+use iotracer_trace::input::device_caveat;
 use std::{
     io::{self, Write},
     path::PathBuf,

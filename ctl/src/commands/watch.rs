@@ -1,16 +1,16 @@
 //! The commands that change and list the watches.
 
 use super::print_json;
-use crate::{
-    blind_spots,
-    table::Table,
-    tell,
-    tree::{Tree, WatchState},
-    units::{count, shown},
-};
+use crate::tree::{Tree, WatchState};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::RangedU64ValueParser};
 use iotracer_common::{command::LogCommand, limits::EVENTS_PER_LOG};
+use iotracer_display::{
+    table::Table,
+    tell,
+    units::{count, shown},
+};
+use iotracer_record::blind_spots;
 use std::{
     fs, io,
     path::{Path, PathBuf},

@@ -4,13 +4,13 @@ mod activity;
 mod names;
 mod screen;
 
-use crate::{
-    table::Table,
-    units::{bytes, count, duration},
-};
 pub(crate) use activity::Activity;
 use activity::NO_FILE;
 use clap::ValueEnum;
+use iotracer_display::{
+    table::Table,
+    units::{bytes, count, duration},
+};
 pub(crate) use screen::Screen;
 use serde::Serialize;
 use std::io::{self, Write};

@@ -3,7 +3,7 @@
 //! The recorder defines a number once and never takes it back, so a number is dropped here when it
 //! has gone unused for longer than the recorder's own tables last.
 
-use crate::units::printable;
+use iotracer_display::units::printable;
 use iotracer_trace::{Definition, Event, Field, Level, Op};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;

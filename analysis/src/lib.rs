@@ -1,0 +1,6 @@
+//! Reports on traces, and diagnoses them.
+
+#![forbid(unsafe_code)]
+
+pub mod diagnose;
+pub mod report;

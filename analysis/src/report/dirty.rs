@@ -1,0 +1,253 @@
+//! The data that calls have left in the page cache: under which name, and what became of it.
+
+use super::{
+    bounded::{Bounded, Weight},
+    has_flag,
+    pages::{Pages, touched, within},
+};
+use iotracer_trace::{Event, Field, Level, Names, Op};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// The most words of all bitmaps together. A file that needs more is no longer followed.
+const MAX_WORDS: usize = 1 << 20;
+/// The kernel's `MAX_RW_COUNT`, rounded up.
+const MAX_WRITE: u64 = 1 << 31;
+/// The most names of one file that are told apart.
+const MAX_NAMES: usize = 8;
+
+#[derive(Default)]
+pub(super) struct DirtyPages {
+    /// By identity.
+    files: Bounded<usize, File>,
+    /// By path: the identity of the file that a rename to it would delete.
+    holders: Bounded<usize, usize>,
+    /// The filesystems without a device number on which a file has had a bio.
+    seen_on_device: FxHashSet<Vec<u8>>,
+    words: usize,
+    unwritten: Unwritten,
+}
+
+#[derive(Default)]
+struct File {
+    /// No page is in two of them.
+    written: SmallVec<[Written; 1]>,
+    /// The links that it has gained. Below 0 it is taken to be deleted.
+    links: i64,
+    /// The end of a sync that no write has followed. The pages stay, to name that sync's bios.
+    synced_ns: Option<u64>,
+}
+
+/// The dirty pages that were last written under one name.
+struct Written {
+    name: u64,
+    /// Those of other paths only name their bios, and are in no total.
+    is_selected: bool,
+    pages: Pages,
+}
+
+/// The bytes, in whole pages, that calls wrote and no bio did.
+#[derive(Default)]
+pub struct Unwritten {
+    /// By path: those that are still dirty.
+    pub(super) dirty: FxHashMap<usize, u64>,
+    /// By path: those on a filesystem that may have no device.
+    pub(super) deviceless: FxHashMap<usize, u64>,
+    /// Those that were deleted or truncated first.
+    pub(super) discarded: u64,
+    /// Those that there was no room to follow.
+    pub(super) untracked: u64,
+}
+
+/// The minor number of a file's filesystem, if the major one is 0 and so names no device.
+fn anonymous_device(identity: usize, names: &Names) -> Option<&[u8]> {
+    names.identity_numbered(identity)?.strip_prefix(b"0:")?.split(|&byte| byte == b':').next()
+}
+
+impl Weight for File {
+    fn weight(&self) -> u64 {
+        if self.links < 0 || self.synced_ns.is_some() { 0 } else { self.words() as u64 }
+    }
+}
+
+impl File {
+    fn words(&self) -> usize {
+        self.written.iter().map(|written| written.pages.words()).sum()
+    }
+
+    fn write(&mut self, (name, is_selected): (u64, bool), pages: &Range<u64>, names: &Names) {
+        let mut own = None;
+        for (index, written) in self.written.iter_mut().enumerate() {
+            if written.name == name || names.path_number(written.name) == names.path_number(name) {
+                own = Some(index);
+            } else {
+                written.pages.remove(pages);
+            }
+        }
+        if own.is_none() && self.written.len() == MAX_NAMES {
+            self.written.retain(|written| written.pages.words() > 0);
+        }
+        if own.is_none() && self.written.len() < MAX_NAMES {
+            self.written.push(Written { name, is_selected, pages: Pages::default() });
+        }
+        let index = own.unwrap_or(self.written.len() - 1);
+        self.written[index].pages.insert(pages);
+    }
+}
+
+impl Unwritten {
+    /// Counts a file that is followed no further.
+    fn give_up(&mut self, file: &File) {
+        let total = if file.links < 0 { &mut self.discarded } else { &mut self.untracked };
+        if file.synced_ns.is_none() {
+            *total += file
+                .written
+                .iter()
+                .filter(|one| one.is_selected)
+                .map(|one| one.pages.bytes())
+                .sum::<u64>();
+        }
+    }
+}
+
+impl DirtyPages {
+    /// For a bio that writes data back, returns the name under which most of that was written.
+    #[inline]
+    pub(super) fn add(&mut self, event: &Event, names: &Names, is_selected: bool) -> Option<u64> {
+        if event.op == Op::Read || event.get(Field::Errno).is_some() {
+            return None;
+        }
+        let (identity, name) = (names.identity(event)?, event.get(Field::File)?);
+        match (event.level, event.op) {
+            (Level::Blk, Op::Write) => return self.write_back(identity, event, names),
+            (Level::Vfs, Op::Write) => self.write(identity, (name, is_selected), event, names),
+            (Level::Vfs, _) if event.pending_ns().is_none() => {
+                self.add_other_call(identity, name, event, names);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn file(&mut self, identity: usize) -> &mut File {
+        self.files.entry(identity, |_, file| {
+            self.words -= file.words();
+            self.unwritten.give_up(&file);
+        })
+    }
+
+    fn write(&mut self, identity: usize, name: (u64, bool), call: &Event, names: &Names) {
+        let leaves_nothing = [&b"O_DIRECT"[..], b"O_DSYNC", b"REFLINK"];
+        let pages = touched(call.get(Field::Offset).unwrap_or(0), call.size().min(MAX_WRITE));
+        if call.size() == 0
+            || pages.is_empty()
+            || leaves_nothing.iter().any(|flag| has_flag(call, names, flag))
+        {
+            return;
+        }
+        let is_full = self.words >= MAX_WORDS;
+        let file = self.file(identity);
+        let (before, is_first) = (file.words(), file.written.is_empty());
+        if file.synced_ns.take().is_some_and(|end_ns| end_ns <= call.time_ns) {
+            file.written.clear();
+        }
+        file.write(name, &pages, names);
+        let (after, is_linked) = (file.words(), file.links >= 0);
+        self.words = self.words + after - before;
+        if is_full && let Some(file) = self.files.remove(identity) {
+            self.words -= after;
+            self.unwritten.give_up(&file);
+        }
+        if let Some(path) = names.path_number(name.0).filter(|_| is_first && is_linked) {
+            *self.holders.entry_or_forget(path) = identity;
+        }
+    }
+
+    fn write_back(&mut self, identity: usize, bio: &Event, names: &Names) -> Option<u64> {
+        if let Some(device) = anonymous_device(identity, names)
+            && !self.seen_on_device.contains(device)
+        {
+            self.seen_on_device.insert(device.into());
+        }
+        let pages =
+            bio.get(Field::Offset).map_or(within(0, u64::MAX), |at| touched(at, bio.size()));
+        let file = self.files.get(identity)?;
+        let before = file.words();
+        let cleaned = file.written.iter_mut().map(|one| (one.pages.remove(&pages), one.name)).max();
+        self.words -= before - file.words();
+        cleaned.filter(|&(bytes, _)| bytes > 0).map(|(_, name)| name)
+    }
+
+    fn add_other_call(&mut self, identity: usize, name: u64, call: &Event, names: &Names) {
+        let (offset, has) = (call.get(Field::Offset), |flag| has_flag(call, names, flag));
+        let target = call.get(Field::NewFile).and_then(|name| names.path_number(name));
+        match call.op {
+            Op::Fsync | Op::Fdatasync => {
+                if let Some(file) = self.files.get(identity) {
+                    file.synced_ns = Some(call.end_ns());
+                }
+            }
+            Op::Open if has(b"O_TMPFILE") => self.file(identity).links = -1,
+            Op::Open if has(b"O_TRUNC") => self.discard(identity, &within(0, u64::MAX)),
+            Op::Truncate => self.discard(identity, &within(offset.unwrap_or(0), u64::MAX)),
+            Op::Fallocate if has(b"FALLOC_FL_PUNCH_HOLE") || has(b"FALLOC_FL_ZERO_RANGE") => {
+                let length = call.get(Field::Requested).unwrap_or(0);
+                self.discard(identity, &within(offset.unwrap_or(0), length));
+            }
+            Op::Link => self.file(identity).links += 1,
+            Op::Unlink => self.file(identity).links -= 1,
+            Op::Rename => {
+                let replaced = target.and_then(|path| self.holders.remove(path));
+                if let Some(file) = replaced.and_then(|other| self.files.get(other)) {
+                    file.links -= 1;
+                }
+                // What can be renamed has a link, as after the first half of an exchange.
+                if let Some(file) = self.files.get(identity) {
+                    file.links = file.links.max(0);
+                }
+            }
+            _ => {}
+        }
+        if let (Op::Unlink | Op::Rename, Some(path)) = (call.op, names.path_number(name))
+            && self.holders.get(path).is_some_and(|holder| *holder == identity)
+        {
+            self.holders.remove(path);
+        }
+        if let Some(path) = target {
+            *self.holders.entry_or_forget(path) = identity;
+        }
+    }
+
+    fn discard(&mut self, identity: usize, pages: &Range<u64>) {
+        let Some(file) = self.files.get(identity) else { return };
+        let before = file.words();
+        let remove = |one: &mut Written| one.pages.remove(pages) * u64::from(one.is_selected);
+        let bytes: u64 = file.written.iter_mut().map(remove).sum();
+        self.words -= before - file.words();
+        if file.synced_ns.is_none() {
+            self.unwritten.discarded += bytes;
+        }
+    }
+
+    pub(super) fn finish(mut self, names: &Names) -> Unwritten {
+        for (identity, file) in self.files.into_iter() {
+            if file.links < 0 || file.synced_ns.is_some() {
+                self.unwritten.give_up(&file);
+                continue;
+            }
+            let by_path = match anonymous_device(identity, names) {
+                Some(minor) if !self.seen_on_device.contains(minor) => {
+                    &mut self.unwritten.deviceless
+                }
+                _ => &mut self.unwritten.dirty,
+            };
+            for Written { name, pages, .. } in file.written.iter().filter(|one| one.is_selected) {
+                if let Some(path) = names.path_number(*name).filter(|_| pages.words() > 0) {
+                    *by_path.entry(path).or_default() += pages.bytes();
+                }
+            }
+        }
+        self.unwritten
+    }
+}

@@ -1,0 +1,157 @@
+//! The report as one page that needs nothing else.
+
+mod charts;
+mod timeline;
+
+use super::{
+    model::Report,
+    text::{UNFINISHED, actors},
+};
+use crate::diagnose::Verdict;
+use iotracer_display::{table::Table, units::count};
+use std::fmt::{self, Display, Write};
+pub use timeline::Timeline;
+
+/// The most rows in a table, files with heat maps, and histograms.
+const ROWS: usize = 500;
+const MAPPED: usize = 3;
+const HISTOGRAMS: usize = 6;
+/// The most events that have not ended. The findings come below them.
+const UNFINISHED_ROWS: usize = 10;
+/// Longer names lose their start, so that the page stays small.
+const LONGEST_NAME: usize = 300;
+
+/// Displays text so that HTML takes it for text.
+struct Text<'a>(&'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| match character {
+            '<' => f.write_str("&lt;"),
+            '>' => f.write_str("&gt;"),
+            '&' => f.write_str("&amp;"),
+            '"' => f.write_str("&quot;"),
+            other => f.write_char(other),
+        })
+    }
+}
+
+fn table(page: &mut String, title: &str, table: &Table, sortable: bool) -> fmt::Result {
+    if table.is_empty() {
+        return Ok(());
+    }
+    write!(
+        page,
+        r#"<h2>{}</h2><div class="wide"><table class="{}">"#,
+        Text(title),
+        if sortable { "sortable" } else { "" }
+    )?;
+    for (index, row) in table.cells().enumerate() {
+        let (tag, before, after) =
+            if index == 0 { ("th", "<thead><tr>", "</thead><tbody>") } else { ("td", "<tr>", "") };
+        page.push_str(before);
+        for (cell, is_number) in row {
+            let class = if is_number { r#" class="n""# } else { "" };
+            write!(
+                page,
+                "<{tag}{class}>{}</{tag}>",
+                Text(&iotracer_display::table::shorten(cell, LONGEST_NAME))
+            )?;
+        }
+        page.push_str(after);
+    }
+    page.push_str("</table></div>");
+    if table.more() > 0 {
+        write!(
+            page,
+            "<p>And {} more; <code>report --json</code> has them all.</p>",
+            count(table.more() as u64)
+        )?;
+    }
+    table.notes().iter().try_for_each(|note| write!(page, "<p>{}</p>", Text(note)))
+}
+
+fn findings(page: &mut String, verdict: &Verdict) -> fmt::Result {
+    page.push_str("<h2>Findings</h2>");
+    if verdict.findings.is_empty() {
+        page.push_str("<p>None.</p>");
+    }
+    for (finding, more) in verdict.told() {
+        write!(
+            page,
+            r#"<article><h3><code>{}</code> {}</h3><p>{}</p><dl><dt>Evidence<dd>{}<dt>Cost<dd>{}<dt>Remedy<dd>{}</dl>"#,
+            finding.rule,
+            Text(&finding.path),
+            Text(&finding.summary),
+            Text(&finding.describe_evidence()),
+            finding.cost.describe(),
+            Text(finding.advice)
+        )?;
+        if more > 0 {
+            write!(page, "<p>There are {more} more like this.</p>")?;
+        }
+        page.push_str("</article>");
+    }
+    Ok(())
+}
+
+pub fn page(
+    name: &str,
+    report: &Report,
+    verdict: &Verdict,
+    mut timeline: Timeline,
+) -> Result<String, fmt::Error> {
+    let mut page = String::new();
+    write!(
+        page,
+        r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,"><title>iotracer: {name}</title><style>{}</style><h1>{name}</h1><p>{}</p>"#,
+        include_str!("page.css"),
+        Text(&report.headline()),
+        name = Text(name),
+    )?;
+    table(&mut page, UNFINISHED, &report.unfinished_table(UNFINISHED_ROWS), false)?;
+    let of_rules = verdict.caveats.iter().filter(|caveat| !report.caveats.contains(caveat));
+    for limit in report.limits().chain(of_rules.map(String::as_str)) {
+        write!(page, r#"<p class="caveat">{}</p>"#, Text(limit))?;
+    }
+    findings(&mut page, verdict)?;
+
+    if !timeline.columns.is_empty() {
+        page.push_str("<h2>Over time</h2><section>");
+        timeline.throughput(&mut page)?;
+        timeline.latency(&mut page)?;
+        page.push_str("</section>");
+    }
+    for file in report.single_files().take(MAPPED) {
+        if let Some(maps) = timeline.take_maps(file.number) {
+            write!(page, "<h2>Where and when: {}</h2>", Text(&file.path))?;
+            if maps.bytes < file.bytes() {
+                page.push_str("<p>Its earlier I/O is left out: there were too many files.</p>");
+            }
+            page.push_str("<section>");
+            timeline.heat_maps(&mut page, maps.levels)?;
+            page.push_str("</section>");
+        }
+    }
+    let mut latencies: Vec<_> = report.latency.iter().collect();
+    latencies.sort_by_key(|latency| std::cmp::Reverse(latency.split.total_ns()));
+    if !latencies.is_empty() {
+        page.push_str("<h2>How many took how long</h2><section>");
+        latencies
+            .iter()
+            .take(HISTOGRAMS)
+            .try_for_each(|latency| charts::histogram(&mut page, latency))?;
+        page.push_str("</section>");
+    }
+
+    table(&mut page, "Files", &report.file_table(ROWS), true)?;
+    table(&mut page, "Processes", &actors(&report.processes, ROWS), true)?;
+    report
+        .other_tables(ROWS)
+        .iter()
+        .try_for_each(|(title, rows)| table(&mut page, title, rows, false))?;
+    writeln!(page, "<script>{}</script>", include_str!("sort.js"))?;
+    Ok(page)
+}

@@ -1,0 +1,165 @@
+//! What the charts show, in memory that does not grow with the trace.
+
+use crate::report::{
+    bounded::{Bounded, Weight},
+    elapsed_ns, histogram,
+};
+use hdrhistogram::Histogram;
+use iotracer_common::event::SECTOR_BYTES;
+use iotracer_trace::{Event, Field, Level, Names, Op};
+use rustc_hash::FxHashMap;
+
+/// The most columns of time, and rows of offsets.
+pub(super) const COLUMNS: u64 = 128;
+pub(super) const ROWS: u64 = 48;
+/// When the maps have so many cells together, or are of so many paths, half of them are dropped.
+const MAX_CELLS: usize = 1 << 19;
+const MAX_PATHS: usize = 1 << 13;
+/// A column is long enough for its quarters to have different labels.
+const MIN_SHIFT: u32 = 2;
+
+#[derive(Default)]
+pub struct Timeline {
+    /// When the first event began. A column is `2^shift` ns long.
+    pub(super) start_ns: Option<u64>,
+    pub(super) shift: u32,
+    pub(super) columns: Vec<Column>,
+    /// By path.
+    maps: Bounded<usize, Maps, MAX_PATHS>,
+    cells: usize,
+}
+
+/// The accesses under one path.
+#[derive(Default)]
+pub(super) struct Maps {
+    /// At VFS and at BLK.
+    pub levels: [HeatMap; 2],
+    pub bytes: u64,
+}
+
+pub(super) struct Column {
+    /// Read and written at VFS, and then at BLK.
+    pub bytes: [u64; 4],
+    /// Of calls and of bios.
+    pub latencies: [Histogram<u64>; 2],
+}
+
+/// How many reads and writes were where and when.
+#[derive(Default)]
+pub(super) struct HeatMap {
+    /// By column and row.
+    pub cells: FxHashMap<(u64, u64), [u64; 2]>,
+    /// A column is `2^shifts.0` ns, and a row `2^shifts.1` bytes.
+    pub shifts: (u32, u32),
+    /// The first and the last byte touched.
+    pub extent: Option<(u64, u64)>,
+    /// The places are in the device, because those in the file are unknown.
+    pub by_sector: bool,
+}
+
+impl Weight for Maps {
+    fn weight(&self) -> u64 {
+        self.bytes
+    }
+}
+
+impl Maps {
+    fn cells(&self) -> usize {
+        self.levels.iter().map(|map| map.cells.len()).sum()
+    }
+}
+
+impl Column {
+    fn new() -> Self {
+        Self { bytes: [0; 4], latencies: [histogram(), histogram()] }
+    }
+}
+
+impl HeatMap {
+    pub(super) fn rescale(&mut self, shifts: (u32, u32)) {
+        if shifts != self.shifts {
+            let (by_time, by_place) = (shifts.0 - self.shifts.0, shifts.1 - self.shifts.1);
+            for ((column, row), counts) in std::mem::take(&mut self.cells) {
+                let cell = self.cells.entry((column >> by_time, row >> by_place)).or_default();
+                *cell = [cell[0] + counts[0], cell[1] + counts[1]];
+            }
+            self.shifts = shifts;
+        }
+    }
+
+    /// The least shift, from `shift` on, at which `extent` fits in the rows.
+    pub(super) fn fitting(shift: u32, (first, last): (u64, u64)) -> u32 {
+        (shift.max(9)..63).find(|shift| (last >> shift) - (first >> shift) < ROWS).unwrap_or(63)
+    }
+
+    fn add(&mut self, (column, time_shift): (u64, u32), first: u64, last: u64, writes: bool) {
+        let extent =
+            self.extent.map_or((first, last), |known| (known.0.min(first), known.1.max(last)));
+        self.extent = Some(extent);
+        self.rescale((time_shift, Self::fitting(self.shifts.1, extent)));
+        for row in first >> self.shifts.1..=last >> self.shifts.1 {
+            self.cells.entry((column, row)).or_default()[usize::from(writes)] += 1;
+        }
+    }
+}
+
+impl Timeline {
+    pub fn add(&mut self, event: &Event, names: &Names) {
+        if !matches!(event.level, Level::Vfs | Level::Blk) {
+            return;
+        }
+        let time_ns = event.time_ns.saturating_sub(*self.start_ns.get_or_insert(event.time_ns));
+        while self.shift < MIN_SHIFT || time_ns >> self.shift >= COLUMNS {
+            self.shift += 1;
+            for (index, column) in std::mem::take(&mut self.columns).into_iter().enumerate() {
+                match self.columns.get_mut(index / 2) {
+                    None => self.columns.push(column),
+                    Some(first) => {
+                        first.bytes = std::array::from_fn(|at| {
+                            first.bytes[at].saturating_add(column.bytes[at])
+                        });
+                        first
+                            .latencies
+                            .iter_mut()
+                            .zip(column.latencies)
+                            .for_each(|(all, more)| *all += more);
+                    }
+                }
+            }
+        }
+        let (index, level, writes) =
+            (time_ns >> self.shift, event.level as usize, event.op == Op::Write);
+        self.columns.resize_with(self.columns.len().max(index as usize + 1), Column::new);
+        let column = &mut self.columns[index as usize];
+        if let Some(duration_ns) = elapsed_ns(event) {
+            column.latencies[level].saturating_record(duration_ns);
+        }
+        if event.size() == 0 || event.op == Op::Discard {
+            return;
+        }
+        let total = &mut column.bytes[2 * level + usize::from(writes)];
+        *total = total.saturating_add(event.size());
+
+        let Some(path) = event.get(Field::File).and_then(|name| names.path_number(name)) else {
+            return;
+        };
+        let maps = self.maps.entry(path, |_, maps| self.cells -= maps.cells());
+        maps.bytes = maps.bytes.saturating_add(event.size());
+        let map = &mut maps.levels[level];
+        map.by_sector = event.get(Field::Offset).is_none();
+        let first = event
+            .get(Field::Offset)
+            .or(event.get(Field::Sector).map(|s| s.wrapping_mul(SECTOR_BYTES)))
+            .unwrap_or(0);
+        self.cells -= map.cells.len();
+        map.add((index, self.shift), first, first.saturating_add(event.size() - 1), writes);
+        self.cells += map.cells.len();
+        if self.cells > MAX_CELLS {
+            self.maps.evict(|_, maps| self.cells -= maps.cells());
+        }
+    }
+
+    pub(super) fn take_maps(&mut self, path: usize) -> Option<Maps> {
+        self.maps.remove(path)
+    }
+}

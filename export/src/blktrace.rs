@@ -1,0 +1,160 @@
+//! The binary format of blktrace, which `blkparse` and `btt` read.
+
+use anyhow::{Result, ensure};
+use iotracer_display::tell;
+use iotracer_trace::{
+    Event, Field, Level, Names, Op,
+    input::{Input, Summary, has_flag},
+};
+use rustc_hash::FxHashMap;
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    io::{self, Write},
+};
+
+// From `linux/blktrace_api.h`. A category is in the upper half of an action.
+const MAGIC: u32 = 0x6561_7407;
+const READ: u32 = 1 << 16;
+const WRITE: u32 = 1 << 17;
+const FLUSH: u32 = 1 << 18;
+const FILESYSTEM: u32 = 1 << 24;
+const DISCARD: u32 = 1 << 29;
+const QUEUED: u32 = 1 | 1 << 20;
+const GOT_REQUEST: u32 = 4 | 1 << 20;
+const INSERTED: u32 = 12 | 1 << 20;
+const ISSUED: u32 = 7 | 1 << 22;
+const COMPLETED: u32 = 8 | 1 << 23;
+const PROCESS_NAME: u32 = 1 << 26;
+const FLAGS: [(&[u8], u32); 5] = [
+    (b"REQ_PREFLUSH", FLUSH),
+    (b"REQ_SYNC", 1 << 19),
+    (b"REQ_RAHEAD", 1 << 27),
+    (b"REQ_META", 1 << 28),
+    (b"REQ_FUA", 1 << 31),
+];
+
+/// `struct blk_io_trace`, in the order to write them in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Record {
+    time_ns: u64,
+    id: u64,
+    step: u8,
+    action: u32,
+    sector: u64,
+    bytes: u32,
+    tid: u32,
+    device: u32,
+    errno: u16,
+}
+
+struct Stream<'a> {
+    out: &'a mut dyn Write,
+    sequence: u32,
+    /// What is still to happen to the bios so far.
+    later: BinaryHeap<Reverse<Record>>,
+    /// By thread: the number of the task whose name it was last given.
+    named: FxHashMap<u32, Option<u64>>,
+}
+
+impl Stream<'_> {
+    fn put(&mut self, record: &Record, payload: &[u8]) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(payload.is_empty().into());
+        let words =
+            [record.bytes, record.action, record.tid, record.device, 0].map(u32::to_ne_bytes);
+        let pieces = [
+            &MAGIC.to_ne_bytes()[..],
+            &self.sequence.to_ne_bytes(),
+            &record.time_ns.to_ne_bytes(),
+            &record.sector.to_ne_bytes(),
+            words.as_flattened(),
+            &record.errno.to_ne_bytes(),
+            &(payload.len() as u16).to_ne_bytes(),
+            payload,
+        ];
+        pieces.iter().try_for_each(|piece| self.out.write_all(piece))
+    }
+
+    fn catch_up(&mut self, time_ns: u64) -> io::Result<()> {
+        while let Some(&Reverse(record)) =
+            self.later.peek().filter(|next| next.0.time_ns <= time_ns)
+        {
+            self.later.pop();
+            self.put(&record, &[])?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, bio: &Event, names: &Names) -> io::Result<()> {
+        self.catch_up(bio.time_ns)?;
+        let direction = match bio.op {
+            Op::Read => READ,
+            Op::Discard => WRITE | DISCARD,
+            _ => WRITE,
+        };
+        let flags = FLAGS.iter().filter(|(name, _)| has_flag(bio, names, name));
+        let task = names.task(bio);
+        let record = Record {
+            time_ns: bio.time_ns,
+            id: bio.id,
+            step: 0,
+            action: flags.fold(direction | FILESYSTEM, |action, flag| action | flag.1),
+            sector: bio.get(Field::Sector).unwrap_or(0),
+            bytes: bio.get(Field::Requested).unwrap_or(bio.size()).try_into().unwrap_or(u32::MAX),
+            tid: task.map_or(0, |task| if task.tid == 0 { task.pid } else { task.tid }),
+            device: bio.get(Field::DeviceNumber).unwrap_or(0) as u32,
+            errno: 0,
+        };
+        if let Some(task) = task.filter(|_| {
+            self.named.insert(record.tid, bio.get(Field::Task)) != Some(bio.get(Field::Task))
+        }) {
+            let mut name = [0; 16];
+            name.iter_mut().zip(task.comm.iter().take(15)).for_each(|(to, from)| *to = *from);
+            self.put(&Record { action: PROCESS_NAME, sector: 0, bytes: 0, ..record }, &name)?;
+        }
+        self.put(&Record { action: record.action | QUEUED, ..record }, &[])?;
+        // One that had not ended goes as far as it is known to have come.
+        let steps_taken = match (bio.get(Field::Duration), bio.pending_ns()) {
+            (Some(_), _) => 4,
+            (None, Some(_)) if bio.get(Field::Queue).is_some() => 3,
+            (None, _) => 0,
+        };
+        if steps_taken > 0 {
+            let issued_ns = bio.time_ns.saturating_add(bio.get(Field::Queue).unwrap_or(0));
+            let errno = (bio.get(Field::Errno).unwrap_or(0) as u16).wrapping_neg();
+            let steps = [
+                (bio.time_ns, GOT_REQUEST, 0),
+                (bio.time_ns, INSERTED, 0),
+                (issued_ns, ISSUED, 0),
+                (bio.end_ns(), COMPLETED, errno),
+            ];
+            self.later.extend((1..=steps_taken).zip(steps).map(
+                |(step, (time_ns, action, errno))| {
+                    Reverse(Record {
+                        time_ns,
+                        step,
+                        action: record.action | action,
+                        errno,
+                        ..record
+                    })
+                },
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
+    if input.header().is_none() {
+        tell("a log has no device or completions, so this has only Q events, on device 0,0");
+    }
+    let mut stream =
+        Stream { out, sequence: 0, later: BinaryHeap::new(), named: FxHashMap::default() };
+    let summary = input.read(|event, names| match event.level {
+        Level::Blk => Ok(stream.add(event, names)?),
+        _ => Ok(()),
+    })?;
+    stream.catch_up(u64::MAX)?;
+    ensure!(stream.sequence > 0, "there are no BLK events to export");
+    Ok(summary)
+}

@@ -1,0 +1,222 @@
+//! Perfetto's TrackEvent format: a track for each thread, ring and device, and arrows between them.
+
+mod schema;
+
+use super::{
+    rows::{COLUMNS, Row, Value},
+    text::each_row,
+};
+use anyhow::Result;
+use iotracer_display::units::printable;
+use iotracer_trace::{
+    Event, Field, Level, Op,
+    input::{Input, Summary},
+    open_events::OpenEvents,
+};
+use prost::Message;
+use rustc_hash::FxHashMap;
+use schema::{
+    DebugAnnotation, ProcessDescriptor, ThreadDescriptor, Trace, TracePacket, TrackDescriptor,
+    TrackEvent,
+};
+use std::io::{self, Write};
+
+/// The most arrows from one slice.
+const MOST_ARROWS: usize = 4096;
+/// The columns that a slice shows in other ways.
+const SHOWN: [&str; 7] = ["time_ns", "duration_ns", "level", "op", "pid", "tid", "comm"];
+
+/// Whose tracks.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner {
+    Process(u32),
+    Thread(u32, u32),
+    Ring(u64),
+    /// By the number of its name.
+    Device(Option<u64>),
+    Recording,
+}
+
+/// A track. Slices on one must nest, so an owner has as many as it has things going on at once.
+struct Lane {
+    uuid: u64,
+    /// The id and the end of each slice that is open on it, the innermost last.
+    slices: Vec<(u64, u64)>,
+}
+
+/// A slice that waits for its children, because its start has to name the arrows to them.
+struct Slice {
+    start: TrackEvent,
+    time_ns: u64,
+    end_ns: Option<u64>,
+}
+
+struct Tracks<'a> {
+    out: &'a mut dyn Write,
+    lanes: FxHashMap<Owner, Vec<Lane>>,
+    last_uuid: u64,
+}
+
+fn put(out: &mut dyn Write, packet: TracePacket) -> io::Result<()> {
+    let packet = Some(TracePacket { trusted_packet_sequence_id: 1, ..packet });
+    out.write_all(&Trace { packet }.encode_to_vec())
+}
+
+impl Slice {
+    fn write(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let end = TrackEvent {
+            r#type: schema::SLICE_END,
+            track_uuid: self.start.track_uuid,
+            ..TrackEvent::default()
+        };
+        let events = [(Some(self.time_ns), std::mem::take(&mut self.start)), (self.end_ns, end)];
+        for (timestamp, event) in events.into_iter().filter(|event| event.0.is_some()) {
+            put(
+                out,
+                TracePacket { timestamp, track_event: Some(event), ..TracePacket::default() },
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Tracks<'_> {
+    fn add_lane(&mut self, owner: Owner, row: Row<'_>) -> io::Result<()> {
+        let task = row.names.task(row.event).cloned().unwrap_or_default();
+        let (comm, process) = (printable(&task.comm), Owner::Process(task.pid));
+        let is_first = !self.lanes.contains_key(&owner);
+        let mut track = TrackDescriptor::default();
+        if matches!(owner, Owner::Thread(..) | Owner::Ring(_)) {
+            if !self.lanes.contains_key(&process) {
+                self.add_lane(process, row)?;
+            }
+            track.parent_uuid = self.lanes[&process][0].uuid;
+        }
+        match owner {
+            Owner::Process(pid) => {
+                track.process =
+                    Some(ProcessDescriptor { pid: pid.cast_signed(), process_name: comm });
+            }
+            Owner::Thread(pid, tid) if is_first => {
+                track.thread = Some(ThreadDescriptor {
+                    pid: pid.cast_signed(),
+                    tid: tid.cast_signed(),
+                    thread_name: comm,
+                });
+            }
+            Owner::Thread(_, tid) => track.name = format!("{comm} {tid}, in flight"),
+            Owner::Ring(number) => track.name = format!("ring {number}"),
+            Owner::Device(_) => {
+                track.name = format!(
+                    "device {}",
+                    printable(row.names.text(row.event, Field::Device).unwrap_or_default())
+                );
+            }
+            Owner::Recording => track.name = "recording".into(),
+        }
+        self.last_uuid += 1;
+        track.uuid = self.last_uuid;
+        self.lanes.entry(owner).or_default().push(Lane { uuid: track.uuid, slices: Vec::new() });
+        put(self.out, TracePacket { track_descriptor: Some(track), ..TracePacket::default() })
+    }
+
+    /// The uuid of a track that the event fits on.
+    fn place(&mut self, row: Row<'_>) -> io::Result<u64> {
+        let (event, task) = (row.event, row.names.task(row.event));
+        let thread = task.map_or(Owner::Recording, |t| {
+            Owner::Thread(t.pid, if t.tid == 0 { t.pid } else { t.tid })
+        });
+        let owner = match (event.level, event.get(Field::Ring)) {
+            (Level::Blk, _) => Owner::Device(event.get(Field::Device)),
+            (Level::Uring, Some(ring)) if event.get(Field::Route).is_some() => Owner::Ring(ring),
+            _ => thread,
+        };
+        // The slice of one that had not ended is never closed.
+        let own_end_ns = if event.pending_ns().is_some() { u64::MAX } else { event.end_ns() };
+        let fits = |lane: &mut Lane| {
+            while lane.slices.pop_if(|slice| slice.1 < event.time_ns).is_some() {}
+            // Bios and requests that merely overlap would seem to be parts of each other.
+            lane.slices.last().is_none_or(|&(id, end_ns)| {
+                own_end_ns < end_ns
+                    && owner == thread
+                    && (event.get(Field::Parent) == Some(id) || id & 1 << 63 != 0)
+            })
+        };
+        let lanes = self.lanes.get_mut(&owner).map_or(&mut [][..], Vec::as_mut_slice);
+        let (found, count) = (lanes.iter_mut().position(fits), lanes.len());
+        if found.is_none() {
+            self.add_lane(owner, row)?;
+        }
+        let lane = &mut self.lanes.entry(owner).or_default()[found.unwrap_or(count)];
+        // Whatever a thread does during a function or one of io_uring's calls is inside that.
+        lane.slices.push((event.id | u64::from(event.level != Level::Vfs) << 63, own_end_ns));
+        Ok(lane.uuid)
+    }
+}
+
+fn annotations(row: Row<'_>) -> Vec<DebugAnnotation> {
+    let columns = COLUMNS.iter().filter(|column| !SHOWN.contains(&column.name));
+    let annotate = |column: &super::rows::Column| {
+        let mut annotation = DebugAnnotation::default();
+        match (column.get)(row)? {
+            Value::Unsigned(number) => annotation.uint_value = Some(number),
+            Value::Signed(number) => annotation.int_value = Some(number),
+            Value::Text(text) => annotation.string_value = Some(printable(text)),
+        }
+        Some(DebugAnnotation { name: column.name.into(), ..annotation })
+    };
+    columns.filter_map(annotate).collect()
+}
+
+pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
+    let mut tracks = Tracks { out, lanes: FxHashMap::default(), last_uuid: 0 };
+    let (mut open, mut has_unfinished) = (OpenEvents::<Slice>::default(), false);
+    let summary = each_row(input, |row| {
+        let (event, mut outcome) = (row.event, Ok(()));
+        open.sweep(event.time_ns, |slice| {
+            if outcome.is_ok() {
+                outcome = slice.write(tracks.out);
+            }
+        });
+        outcome?;
+        let end_ns = event.get(Field::Duration).map(|_| event.end_ns());
+        let is_pending = event.pending_ns().is_some();
+        has_unfinished |= is_pending;
+        let mut start = TrackEvent {
+            r#type: if end_ns.is_some() || is_pending {
+                schema::SLICE_BEGIN
+            } else {
+                schema::INSTANT
+            },
+            track_uuid: tracks.place(row)?,
+            categories: vec![event.level.name().into()],
+            name: printable(row.names.op(event)),
+            debug_annotations: annotations(row),
+            ..TrackEvent::default()
+        };
+        if let Some(Slice { start: parent, .. }) =
+            event.get(Field::Parent).and_then(|id| open.get(id))
+            && parent.track_uuid != start.track_uuid
+            && parent.flow_ids.len() < MOST_ARROWS
+        {
+            parent.flow_ids.push(event.id);
+            start.terminating_flow_ids.push(event.id);
+        }
+        open.insert(event.id, event.end_ns(), Slice { start, time_ns: event.time_ns, end_ns });
+        Ok(())
+    })?;
+    open.drain().try_for_each(|mut slice| slice.write(tracks.out))?;
+    if has_unfinished {
+        // The viewer draws a slice that did not end up to the last event.
+        let event = &Event::new(0, summary.duration_ns, Level::Meta, Op::Named);
+        let start = TrackEvent {
+            r#type: schema::INSTANT,
+            track_uuid: tracks.place(Row { event, names: &summary.names, start: None })?,
+            categories: vec![event.level.name().into()],
+            name: "end".into(),
+            ..TrackEvent::default()
+        };
+        Slice { start, time_ns: event.time_ns, end_ns: None }.write(tracks.out)?;
+    }
+    Ok(summary)
+}

@@ -1,0 +1,260 @@
+//! Which filesystems' operations are hooked, and what has been missed of those that were not.
+
+use super::{caveats::Caveats, roots::open_cached};
+use crate::mounts::Mount;
+use anyhow::{Result, ensure};
+use iotracer_capture::{Hooks, monotonic_ns, open_path};
+use iotracer_common::capture::filesystems::FILESYSTEMS;
+use iotracer_correlate::FileUse;
+use iotracer_display::units::{duration, shown};
+use nix::{
+    dir::{Dir, Type},
+    fcntl::OFlag,
+    sys::stat::Mode,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    fs::File,
+    io::ErrorKind,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+};
+
+/// How many entries are looked at for a file whose operations can be hooked.
+const MAX_SEARCHED: usize = 2000;
+/// How often hooking a filesystem is tried, each time with another file that has been used.
+const MAX_ATTEMPTS: u32 = 20;
+
+#[derive(Default)]
+pub(super) struct Coverage {
+    /// The indexes of the filesystems that have been hooked by name, or could not be.
+    tried: FxHashSet<usize>,
+    /// By magic number: when a filesystem was last given more hooks.
+    hooked_ns: FxHashMap<u32, u64>,
+    /// By the address of a `struct file_operations` that a watched file has.
+    tables: FxHashMap<u64, Table>,
+    /// How often a watched file has been used before its operations were hooked.
+    pub missed: u64,
+}
+
+struct Table {
+    magic: u32,
+    /// Since when it has been hooked.
+    since_ns: Option<u64>,
+    /// The first file that was used before then.
+    first_missed: Option<PathBuf>,
+    /// A file to hook it by, and whether that is on a block device.
+    sample: Option<(PathBuf, bool)>,
+    attempts: u32,
+    failure: Option<anyhow::Error>,
+}
+
+/// The index of a mount's filesystem among those that can be hooked by name.
+pub(super) fn known_filesystem(mount: &Mount) -> Option<usize> {
+    let is_its = |kind: &&std::ffi::CStr| kind.to_bytes() == mount.kind.as_bytes();
+    FILESYSTEMS.iter().position(|filesystem| filesystem.types.iter().any(is_its))
+}
+
+/// Looks for a regular file below `top` and not below any of `mounts`, and changes nothing, not even
+/// an access time. Fails if there may be one that was not found.
+pub(super) fn find_sample(top: &Path, mounts: &[Mount]) -> Result<Option<File>> {
+    let file = open_path(top)?;
+    if !file.metadata()?.is_dir() {
+        return Ok(file.metadata()?.is_file().then_some(file));
+    }
+    let (mut queue, mut searched) = (VecDeque::from([top.to_owned()]), 0);
+    while let Some(next) = queue.pop_front() {
+        let flags = OFlag::O_DIRECTORY | OFlag::O_NOATIME | OFlag::O_CLOEXEC;
+        for entry in Dir::open(&next, flags, Mode::empty())? {
+            let (entry, name) =
+                entry.map(|entry| (entry.file_type(), entry.file_name().to_owned()))?;
+            let path = next.join(OsStr::from_bytes(name.to_bytes()));
+            if [c".", c".."].contains(&&*name) || mounts.iter().any(|mount| mount.point == path) {
+                continue;
+            }
+            searched += 1;
+            ensure!(searched <= MAX_SEARCHED, "its first {MAX_SEARCHED} entries are not files");
+            let own = || path.symlink_metadata().ok();
+            if entry.map_or_else(|| own().is_some_and(|m| m.is_file()), |kind| kind == Type::File) {
+                return Ok(Some(open_path(&path)?));
+            }
+            if entry
+                .map_or_else(|| own().is_some_and(|m| m.is_dir()), |kind| kind == Type::Directory)
+            {
+                queue.push_back(path);
+            }
+        }
+    }
+    Ok(None)
+}
+
+impl Coverage {
+    /// Hooks a filesystem by name, unless that has been tried.
+    pub(super) fn hook(&mut self, hooks: &mut dyn Hooks, index: usize) -> Result<()> {
+        if self.tried.insert(index) {
+            let outcome = hooks.cover_filesystem(index);
+            self.hooked_ns.insert(FILESYSTEMS[index].magic as u32, monotonic_ns());
+            outcome?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_use(&mut self, hooks: &dyn Hooks, used: &FileUse<'_>) {
+        let &FileUse { operations: address, magic, device, path, time_ns } = used;
+        let table = self.tables.entry(address).or_insert_with(|| {
+            let is_hooked = hooks.is_covered(address).unwrap_or(false);
+            let since_ns = is_hooked.then(|| self.hooked_ns.get(&magic).copied().unwrap_or(0));
+            Table { magic, since_ns, first_missed: None, sample: None, attempts: 0, failure: None }
+        });
+        if table.since_ns.is_none_or(|since_ns| time_ns < since_ns) {
+            self.missed += 1;
+            table.first_missed.get_or_insert_with(|| path.into());
+            if table.since_ns.is_none() && table.attempts < MAX_ATTEMPTS {
+                table.sample = Some((path.into(), device >> 20 != 0));
+            }
+        }
+    }
+
+    /// Hooks the operations that have been found missing.
+    pub(super) fn catch_up(&mut self, hooks: &mut dyn Hooks) {
+        let wanted = self.tables.iter_mut();
+        let wanted: Vec<_> =
+            wanted.filter_map(|(&at, t)| Some((at, t.magic, t.sample.take()?))).collect();
+        for (address, magic, (path, is_on_disk)) in wanted {
+            let outcome = self.hook_table(hooks, (address, magic), &path, is_on_disk);
+            self.hooked_ns.insert(magic, monotonic_ns());
+            self.tables.entry(address).and_modify(|table| {
+                (table.attempts, table.failure) = (table.attempts + 1, outcome.err());
+                table.since_ns = table.failure.is_none().then(monotonic_ns);
+            });
+        }
+    }
+
+    fn hook_table(
+        &mut self,
+        hooks: &mut dyn Hooks,
+        (address, magic): (u64, u32),
+        path: &Path,
+        is_on_disk: bool,
+    ) -> Result<()> {
+        // This needs no open file, which would make an unmount fail meanwhile.
+        if let Some(index) = FILESYSTEMS.iter().position(|known| known.magic == u64::from(magic)) {
+            self.hook(hooks, index)?;
+        }
+        if hooks.is_covered(address)? {
+            return Ok(());
+        }
+        let file = match open_cached(path) {
+            // A signal ends a wait for a server.
+            Err(error) if error.kind() == ErrorKind::WouldBlock && !is_on_disk => open_path(path),
+            opened => opened,
+        }?;
+        hooks.cover(file.as_fd())?;
+        ensure!(hooks.is_covered(address)?, "{} is another file by now", shown(path));
+        Ok(())
+    }
+
+    /// Tells what has been missed, with times from `start_ns`.
+    pub(super) fn finish(&self, start_ns: u64, caveats: &mut Caveats) {
+        for table in self.tables.values() {
+            let Some(path) = table.first_missed.as_deref().map(shown) else { continue };
+            let when = match (table.since_ns, &table.failure) {
+                (Some(since_ns), _) => format!(
+                    "was hooked only from {} on",
+                    duration(since_ns.saturating_sub(start_ns))
+                ),
+                (None, Some(error)) => format!("could not be hooked ({error:#})"),
+                (None, None) => "was not hooked".into(),
+            };
+            caveats.add(format!(
+                "the filesystem of {path} {when}, so reads, writes and syncs there are missing"
+            ));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use iotracer_common::capture::control::Verb;
+    use std::{fs, os::fd::BorrowedFd};
+
+    /// Has table 1 hooked by the name of ext4, and table 2 by a file unless it `refuses`.
+    #[derive(Default)]
+    struct Fake {
+        hooked: Vec<u64>,
+        refuses: bool,
+    }
+
+    impl Hooks for Fake {
+        fn cover(&mut self, _: BorrowedFd<'_>) -> Result<()> {
+            ensure!(!self.refuses, "refused");
+            self.hooked.push(2);
+            Ok(())
+        }
+        fn cover_filesystem(&mut self, index: usize) -> Result<()> {
+            self.hooked.extend((FILESYSTEMS[index].magic == u64::from(EXT4)).then_some(1));
+            Ok(())
+        }
+        fn is_covered(&self, operations: u64) -> Result<bool> {
+            Ok(self.hooked.contains(&operations))
+        }
+        fn ask(&self, _: Verb, _: u64, _: u64) -> Result<u64> {
+            unreachable!()
+        }
+        fn catch_up(&mut self) -> Result<()> {
+            unreachable!()
+        }
+        fn classify(&mut self, _: u64, _: u64) -> u64 {
+            unreachable!()
+        }
+        fn skipped(&self) -> Result<u64> {
+            unreachable!()
+        }
+        fn names(&self) -> Vec<String> {
+            unreachable!()
+        }
+    }
+
+    const EXT4: u32 = 0xef53;
+
+    /// Uses a file with a table, lets hooking catch up, and uses it again.
+    fn use_twice(mut hooks: Fake, table: u64) -> (u64, Vec<String>) {
+        let (mut coverage, mut caveats) = (Coverage::default(), Caveats::default());
+        coverage.hook(&mut hooks, 0).unwrap();
+        for _ in 0..2 {
+            let (path, time_ns) = (Path::new("/"), monotonic_ns());
+            coverage.note_use(
+                &hooks,
+                &FileUse { operations: table, magic: EXT4, device: 0, path, time_ns },
+            );
+            coverage.catch_up(&mut hooks);
+        }
+        coverage.finish(0, &mut caveats);
+        (coverage.missed, caveats.take_new())
+    }
+
+    #[test]
+    fn only_a_files_own_operations_make_it_hooked() {
+        assert_eq!(use_twice(Fake::default(), 1), (0, Vec::new()));
+        let (missed, caveats) = use_twice(Fake::default(), 2);
+        assert!(missed == 1 && caveats[0].contains("hooked only from"), "{missed} {caveats:?}");
+    }
+
+    #[test]
+    fn a_failure_to_hook_is_kept() {
+        let (missed, caveats) = use_twice(Fake { refuses: true, ..Fake::default() }, 2);
+        assert!(missed == 2 && caveats[0].contains("could not be hooked (refused)"), "{caveats:?}");
+    }
+
+    #[test]
+    fn a_search_for_a_sample_makes_no_file() {
+        let top = tempfile::tempdir().unwrap();
+        fs::create_dir_all(top.path().join("a/b")).unwrap();
+        assert!(find_sample(top.path(), &[]).unwrap().is_none());
+        fs::write(top.path().join("a/b/f"), "four").unwrap();
+        assert_eq!(find_sample(top.path(), &[]).unwrap().unwrap().metadata().unwrap().len(), 4);
+    }
+}

@@ -1,0 +1,40 @@
+//! Refusing a recording that asks for too much, before anything is attached.
+
+use anyhow::{Result, ensure};
+use iotracer_capture::{Geometry, available_memory};
+use iotracer_common::limits::WATCHES;
+use iotracer_display::units::{bytes, count};
+
+pub(super) fn check_paths(paths: usize) -> Result<()> {
+    let (paths, most) = (paths as u64, WATCHES as u64);
+    ensure!(
+        paths <= most,
+        "cannot record {} paths, only {}; name a directory that they are in",
+        count(paths),
+        count(most)
+    );
+    Ok(())
+}
+
+/// Chooses the rings for `--buffer`. The kernel will hold `sets` of them.
+pub(super) fn choose_rings(buffer: Option<u64>, sets: u64) -> Result<Geometry> {
+    let geometry = Geometry::new(buffer)?;
+    let rings = geometry.rings as u64;
+    let [_, largest] = Geometry::RING_BYTES;
+    ensure!(
+        buffer.is_none_or(|buffer| buffer <= rings * largest),
+        "--buffer can be at most {} here, which is {} for each CPU",
+        bytes(rings * largest),
+        bytes(largest)
+    );
+    // The kernel cannot swap them out, and would rather end other processes than refuse eBPF's.
+    let wanted = sets * rings * geometry.ring_bytes() as u64;
+    let available = available_memory().map_or(u64::MAX, |bytes| bytes as u64);
+    ensure!(
+        wanted <= available / 2,
+        "the kernel's buffers would take {}, over half of the {} available; lower --buffer",
+        bytes(wanted),
+        bytes(available)
+    );
+    Ok(geometry)
+}

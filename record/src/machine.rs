@@ -1,0 +1,156 @@
+//! The linker's questions, answered from the running machine.
+
+use super::{devices::BlockDevice, probes::Probe, processes, scope::Scope};
+use iotracer_capture::path_to;
+use iotracer_common::{capture::control::Verb, raw::callback};
+use iotracer_correlate::{FileUse, Location, Named, World, WriteCache};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{
+    fs::{self, File},
+    os::{
+        fd::{AsFd, AsRawFd, FromRawFd},
+        unix::ffi::OsStringExt,
+    },
+    path::Path,
+};
+
+const MOST_CGROUPS: usize = 1 << 12;
+
+pub(super) struct Machine {
+    pub scope: Scope,
+    probes: Vec<Probe>,
+    /// The last `ki_complete` that was asked about, if it is hooked, and the answer.
+    callback: (u64, u64),
+    cgroups: FxHashMap<u64, Vec<u8>>,
+    write_caches: FxHashMap<u32, WriteCache>,
+    stacks: FxHashMap<(u32, u32), bool>,
+    /// The devices of the filesystems on which a watched file has been used.
+    used: FxHashSet<u32>,
+}
+
+impl Machine {
+    pub(super) fn new(scope: Scope, probes: Vec<Probe>) -> Self {
+        Self {
+            scope,
+            probes,
+            callback: (0, callback::NONE),
+            cgroups: FxHashMap::default(),
+            write_caches: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            used: FxHashSet::default(),
+        }
+    }
+
+    /// Forgets what can change.
+    pub(super) fn refresh(&mut self) {
+        self.write_caches.clear();
+        self.stacks.clear();
+        if self.cgroups.len() > MOST_CGROUPS {
+            self.cgroups.clear();
+        }
+    }
+
+    /// A cgroup's id is its directory's file handle.
+    fn find_cgroup(&self, id: u64) -> Option<Vec<u8>> {
+        const FILEID_KERNFS: u32 = 0xfe;
+        #[repr(C)]
+        struct Handle(u32, u32, u64);
+
+        let mount = self.scope.mounts.present().iter().find(|mount| mount.kind == "cgroup2")?;
+        let (root, handle) = (File::open(&mount.point).ok()?, Handle(8, FILEID_KERNFS, id));
+        let flags = libc::O_PATH | libc::O_CLOEXEC;
+        // SAFETY: It reads a handle of the length that it says, and makes a descriptor.
+        let directory = unsafe {
+            let fd = libc::syscall(
+                libc::SYS_open_by_handle_at,
+                root.as_raw_fd(),
+                &raw const handle,
+                flags,
+            );
+            (fd >= 0).then(|| File::from_raw_fd(fd as i32))
+        };
+        let path = fs::read_link(path_to(directory?.as_fd())).ok()?;
+        Some(Path::new("/").join(path.strip_prefix(&mount.point).ok()?).into_os_string().into_vec())
+    }
+}
+
+impl World for Machine {
+    #[inline]
+    fn classify(&mut self, address: u64, time_ns: u64) -> u64 {
+        if address == 0 {
+            return callback::NONE;
+        }
+        if self.callback.0 != address {
+            let answer = self.scope.hooks.classify(address, time_ns);
+            self.callback = (if answer == callback::UNSEEN { 0 } else { address }, answer);
+        }
+        self.callback.1
+    }
+
+    fn name(&mut self, location: &Location<'_>) -> Named {
+        let Scope { naming, mounts, .. } = &self.scope;
+        naming.name(location, mounts.present(), mounts.known())
+    }
+
+    fn note_use(&mut self, used: &FileUse<'_>) {
+        self.scope.coverage.note_use(&*self.scope.hooks, used);
+        if self.used.insert(used.device) {
+            self.scope.note_filesystem(used.device);
+        }
+    }
+
+    fn announce_again(&mut self) {
+        // If this fails, the calls on files that are forgotten are counted as lost.
+        let _ = self.scope.hooks.ask(Verb::Forget, 0, 0);
+    }
+
+    fn cgroup(&mut self, id: u64) -> Vec<u8> {
+        if !self.cgroups.contains_key(&id) {
+            self.cgroups
+                .insert(id, self.find_cgroup(id).unwrap_or_else(|| format!("#{id}").into()));
+        }
+        self.cgroups[&id].clone()
+    }
+
+    fn device_name(&mut self, device: u32) -> String {
+        BlockDevice(device).name()
+    }
+
+    fn write_cache(&mut self, device: u32) -> WriteCache {
+        *self.write_caches.entry(device).or_insert_with(|| {
+            let is =
+                |name, value| BlockDevice(device).queue_setting(name).as_deref() == Some(value);
+            match is("write_cache", "write through") {
+                true => WriteCache::None,
+                false if is("fua", "0") => WriteCache::WithoutFua,
+                false => WriteCache::WithFua,
+            }
+        })
+    }
+
+    fn is_above(&mut self, upper: u32, lower: u32) -> bool {
+        let find = || BlockDevice(upper).is_above(BlockDevice(lower));
+        *self.stacks.entry((upper, lower)).or_insert_with(find)
+    }
+
+    fn may_be_busy(&self, device: u32) -> bool {
+        BlockDevice(device).may_be_busy()
+    }
+
+    fn may_be_in_call(&self, tid: u32) -> bool {
+        processes::may_be_in_state(tid, |state| matches!(state, 'D' | 'R'))
+    }
+
+    fn exists(&self, tid: u32) -> bool {
+        processes::may_be_in_state(tid, |state| !matches!(state, 'Z' | 'X'))
+    }
+
+    fn function(&self, probe: u32) -> &str {
+        self.probes.get(probe as usize).map_or("unknown", |probe| &probe.name)
+    }
+
+    fn result(&self, probe: u32, register: u64) -> i64 {
+        let returns_int = self.probes.get(probe as usize).is_some_and(|probe| probe.returns_int);
+        if returns_int { (register as i32).into() } else { register.cast_signed() }
+    }
+}

@@ -1,0 +1,227 @@
+//! What the commands that analyse read: a trace, or a seven-field log.
+
+mod log;
+mod selection;
+mod sort;
+mod summary;
+
+use crate::{DeviceCheck, Event, Field, Header, MAGIC, Names, Reader, saved_log::EXPECTED_INPUT};
+use anyhow::{Context, Result, bail};
+use iotracer_display::{
+    progress::Progress,
+    units::{count, percent, printable, shown},
+};
+use log::Log;
+pub use log::LogOrigin;
+pub use selection::Selection;
+use std::{
+    fs::{self, File},
+    io::{self, BufReader, Read, Write},
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::Path,
+};
+pub use summary::{Summary, Unfinished};
+
+pub struct Input {
+    /// What messages call it.
+    pub name: String,
+    source: Source,
+    selection: Selection,
+    /// The device and inode.
+    identity: (u64, u64),
+    is_regular_file: bool,
+    /// Whether a log's lines are put in order of time, which takes all of them.
+    sorts: bool,
+    warns: bool,
+}
+
+enum Source {
+    /// With the file's length.
+    Trace(Box<Reader<File>>, u64),
+    Log(Box<Log>),
+}
+
+impl Input {
+    /// Opens a file, or standard input for `-`.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_with(path, || Ok(None))
+    }
+
+    /// Like [`Input::open`]. If it is a log, `origin` is asked whether that is still in its tree.
+    pub fn open_with(
+        path: &Path,
+        origin: impl FnOnce() -> Result<Option<LogOrigin>>,
+    ) -> Result<Self> {
+        let (name, file) = match path == "-" {
+            true => {
+                ("standard input".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
+            }
+            false => (shown(path), File::open(path)),
+        };
+        let file = file.with_context(|| format!("cannot open {name}"))?;
+        let (metadata, mut start) = (file.metadata()?, Vec::new());
+        let failure = || format!("cannot read {name}");
+        // A stream of the tree refuses a read that has no room for a whole line.
+        let mut rest = BufReader::with_capacity(64 << 10, file);
+        (&mut rest).take(4096).read_to_end(&mut start).with_context(failure)?;
+        let source = if !start.is_empty()
+            && MAGIC.starts_with(&start[..start.len().min(MAGIC.len())])
+        {
+            let file = if metadata.is_file() {
+                rest.into_inner()
+            } else {
+                // An event that took long has its end further on, so the reader must look ahead.
+                let mut copy = tempfile::tempfile().context("cannot make a temporary file")?;
+                copy.write_all(&start)
+                    .and_then(|()| io::copy(&mut rest, &mut copy))
+                    .with_context(failure)?;
+                copy
+            };
+            let length = file.metadata()?.len();
+            Source::Trace(Box::new(Reader::new(file).with_context(failure)?), length)
+        } else if start.starts_with(&MAGIC[..8]) {
+            bail!("{name} is a trace whose line endings have been converted; copy it as binary");
+        } else if start.contains(&0)
+            && !start.starts_with(b"\xff\xfe")
+            && !start.starts_with(b"\xfe\xff")
+        {
+            bail!("{name} is not an iotracer trace, nor a log. {EXPECTED_INPUT}");
+        } else {
+            let text = Box::new(io::Cursor::new(start).chain(rest));
+            Source::Log(Box::new(Log::open(text, &name, origin)?))
+        };
+        Ok(Self {
+            name,
+            source,
+            selection: Selection::default(),
+            identity: (metadata.dev(), metadata.ino()),
+            is_regular_file: metadata.is_file(),
+            sorts: true,
+            warns: false,
+        })
+    }
+
+    /// Narrows it to a part. Fails if none of the selected paths is in it.
+    pub fn select(self, selection: Selection) -> Result<Self> {
+        selection.check_paths(&self)?;
+        Ok(Self { selection, ..self })
+    }
+
+    /// Has [`Input::read`] print the caveats and the events that had not ended, for a command whose
+    /// output has no place for them.
+    pub fn with_warnings(self) -> Self {
+        Self { warns: true, ..self }
+    }
+
+    /// Has a log that comes through a pipe, and so may never end, passed on line by line.
+    pub fn unsorted_if_piped(self) -> Self {
+        Self { sorts: self.is_regular_file, ..self }
+    }
+
+    /// Whether the path of any of its files passes `test`.
+    fn has_file(&self, test: impl Fn(&[u8]) -> bool) -> Result<bool> {
+        match &self.source {
+            Source::Trace(reader, _) => reader
+                .has_file(|file| test(&file.path))
+                .with_context(|| format!("cannot read {}", self.name)),
+            Source::Log(log) => Ok(test(&log.path)),
+        }
+    }
+
+    /// There is none for a log.
+    pub fn header(&self) -> Option<&Header> {
+        match &self.source {
+            Source::Trace(reader, _) => Some(reader.header()),
+            Source::Log(..) => None,
+        }
+    }
+
+    /// Refuses an output that would take the input's place.
+    pub fn check_output(&self, path: Option<&Path>) -> Result<()> {
+        let existing = path.and_then(|path| fs::metadata(path).ok()).filter(fs::Metadata::is_file);
+        if existing.is_some_and(|existing| (existing.dev(), existing.ino()) == self.identity) {
+            bail!("the output would overwrite the input, {}", self.name);
+        }
+        Ok(())
+    }
+
+    /// Passes every event to `take`, in order of time.
+    #[inline]
+    pub fn read(self, take: impl FnMut(&Event, &Names) -> Result<()>) -> Result<Summary> {
+        self.read_renamed(|_, _, _| None, take)
+    }
+
+    /// Like [`Input::read`]. First `rename` gets each event of the selected time, and whether its
+    /// path is selected. If it returns the number of a name, the event is judged and taken as that.
+    #[inline]
+    pub fn read_renamed(
+        self,
+        mut rename: impl FnMut(&Event, &Names, bool) -> Option<u64>,
+        mut take: impl FnMut(&Event, &Names) -> Result<()>,
+    ) -> Result<Summary> {
+        let (mut summary, mut progress) = (Summary::default(), Progress::new(&self.name));
+        let (is_in_time, mut is_on_path) = (self.selection.time_test(), self.selection.path_test());
+        let mut unfinished = Unfinished::default();
+        let mut take = |event: &Event, names: &Names| {
+            summary.duration_ns = summary.duration_ns.max(event.end_ns());
+            if !is_in_time(event) {
+                return Ok(());
+            }
+            let renamed;
+            let is_selected = is_on_path(event, names);
+            let (event, is_selected) = match rename(event, names, is_selected) {
+                Some(name) if Some(name) != event.get(Field::File) => {
+                    renamed = event.with(Field::File, name);
+                    (&renamed, is_on_path(&renamed, names))
+                }
+                _ => (event, is_selected),
+            };
+            if !is_selected {
+                return Ok(());
+            }
+            summary.count_loss(event, names);
+            unfinished.add(event, names);
+            take(event, names)
+        };
+        match self.source {
+            Source::Trace(mut reader, length) => {
+                while reader.read_some(&mut take)? {
+                    progress.show(|| percent(reader.offset(), length));
+                }
+                summary.describe_trace(&reader);
+                summary.names = reader.into_names();
+            }
+            Source::Log(log) => summary.names = log.read(self.sorts, &mut progress, take)?,
+        }
+        drop(progress);
+        self.selection.check_end(&self.name, summary.duration_ns);
+        if self.warns {
+            unfinished.warn();
+            summary.warn();
+        }
+        Ok(summary)
+    }
+}
+
+/// A sentence on how the recording and a device's counters disagree, if they do.
+pub fn device_caveat(check: &DeviceCheck) -> Option<String> {
+    let mismatches: Vec<_> = [("read", check.read_bytes), ("written", check.write_bytes)]
+        .into_iter()
+        .filter(|(_, tally)| tally.unexplained().is_some())
+        .map(|(direction, tally)| {
+            let (counted, seen) = (count(tally.counted), count(tally.seen));
+            format!("{counted} bytes {direction} where the recorder saw {seen}")
+        })
+        .collect();
+    let device = printable(check.device.as_bytes());
+    (!mismatches.is_empty())
+        .then(|| format!("Mismatch: the device {device} counted {}.", mismatches.join(", and ")))
+}
+
+/// Whether an event has the flag of that name.
+#[inline]
+pub fn has_flag(event: &Event, names: &Names, flag: &[u8]) -> bool {
+    names
+        .text(event, Field::Flags)
+        .is_some_and(|flags| flags.split(|&byte| byte == b'|').any(|f| f == flag))
+}

@@ -16,7 +16,7 @@ pub const QUEUED: i64 = -(EIOCBQUEUED as i64);
 /// What a hook knows when a call begins.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt {
-    /// The address of the file's inode.
+    /// The file: the address of its inode, or the key that the hooks made of that.
     pub inode: u64,
     /// `CLOCK_MONOTONIC`.
     pub time_ns: u64,
@@ -53,16 +53,19 @@ pub struct Outcome {
 
 impl Transfer {
     /// Begins with a first attempt.
+    #[inline]
     pub fn new(first: Attempt) -> Self {
         Self { first, moved: 0, unconfirmed: None }
     }
 
-    /// The address of the file's inode.
+    /// The file, as in [`Attempt::inode`].
+    #[inline]
     pub fn inode(&self) -> u64 {
         self.first.inode
     }
 
     /// Whether `next`, which has the same kiocb, asks for exactly what is left of this transfer.
+    #[inline]
     pub fn is_continued_by(&self, next: &Attempt) -> bool {
         let first = &self.first;
         first.uring
@@ -74,11 +77,19 @@ impl Transfer {
 
     /// Keeps a `REQ_NOWAIT` bio back until the attempt ends, because the block layer may refuse it
     /// and get it a second time. Returns the one kept before, if any.
+    #[inline]
     pub fn hold(&mut self, bio: Event) -> Option<Event> {
         self.unconfirmed.replace(bio)
     }
 
+    /// Whether a bio is being kept back.
+    #[inline]
+    pub(super) fn holds_bio(&self) -> bool {
+        self.unconfirmed.is_some()
+    }
+
     /// Ends an attempt, given its `result` (not [`QUEUED`]) and the kiocb's position after it.
+    #[inline]
     pub fn end_attempt(&mut self, result: i64, position: u64) -> Outcome {
         let refused = result == -i64::from(EAGAIN) || result == -i64::from(EOPNOTSUPP);
         let bytes = u64::try_from(result).unwrap_or(0);
@@ -95,6 +106,7 @@ impl Transfer {
     }
 
     /// The transfer's line, unless it moved nothing.
+    #[inline]
     pub fn event(&self) -> Option<Event> {
         let Attempt { time_ns, direction, offset, task, .. } = self.first;
         (self.moved > 0).then_some(Event {

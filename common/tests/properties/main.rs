@@ -1,12 +1,15 @@
 //! Unit and property tests of what the backends share.
 
+mod backends;
 mod commands;
 mod frames;
 mod lines;
 mod logs;
 mod names;
 mod sorting;
+mod timelines;
 mod transfers;
+mod workloads;
 
 use proptest::test_runner::{Config, RngSeed};
 

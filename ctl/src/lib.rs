@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod compat;
 mod live;
 mod memory;
 mod signals;
@@ -9,5 +10,5 @@ mod spool;
 mod tree;
 
 pub use cli::Cli;
-pub use iotracer_display::tell;
+pub use compat::*;
 pub use memory::Allocator;

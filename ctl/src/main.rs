@@ -20,8 +20,8 @@ fn main() -> ExitCode {
                 usage.exit();
             }
             match Allocator::limits().filter(|_| is_of_kind(&error, ErrorKind::OutOfMemory)) {
-                Some(limits) => iotracectl::tell(format_args!("{error:#}; {limits}")),
-                None => iotracectl::tell(format_args!("{error:#}")),
+                Some(limits) => iotracer_display::notice(format_args!("{error:#}; {limits}")),
+                None => iotracer_display::notice(format_args!("{error:#}")),
             }
             ExitCode::FAILURE
         }

@@ -7,7 +7,7 @@
 use crate::signals::Signals;
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use iotracer_display::{tell, units::shown};
+use iotracer_display::{notice, units::display_path};
 use iotracer_export::output_file::OutputFile;
 use iotracer_record::processes::Identity;
 use nix::{
@@ -108,8 +108,8 @@ impl Spool {
                 return Ok(());
             }
             if since.take_if(|since| since.elapsed() > WRITE_TIMEOUT).is_some() {
-                let path = shown(&self.path);
-                tell(format_args!("waiting until {path} can be written; Ctrl-C gives up"));
+                let path = display_path(&self.path);
+                notice(format_args!("waiting until {path} can be written; Ctrl-C gives up"));
             }
             // A second signal that comes at once is no answer to that.
             let is_given_up = |signal| signal != Signal::SIGCHLD && since.is_none();

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail};
 use iotracer_bpf::serve::ROOT as BPF_ROOT;
 use iotracer_common::{command::LogCommand, escape::unescape, limits, names};
-use iotracer_display::{tell, units::shown};
+use iotracer_display::{units::display_path, warn};
 use iotracer_record::backend::{BackendChoice, MODULE_ROOT};
 use rustc_hash::FxHashMap;
 use std::{
@@ -145,7 +145,7 @@ impl Tree {
                 })
             })
             .with_context(|| {
-                format!("{} is not watched; watch it with `iotracectl add`", shown(path))
+                format!("{} is not watched; watch it with `iotracectl add`", display_path(path))
             })?;
         Ok(watches.swap_remove(position))
     }
@@ -186,10 +186,10 @@ impl Watch {
         let is_replaced = fs::metadata(path).is_ok_and(|metadata| !self.is_of(&metadata));
         // A watch that is removed meanwhile is of no file, and has no state.
         let Some(Ok(state)) = is_replaced.then(|| self.state()) else { return false };
-        tell(format_args!(
-            "warning: {} was replaced: watch {} is of the file that had that name, which {}; \
+        warn(format_args!(
+            "{} was replaced: watch {} is of the file that had that name, which {}; \
              watch the new one with `iotracectl add`",
-            shown(path),
+            display_path(path),
             self.id(),
             if state.present { "has lost it" } else { "is gone" },
         ));

@@ -1,4 +1,23 @@
-//! Numbers, names, tables and messages as people read them.
+//! Text for people: numbers, names, tables and messages.
+//!
+//! Every crate that prints formats through this one, so that a size or a duration looks the same
+//! in a report, an export and an error. Names from a trace or a filesystem are untrusted bytes:
+//! pass them through [`units::printable`] or [`units::display_path`] before they reach a terminal.
+//!
+//! | Where | What |
+//! |---|---|
+//! | [`notice`], [`warn`], [`warn_all`] | Messages on standard error |
+//! | [`units`] | Sizes, counts, shares, durations and escaped names |
+//! | [`table`] | Aligned tables and wrapped paragraphs |
+//! | [`progress`] | A status line that is redrawn in place |
+//!
+//! ```
+//! use iotracer_display::units::{bytes, duration, printable};
+//!
+//! assert_eq!(bytes(1536), "1.5 KiB");
+//! assert_eq!(duration(12_345_678), "12.3 ms");
+//! assert_eq!(printable(b"two\nlines"), r"two\012lines");
+//! ```
 
 #![forbid(unsafe_code)]
 
@@ -11,12 +30,18 @@ use std::{
     io::{self, Write},
 };
 
-/// Prints a message on standard error. Unlike `eprintln!`, it does not mind if that is closed.
-pub fn tell(message: impl fmt::Display) {
+/// Prints `iotracectl: MESSAGE` on standard error. Unlike `eprintln!`, it does not panic if that
+/// is closed.
+pub fn notice(message: impl fmt::Display) {
     let _ = writeln!(io::stderr(), "iotracectl: {message}");
 }
 
-/// Prints each as a warning.
-pub fn warn(warnings: impl IntoIterator<Item: fmt::Display>) {
-    warnings.into_iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+/// Prints `iotracectl: warning: MESSAGE` on standard error.
+pub fn warn(message: impl fmt::Display) {
+    notice(format_args!("warning: {message}"));
+}
+
+/// Prints each message with [`warn`].
+pub fn warn_all(messages: impl IntoIterator<Item: fmt::Display>) {
+    messages.into_iter().for_each(warn);
 }

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 /// The columns that output is made to fit in.
 pub const WIDTH: usize = 100;
-/// No cell is shortened to less.
-const LEAST_WIDTH: usize = 20;
+/// No column is truncated to fewer characters.
+const MIN_WIDTH: usize = 20;
 
 /// Rows under a header. A column whose title ends in `>` is aligned to the right, and one whose
-/// title ends in `<` loses its start where the table would be too wide.
+/// title ends in `<` is truncated on the left where the table would be too wide.
 pub struct Table {
     marks: Vec<Option<char>>,
     rows: Vec<Vec<String>>,
@@ -44,6 +44,7 @@ pub fn wrap(text: &str, indent: &str) -> String {
 }
 
 impl Table {
+    /// An empty table with these column titles.
     pub fn new(titles: &[&str]) -> Self {
         let header =
             titles.iter().map(|title| title.trim_end_matches(['<', '>']).to_owned()).collect();
@@ -55,6 +56,7 @@ impl Table {
         }
     }
 
+    /// Appends a row.
     pub fn row(&mut self, cells: impl Into<Vec<String>>) {
         self.rows.push(cells.into());
     }
@@ -69,14 +71,17 @@ impl Table {
         self.notes.push(sentence);
     }
 
+    /// The sentences below the rows.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
+    /// How many rows are left out.
     pub fn more(&self) -> usize {
         self.more
     }
 
+    /// Whether there is nothing but the header.
     pub fn is_empty(&self) -> bool {
         self.rows.len() == 1
     }
@@ -93,17 +98,23 @@ impl Table {
         self.write_within(out, indent, WIDTH)
     }
 
-    pub fn write_within(&self, out: &mut impl Write, indent: &str, most: usize) -> io::Result<()> {
+    /// Like [`write`](Self::write), for a terminal of `max_width` columns.
+    pub fn write_within(
+        &self,
+        out: &mut impl Write,
+        indent: &str,
+        max_width: usize,
+    ) -> io::Result<()> {
         let width = |column| {
             let cells = self.rows.iter().filter_map(|row: &Vec<String>| row.get(column));
             cells.map(|cell: &String| cell.chars().count()).max().unwrap_or(0)
         };
         let mut widths: Vec<usize> = (0..self.marks.len()).map(width).collect();
         let excess = (indent.len() + widths.iter().map(|width| width + 2).sum::<usize>())
-            .saturating_sub(most + 2);
+            .saturating_sub(max_width + 2);
         if let Some(column) = self.marks.iter().position(|&mark| mark == Some('<')) {
             widths[column] =
-                widths[column].saturating_sub(excess).max(widths[column].min(LEAST_WIDTH));
+                widths[column].saturating_sub(excess).max(widths[column].min(MIN_WIDTH));
         }
         for row in self.cells() {
             let cells = row.zip(&widths).map(|((cell, right), &width)| {

@@ -54,7 +54,7 @@ pub fn printable(name: &[u8]) -> String {
 }
 
 /// A path as [`printable`] gives it.
-pub fn shown(path: &Path) -> String {
+pub fn display_path(path: &Path) -> String {
     printable(path.as_os_str().as_bytes())
 }
 
@@ -78,7 +78,7 @@ pub fn push_printable(text: &mut String, name: &[u8]) {
 
 /// A CSV cell that a spreadsheet will not run as a formula: a first `=`, `+`, `-` or `@` is
 /// written as `\ooo`.
-pub fn inert(mut text: String) -> String {
+pub fn csv_escape(mut text: String) -> String {
     if let Some(&first @ (b'=' | b'+' | b'-' | b'@')) = text.as_bytes().first() {
         text.replace_range(..1, &String::from_utf8_lossy(&octal(first)));
     }
@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn names_stay_text() {
         assert_eq!(printable(b"a\x1b[2J\xc2\x9b\xff \xc3\xa9"), "a\\033[2J\\302\\233\\377 é");
-        assert_eq!(inert("=cmd()".into()), "\\075cmd()");
-        assert_eq!(inert("a=b".into()), "a=b");
+        assert_eq!(csv_escape("=cmd()".into()), "\\075cmd()");
+        assert_eq!(csv_escape("a=b".into()), "a=b");
     }
 }

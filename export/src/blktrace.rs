@@ -1,7 +1,7 @@
 //! The binary format of blktrace, which `blkparse` and `btt` read.
 
 use anyhow::{Result, ensure};
-use iotracer_display::tell;
+use iotracer_display::notice;
 use iotracer_trace::{
     Event, Field, Level, Names, Op,
     input::{Input, Summary, has_flag},
@@ -146,7 +146,7 @@ impl Stream<'_> {
 
 pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
     if input.header().is_none() {
-        tell("a log has no device or completions, so this has only Q events, on device 0,0");
+        notice("a log has no device or completions, so this has only Q events, on device 0,0");
     }
     let mut stream =
         Stream { out, sequence: 0, later: BinaryHeap::new(), named: FxHashMap::default() };

@@ -1,7 +1,7 @@
 //! A version 3 I/O log, which `fio --read_iolog` replays.
 
 use anyhow::{Result, ensure};
-use iotracer_display::{tell, units::printable};
+use iotracer_display::{notice, units::printable};
 use iotracer_trace::{
     Field, FileKind, Level, Op,
     input::{Input, Summary},
@@ -46,7 +46,7 @@ pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
             let path =
                 if is_usable { shown.clone() } else { format!("iotracer-file-{}", opened.len()) };
             if !is_usable {
-                tell(format_args!(
+                notice(format_args!(
                     "the log calls {} {path}",
                     if is_log { "the file" } else { &shown }
                 ));
@@ -61,7 +61,7 @@ pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
     })?;
     ensure!(!opened.is_empty(), "there are no reads, writes or syncs for fio to replay");
     opened.iter().try_for_each(|path| writeln!(out, "{time_us} {path} close"))?;
-    tell(
+    notice(
         "replaying this overwrites the files that it names; use fio's --replay_redirect or --readonly",
     );
     Ok(summary)

@@ -2,7 +2,7 @@
 
 use crate::scratch::{Scratch, uninterrupted};
 use anyhow::{Context, Result, bail};
-use iotracer_display::units::shown;
+use iotracer_display::units::display_path;
 use nix::{
     fcntl::{AT_FDCWD, AtFlags},
     unistd::linkat,
@@ -33,17 +33,17 @@ impl<'a> OutputFile<'a> {
         let replaces = match fs::metadata(path) {
             _ if path == "-" => true,
             Ok(existing) if existing.is_dir() => {
-                bail!("cannot write {}: it is a directory", shown(path))
+                bail!("cannot write {}: it is a directory", display_path(path))
             }
             Ok(existing) if !force && !is_stream(&existing) => {
-                bail!("{} exists; choose another name with -o, or use --force", shown(path))
+                bail!("{} exists; choose another name with -o, or use --force", display_path(path))
             }
             Ok(_) => true,
             Err(error) if error.kind() == ErrorKind::NotFound && directory_of(path).is_dir() => {
                 force
             }
             Err(error) => {
-                return Err(error).with_context(|| format!("cannot write {}", shown(path)));
+                return Err(error).with_context(|| format!("cannot write {}", display_path(path)));
             }
         };
         Ok(Self { path, replaces })
@@ -55,7 +55,7 @@ impl<'a> OutputFile<'a> {
             true => File::create(self.path),
             false => File::create_new(self.path),
         };
-        file.with_context(|| format!("cannot write {}", shown(self.path)))
+        file.with_context(|| format!("cannot write {}", display_path(self.path)))
     }
 }
 
@@ -137,8 +137,9 @@ pub fn write_whole(
     if path == "-" || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
         return through(&OutputFile::check(path, false)?.create()?);
     }
-    let (target, failure) =
-        (path.canonicalize().unwrap_or(path.into()), || format!("cannot write {}", shown(path)));
+    let (target, failure) = (path.canonicalize().unwrap_or(path.into()), || {
+        format!("cannot write {}", display_path(path))
+    });
     let draft = Draft::new_in(directory_of(&target)).with_context(failure)?;
     through(&draft.file)?;
     draft.persist(&target).with_context(failure)

@@ -2,7 +2,7 @@
 
 use super::rows::{COLUMNS, Row, Start, Value};
 use anyhow::Result;
-use iotracer_display::units::{inert, printable};
+use iotracer_display::units::{csv_escape, printable};
 use iotracer_trace::{
     Names,
     input::{Input, Summary},
@@ -41,7 +41,7 @@ pub fn csv(input: Input, out: &mut dyn Write) -> Result<Summary> {
                 None => table.write_field(""),
                 Some(Value::Unsigned(number)) => table.write_field(digits.format(number)),
                 Some(Value::Signed(number)) => table.write_field(digits.format(number)),
-                Some(Value::Text(name)) => table.write_field(inert(printable(name))),
+                Some(Value::Text(name)) => table.write_field(csv_escape(printable(name))),
             }
             .map_err(plain)?;
         }

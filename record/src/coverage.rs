@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use iotracer_capture::{Hooks, monotonic_ns, open_path};
 use iotracer_common::capture::filesystems::FILESYSTEMS;
 use iotracer_correlate::FileUse;
-use iotracer_display::units::{duration, shown};
+use iotracer_display::units::{display_path, duration};
 use nix::{
     dir::{Dir, Type},
     fcntl::OFlag,
@@ -152,14 +152,14 @@ impl Coverage {
             opened => opened,
         }?;
         hooks.cover(file.as_fd())?;
-        ensure!(hooks.is_covered(address)?, "{} is another file by now", shown(path));
+        ensure!(hooks.is_covered(address)?, "{} is another file by now", display_path(path));
         Ok(())
     }
 
     /// Tells what has been missed, with times from `start_ns`.
     pub(super) fn finish(&self, start_ns: u64, caveats: &mut Caveats) {
         for table in self.tables.values() {
-            let Some(path) = table.first_missed.as_deref().map(shown) else { continue };
+            let Some(path) = table.first_missed.as_deref().map(display_path) else { continue };
             let when = match (table.since_ns, &table.failure) {
                 (Some(since_ns), _) => format!(
                     "was hooked only from {} on",

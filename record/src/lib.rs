@@ -35,7 +35,7 @@ use iotracer_common::{
 };
 pub use iotracer_correlate::Filter;
 use iotracer_correlate::Linker;
-use iotracer_display::units::shown;
+use iotracer_display::units::display_path;
 use iotracer_trace::{DeviceCheck, Header, Sink, Trailer};
 use machine::Machine;
 use probes::Probe;
@@ -170,7 +170,7 @@ impl Prepared {
             kernel: system.release().to_string_lossy().into_owned(),
             backend: backend.into(),
             hooks: names,
-            paths: plan.roots.iter().map(|root| shown(root)).collect(),
+            paths: plan.roots.iter().map(|root| display_path(root)).collect(),
             sample: plan.filter.sample,
             warnings: scope.caveats.take_new(),
             ..Header::default()

@@ -4,7 +4,7 @@ use crate::mounts::Mount;
 use anyhow::{Context, Result, bail};
 use iotracer_capture::{open_path, path_to};
 use iotracer_common::kernel::is_pseudo_filesystem;
-use iotracer_display::{tell, units::shown};
+use iotracer_display::{notice, units::display_path};
 use nix::{
     fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2},
     poll::{PollFd, PollFlags, PollTimeout, poll},
@@ -46,7 +46,7 @@ pub(super) fn rehearse(lookups: impl FnOnce()) -> Result<()> {
         PollTimeout::from(LOOKUP_TIMEOUT_MS),
     )? == 0
     {
-        tell("waiting for a filesystem that does not answer; nothing is recorded yet");
+        notice("waiting for a filesystem that does not answer; nothing is recorded yet");
     }
     // This fails, after the wait, if whoever started this process has SIGCHLD ignored.
     let _ = waitpid(child, None);
@@ -97,7 +97,7 @@ pub(super) fn check_root(path: &Path) -> Result<PathBuf> {
         let through_root = process.join("root").iter().chain(seen.iter().skip(1)).collect();
         Ok(Some(through_root).filter(leads_there).unwrap_or(given))
     };
-    check().with_context(|| format!("cannot record {}", shown(path)))
+    check().with_context(|| format!("cannot record {}", display_path(path)))
 }
 
 /// A caveat if `given` led to `root` through a symbolic link that has been changed since.
@@ -106,7 +106,7 @@ pub fn check_links(given: &Path, root: &Path) -> Option<String> {
         return None;
     }
     let now = path_of(&open_cached(given).ok()?).ok().filter(|now| now != root)?;
-    let [given, root, now] = [given, root, &now].map(shown);
+    let [given, root, now] = [given, root, &now].map(display_path);
     Some(format!("{given} has come to lead to {now}, but {root} is what was recorded"))
 }
 
@@ -128,7 +128,9 @@ mod tests {
         symlink(&second, &link).unwrap();
         assert_eq!(check_root(&link).unwrap(), second);
         assert!(
-            check_links(&link, &first).unwrap().contains(&format!("lead to {}", shown(&second)))
+            check_links(&link, &first)
+                .unwrap()
+                .contains(&format!("lead to {}", display_path(&second)))
         );
     }
 }

@@ -29,7 +29,7 @@ use iotracer_common::{
     },
     kernel::has_lasting_inodes,
 };
-use iotracer_display::units::shown;
+use iotracer_display::units::display_path;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
@@ -97,7 +97,7 @@ pub(super) fn look_into(roots: &[PathBuf], pids: &[u32]) -> Result<Findings> {
     let (layout, mut found) = (Layout::new(roots, &own, &foreign), Findings::default());
     for root in roots {
         let metadata =
-            fs::metadata(root).with_context(|| format!("cannot record {}", shown(root)))?;
+            fs::metadata(root).with_context(|| format!("cannot record {}", display_path(root)))?;
         if metadata.file_type().is_block_device() {
             found.samples.push((open_device(root)?, root.clone()));
             found.devices.push((BlockDevice(device_number(&metadata)), root.clone()));
@@ -105,7 +105,7 @@ pub(super) fn look_into(roots: &[PathBuf], pids: &[u32]) -> Result<Findings> {
         }
         found.has_directory |= metadata.is_dir();
         let spots = blind_spots::of_recorded(root).into_iter();
-        found.caveats.extend(spots.map(|spot| format!("{}: {spot}", shown(root))));
+        found.caveats.extend(spots.map(|spot| format!("{}: {spot}", display_path(root))));
     }
     if roots.is_empty() {
         // A command inherits this process's.
@@ -135,7 +135,7 @@ pub(super) fn look_into(roots: &[PathBuf], pids: &[u32]) -> Result<Findings> {
             Err(error) => found.caveats.push(format!(
                 "{}: its filesystem is hooked only once a file there is opened, because none was \
                  found ({error:#})",
-                shown(top)
+                display_path(top)
             )),
         }
     }
@@ -179,10 +179,12 @@ impl Scope {
     fn note_hooking(&mut self, path: &Path, outcome: Result<()>, may_refuse: bool) -> Result<()> {
         let Err(error) = outcome else { return Ok(()) };
         if may_refuse && self.naming.is_below_root(path) {
-            return Err(error.context(format!("cannot record {}", shown(path))));
+            return Err(error.context(format!("cannot record {}", display_path(path))));
         }
-        self.caveats
-            .add(format!("the filesystem of {} could not be hooked ({error:#})", shown(path)));
+        self.caveats.add(format!(
+            "the filesystem of {} could not be hooked ({error:#})",
+            display_path(path)
+        ));
         Ok(())
     }
 
@@ -203,7 +205,7 @@ impl Scope {
             .flat_map(|&(mount, path)| {
                 blind_spots::of_mount(mount)
                     .into_iter()
-                    .map(move |spot| format!("{}: {spot}", shown(path)))
+                    .map(move |spot| format!("{}: {spot}", display_path(path)))
             })
             .collect();
         spots.into_iter().for_each(|spot| self.caveats.add(spot));
@@ -219,7 +221,7 @@ impl Scope {
         let mount = self.mounts.known().iter().find(|mount| mount.device == device);
         if let Some(mount) = mount.filter(|_| self.naming.roots.is_empty()) {
             for spot in blind_spots::of_mount(mount) {
-                self.caveats.add(format!("{}: {spot}", shown(&mount.point)));
+                self.caveats.add(format!("{}: {spot}", display_path(&mount.point)));
             }
         }
     }
@@ -228,7 +230,7 @@ impl Scope {
         for path in self.swap_files.read().iter().filter(|path| self.naming.is_below_root(path)) {
             self.caveats.add(format!(
                 "{} is a swap file, and the bios of swapping are missing",
-                shown(path)
+                display_path(path)
             ));
         }
     }
@@ -241,7 +243,7 @@ impl Scope {
             let mut names: Vec<_> = others.map(BlockDevice::name).collect();
             names.sort();
             if !names.is_empty() {
-                let (path, names) = (shown(path), names.join(", "));
+                let (path, names) = (display_path(path), names.join(", "));
                 self.caveats.add(format!(
                     "{path}: I/O through its partitions is missing; name them too ({names})"
                 ));
@@ -282,7 +284,7 @@ impl Scope {
         for root in self.naming.roots.clone() {
             devices.extend(
                 self.watch_root(&root)
-                    .with_context(|| format!("cannot record {}", shown(&root)))?,
+                    .with_context(|| format!("cannot record {}", display_path(&root)))?,
             );
         }
         // The hooks would find these at their first use, but their own bios may come before that.
@@ -294,7 +296,7 @@ impl Scope {
                 self.hooks.watch_devices(file.as_fd())?;
                 self.give(&file, &mount.point, role::TREE).map(drop)
             };
-            watch().with_context(|| format!("cannot record {}", shown(&mount.point)))?;
+            watch().with_context(|| format!("cannot record {}", display_path(&mount.point)))?;
         }
         let mounts: BTreeMap<_, _> =
             layout.in_scope().into_iter().map(|(at, _)| (at.device, at)).collect();
@@ -391,7 +393,8 @@ impl Scope {
         let is_suspect = |&(mount, _): &(&Mount, &Path)| {
             self.has_directory && other_names.contains(&mount.device)
         };
-        let suspect = layout.in_scope().into_iter().find(is_suspect).map(|(_, path)| shown(path));
+        let suspect =
+            layout.in_scope().into_iter().find(is_suspect).map(|(_, path)| display_path(path));
         if let Some(path) = suspect {
             self.caveats.add(format!(
                 "files with several hard links were used on the filesystem of {path}; if one has a \
@@ -408,5 +411,5 @@ fn device_number(node: &fs::Metadata) -> u32 {
 /// Opening it for writing would have udev look at it again afterwards.
 fn open_device(path: &Path) -> Result<File> {
     let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    opened.with_context(|| format!("cannot open {}", shown(path)))
+    opened.with_context(|| format!("cannot open {}", display_path(path)))
 }

@@ -5,8 +5,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use iotracer_common::event::{Event, Level, Seconds};
 use iotracer_display::{
-    tell,
-    units::{count, inert},
+    notice,
+    units::{count, csv_escape},
+    warn,
 };
 use std::{
     fs,
@@ -85,7 +86,7 @@ impl Log {
                 Ok(0) => break,
                 Ok(_) => self.print(line.trim_ascii_end(), &mut out)?,
                 Err(error) if self.follow && error.raw_os_error() == Some(libc::EIO) => {
-                    tell("the watch was removed");
+                    notice("the watch was removed");
                     break;
                 }
                 Err(error) => return Err(error).context("cannot read the log"),
@@ -98,14 +99,14 @@ impl Log {
     fn warn_of_losses(&self, watch: &Watch) -> Result<u64> {
         let state = watch.state()?;
         if state.overwritten > 0 {
-            tell(format_args!(
+            notice(format_args!(
                 "{} older events were overwritten; the log holds {}",
                 count(state.overwritten),
                 count(state.max_events)
             ));
         }
         if self.follow && !state.enabled {
-            tell("warning: the watch is stopped, so nothing comes until `iotracectl start`");
+            warn("the watch is stopped, so nothing comes until `iotracectl start`");
         }
         warn_of_missed(state.missed);
         Ok(state.missed)
@@ -114,8 +115,8 @@ impl Log {
     fn print(&self, line: &[u8], out: &mut impl Write) -> Result<()> {
         if let Some(note) = line.strip_prefix(b"# ") {
             match String::from_utf8_lossy(note).strip_prefix("lost ") {
-                Some(lost) => tell(format_args!("{lost} events were overwritten unread")),
-                None => tell("the log was reset"),
+                Some(lost) => notice(format_args!("{lost} events were overwritten unread")),
+                None => notice("the log was reset"),
             }
             return Ok(());
         }
@@ -140,7 +141,7 @@ impl Log {
                     address,
                     size,
                     level,
-                    inert(comm),
+                    csv_escape(comm),
                     pid,
                 ))?;
                 out.write_all(&row.into_inner()?)?;
@@ -157,6 +158,6 @@ impl Log {
 
 fn warn_of_missed(missed: u64) {
     if missed > 0 {
-        tell(format_args!("warning: the backend may have missed up to {} events", count(missed)));
+        warn(format_args!("the backend may have missed up to {} events", count(missed)));
     }
 }

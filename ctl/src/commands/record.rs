@@ -5,10 +5,10 @@ use crate::{signals::Signals, spool::Spool};
 use anyhow::{Context, Result, anyhow};
 use clap::{ArgGroup, Args};
 use iotracer_display::{
+    notice,
     progress::StatusLine,
-    tell,
-    units::{bytes, count, duration, printable, shown},
-    warn,
+    units::{bytes, count, display_path, duration, printable},
+    warn_all,
 };
 use iotracer_export::output_file::OutputFile;
 use iotracer_record as record;
@@ -131,10 +131,10 @@ impl Record {
         prepared.header.command =
             self.command.iter().map(|word| printable(word.as_bytes())).collect();
         prepared.header.filters = self.filters();
-        warn(&prepared.header.warnings);
+        warn_all(&prepared.header.warnings);
         let backend = prepared.header.backend.clone();
 
-        let failure = || format!("cannot write {}", shown(&self.output));
+        let failure = || format!("cannot write {}", display_path(&self.output));
         prepared.exclude(&spool.create(&signals).with_context(failure)?)?;
         let mut recording =
             prepared.start(|header| Writer::new(&spool, header).with_context(failure))?;
@@ -143,7 +143,7 @@ impl Record {
             io::stderr(),
             "Recording {} to {} ({backend} backend)",
             self.subject(),
-            shown(&self.output)
+            display_path(&self.output)
         );
 
         let (mut child, mut ending) = (None, None);
@@ -151,7 +151,7 @@ impl Record {
             match processes::spawn(&self.command, identity.as_ref()) {
                 Ok(started) => child = Some(started),
                 Err(error) => {
-                    tell(format_args!("cannot run {}: {error}", printable(program.as_bytes())));
+                    notice(format_args!("cannot run {}: {error}", printable(program.as_bytes())));
                     ending = Some(Ending::Status(if error.kind() == ErrorKind::NotFound {
                         127
                     } else {
@@ -174,7 +174,7 @@ impl Record {
                 kill(Pid::from_raw(child.id().cast_signed()), *signal)?;
             }
             spool.wait(&signals).map_err(|error| self.write_failure(error))?;
-            warn(&summary.warnings);
+            warn_all(&summary.warnings);
             let _ = writeln!(io::stderr(), "{}", summary.last_line);
             Ok(ending)
         });
@@ -186,7 +186,7 @@ impl Record {
                 Ok(ExitCode::SUCCESS)
             }
             (Err(error), Some(mut child)) if processes::is_running(child.id()) => {
-                tell(format_args!("{error:#}; the command goes on"));
+                notice(format_args!("{error:#}; the command goes on"));
                 signals.unblock()?;
                 child.wait()?;
                 Ok(ExitCode::FAILURE)
@@ -247,13 +247,16 @@ impl Record {
         match (&self.paths[..], self.command.first()) {
             ([], Some(program)) => format!("the files of {}", printable(program.as_bytes())),
             ([], None) => format!("the files of process {}", self.pid[0]),
-            ([path], _) => shown(path),
+            ([path], _) => display_path(path),
             (paths, _) => format!("{} paths", paths.len()),
         }
     }
 
     fn write_failure(&self, error: impl Display) -> anyhow::Error {
-        anyhow!("cannot write {}: {error}; it holds the events until then", shown(&self.output))
+        anyhow!(
+            "cannot write {}: {error}; it holds the events until then",
+            display_path(&self.output)
+        )
     }
 
     fn follow(
@@ -325,7 +328,7 @@ impl Record {
             _ => format!("up to {} LOST ({})", count(lost), recording.causes().join(", ")),
         };
         let (events, time, name) =
-            (count(events), duration(trailer.duration_ns), shown(&self.output));
+            (count(events), duration(trailer.duration_ns), display_path(&self.output));
         Ok(Summary {
             warnings: [trailer.warnings, mismatches].concat(),
             last_line: format!("Recorded {events} events in {time} to {name} ({size}), {losses}"),
@@ -339,7 +342,7 @@ fn await_end(mut child: Child, signals: &Signals) -> Result<()> {
     let start = Instant::now();
     while child.try_wait()?.is_none() {
         if start.elapsed() > COMMAND_PATIENCE {
-            tell(format_args!("the command is still running, as process {}", child.id()));
+            notice(format_args!("the command is still running, as process {}", child.id()));
             break;
         }
         signals.wait(POLL_INTERVAL)?;

@@ -8,7 +8,7 @@ use iotracer_analysis::{
     diagnose::Diagnosis,
     report::{analyse, html, text::Grouping},
 };
-use iotracer_display::{tell, units::shown};
+use iotracer_display::{notice, units::display_path};
 use iotracer_export::output_file::write_whole;
 use std::{io, path::PathBuf};
 
@@ -57,7 +57,7 @@ impl Report {
             let verdict = diagnosis.finish(&report, &summary);
             Ok(out.write_all(html::page(&name, &report, &verdict, timeline)?.as_bytes())?)
         })?;
-        tell(format_args!("wrote {}", shown(page)));
+        notice(format_args!("wrote {}", display_path(page)));
         Ok(())
     }
 }

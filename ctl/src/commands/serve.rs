@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use iotracer_bpf::serve::{ROOT, Server};
 use iotracer_common::limits::DEFAULT_EVENTS;
-use iotracer_display::tell;
+use iotracer_display::notice;
 use nix::unistd::{ForkResult, chdir, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 use std::{
     env,
@@ -34,8 +34,8 @@ impl Serve {
         if self.daemon {
             return self.daemonize();
         }
-        let server = Server::start(self.max_events, |error| tell(format_args!("{error:#}")))?;
-        tell(format_args!("serving {ROOT}"));
+        let server = Server::start(self.max_events, |error| notice(format_args!("{error:#}")))?;
+        notice(format_args!("serving {ROOT}"));
         if let Some(systemd) = env::var_os("NOTIFY_SOCKET") {
             let _ = UnixDatagram::unbound()?.send_to(b"READY=1", systemd);
         }

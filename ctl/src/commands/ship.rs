@@ -4,8 +4,9 @@ use super::arguments;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use iotracer_display::{
-    tell,
-    units::{count, shown},
+    notice,
+    units::{count, display_path},
+    warn,
 };
 use iotracer_export::{
     rows::{Row, Start},
@@ -14,7 +15,7 @@ use iotracer_export::{
 };
 use iotracer_trace::{
     Damage, Field, Names, Op, Reader,
-    input::{Input, Summary, Unfinished},
+    input::{Summary, Unfinished},
 };
 use std::{
     fs::{self, File},
@@ -85,7 +86,11 @@ impl Ship {
             shipper.flush()?;
             shipper
         };
-        tell(format_args!("shipped {} events to index {}", count(shipper.shipped), shipper.index));
+        notice(format_args!(
+            "shipped {} events to index {}",
+            count(shipper.shipped),
+            shipper.index
+        ));
         let (rejected, reason) = &shipper.rejected;
         ensure!(
             *rejected == 0,
@@ -97,7 +102,7 @@ impl Ship {
 
     /// Waits until the recorder has made the file and written its header.
     fn open_growing(&self) -> Result<Reader<File>> {
-        let name = shown(&self.input);
+        let name = display_path(&self.input);
         ensure!(name != "-", "--follow needs a file");
         for round in 0u64.. {
             if fs::metadata(&self.input).is_ok_and(|metadata| metadata.len() > 0) {
@@ -108,7 +113,7 @@ impl Ship {
                 }
             }
             if round == 0 {
-                tell(format_args!("waiting for {name}"));
+                notice(format_args!("waiting for {name}"));
             }
             thread::sleep(POLL_INTERVAL);
         }
@@ -130,8 +135,8 @@ impl Ship {
                 summary.count_loss(event, names);
                 unfinished.add(event, names);
                 if event.op == Op::Lost {
-                    tell(format_args!(
-                        "warning: up to {} events were lost",
+                    warn(format_args!(
+                        "up to {} events were lost",
                         count(event.get(Field::Count).unwrap_or(0))
                     ));
                 }
@@ -147,7 +152,7 @@ impl Ship {
         let damage = summary.damage.take();
         unfinished.warn();
         for caveat in summary.caveats().iter().filter(|caveat| !told.contains(caveat)) {
-            tell(format_args!("warning: {caveat}"));
+            warn(caveat);
         }
         match damage {
             Some(damage) => bail!("{damage}; all before that has been shipped"),

@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use clap::Args;
-use iotracer_display::{units::shown, warn};
+use iotracer_display::{units::display_path, warn_all};
 use iotracer_record as record;
 use iotracer_record::{POLL_INTERVAL, Plan, Prepared, backend::BackendChoice};
 use iotracer_trace::input::device_caveat;
@@ -54,7 +54,7 @@ impl Top {
         let roots = record::check_roots(&self.paths, || {})?;
         let signals = Signals::block()?;
         let prepared = Prepared::new(Plan { backend, roots, ..Plan::default() })?;
-        warn(&prepared.header.warnings);
+        warn_all(&prepared.header.warnings);
         let backend = prepared.header.backend.clone();
         let mut recording = prepared.start(|_| Ok(Activity::default()))?;
         let _ = writeln!(io::stderr(), "Recording {} ({backend} backend)", self.subject());
@@ -93,7 +93,7 @@ impl Top {
                 }
             }
             if screen.is_none() {
-                warn(recording.take_caveats());
+                warn_all(recording.take_caveats());
             }
             if is_over {
                 break;
@@ -102,13 +102,13 @@ impl Top {
         drop(screen);
         let (trailer, checks) = recording.finish()?;
         drop(recording);
-        warn(trailer.warnings.into_iter().chain(checks.iter().filter_map(device_caveat)));
+        warn_all(trailer.warnings.into_iter().chain(checks.iter().filter_map(device_caveat)));
         Ok(())
     }
 
     fn subject(&self) -> String {
         match &self.paths[..] {
-            [path] => shown(path),
+            [path] => display_path(path),
             paths => format!("{} paths", paths.len()),
         }
     }

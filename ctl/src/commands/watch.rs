@@ -6,9 +6,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::RangedU64ValueParser};
 use iotracer_common::{command::LogCommand, limits::EVENTS_PER_LOG};
 use iotracer_display::{
+    notice,
     table::Table,
-    tell,
-    units::{count, shown},
+    units::{count, display_path},
+    warn,
 };
 use iotracer_record::blind_spots;
 use std::{
@@ -65,7 +66,7 @@ pub(crate) fn capacity_parser() -> RangedU64ValueParser<usize> {
 
 impl Add {
     pub(crate) fn run(&self, tree: &Tree) -> Result<()> {
-        let failure = |path| move || format!("cannot watch {}", shown(path));
+        let failure = |path| move || format!("cannot watch {}", display_path(path));
         // A typing mistake in one name should not leave the others half done.
         for path in &self.paths {
             check_regular(path).with_context(failure(path))?;
@@ -73,23 +74,23 @@ impl Add {
         for path in &self.paths {
             tree.add(path, self.max_events).with_context(failure(path))?;
             for blind_spot in blind_spots::of(path) {
-                tell(format_args!("warning: {}: {blind_spot}", shown(path)));
+                warn(format_args!("{}: {blind_spot}", display_path(path)));
             }
         }
         // Adding a file that is watched already changes nothing.
         for (path, state) in self.paths.iter().zip(tree.states(&self.paths)?) {
-            let (Some(state), path) = (state, shown(path)) else { continue };
+            let (Some(state), path) = (state, display_path(path)) else { continue };
             if state.max_events != self.max_events as u64 {
-                tell(format_args!(
-                    "warning: {path} is already watched, and its log keeps its room for {} events, \
+                warn(format_args!(
+                    "{path} is already watched, and its log keeps its room for {} events, \
                      not {}; remove it first to change that",
                     count(state.max_events),
                     count(self.max_events as u64)
                 ));
             }
             if !state.enabled {
-                tell(format_args!(
-                    "warning: {path} is already watched, and stays stopped until `iotracectl start`"
+                warn(format_args!(
+                    "{path} is already watched, and stays stopped until `iotracectl start`"
                 ));
             }
         }
@@ -110,11 +111,11 @@ impl Paths {
         let mut outcome = Ok(());
         for path in &self.paths {
             let result =
-                tree.remove(path).with_context(|| format!("cannot remove {}", shown(path)));
+                tree.remove(path).with_context(|| format!("cannot remove {}", display_path(path)));
             if result.is_err()
                 && let Err(earlier) = std::mem::replace(&mut outcome, result)
             {
-                tell(format_args!("{earlier:#}"));
+                notice(format_args!("{earlier:#}"));
             }
         }
         outcome
@@ -146,7 +147,7 @@ impl List {
                     for path in paths.iter().filter(|_| state.present) {
                         watch.warn_if_replaced(path);
                     }
-                    let paths = paths.iter().map(|path| shown(path)).collect();
+                    let paths = paths.iter().map(|path| display_path(path)).collect();
                     watches.push(Listed { id: watch.id().to_owned(), paths, state });
                 }
                 Err(_) if !watch.exists() => {}

@@ -4,7 +4,7 @@ mod library;
 
 use crate::scratch::{Scratch, uninterrupted};
 use anyhow::{Context, Result, ensure};
-use iotracer_display::units::{printable, shown};
+use iotracer_display::units::{display_path, printable};
 use iotracer_trace::{
     Event, Field, Level, Names, Op,
     input::{Input, Summary},
@@ -176,13 +176,16 @@ pub fn write(input: Input, output: &Path) -> Result<Summary> {
     let anchor = std::path::absolute(anchor)?;
     let parts = ["", "def", "otf2"].map(|extension| anchor.with_extension(extension));
     if let Some(existing) = parts.iter().find(|part| part.exists()) {
-        anyhow::bail!("{} exists; remove it, or choose another name with -o", shown(existing));
+        anyhow::bail!(
+            "{} exists; remove it, or choose another name with -o",
+            display_path(existing)
+        );
     }
     // The archive is made apart, so that a failure or a signal leaves nothing.
     let directory = anchor.parent().context("the output has no directory")?;
     let existing = directory.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(directory);
     let scratch = Scratch::new_in(existing)
-        .with_context(|| format!("cannot write in {}", shown(existing)))?;
+        .with_context(|| format!("cannot write in {}", display_path(existing)))?;
     let archive =
         Archive::create(scratch.path(), Path::new(anchor.file_stem().unwrap_or_default()))?;
     let mut export = Export {

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use iotracer_display::{
-    tell,
-    units::{printable, shown},
+    notice,
+    units::{display_path, printable},
 };
 use std::{
     env, fs,
@@ -47,9 +47,8 @@ pub(super) fn is_passing(status: u16) -> bool {
 /// `USER:PASSWORD` or an API key, from a file or else from the environment.
 fn authorization(file: Option<&Path>) -> Result<Option<String>> {
     let secret = match file {
-        Some(file) => {
-            fs::read_to_string(file).with_context(|| format!("cannot read {}", shown(file)))?
-        }
+        Some(file) => fs::read_to_string(file)
+            .with_context(|| format!("cannot read {}", display_path(file)))?,
         None => env::var("IOTRACER_CREDENTIALS").unwrap_or_default(),
     };
     let secret = secret.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
@@ -65,12 +64,12 @@ fn authorization(file: Option<&Path>) -> Result<Option<String>> {
 }
 
 fn authorities(file: &Path) -> Result<RootCerts> {
-    let text = fs::read(file).with_context(|| format!("cannot read {}", shown(file)))?;
+    let text = fs::read(file).with_context(|| format!("cannot read {}", display_path(file)))?;
     let certificate = |item| {
         if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
     };
     let certificates: Vec<_> = parse_pem(&text).filter_map(certificate).collect();
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", shown(file));
+    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", display_path(file));
     Ok(RootCerts::new_with_certs(&certificates))
 }
 
@@ -81,7 +80,10 @@ impl Backoff {
             !left.is_zero(),
             "{cause}; giving up. Shipping again sends the rest and duplicates nothing"
         );
-        tell(format_args!("{cause}; trying again in {:.2} s", self.pause.min(left).as_secs_f64()));
+        notice(format_args!(
+            "{cause}; trying again in {:.2} s",
+            self.pause.min(left).as_secs_f64()
+        ));
         thread::sleep(self.pause.min(left));
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         Ok(())

@@ -8,7 +8,7 @@ use binary::Binary;
 use exits::Exit;
 use iotracer_bpf::Levels;
 use iotracer_common::{capture::user::instruction, raw::pair};
-use iotracer_display::units::shown;
+use iotracer_display::units::display_path;
 use object::ReadCache;
 use std::{
     collections::BTreeMap,
@@ -75,7 +75,7 @@ pub fn named(argument: &str) -> Result<Probe> {
             || {
                 format!(
                     "{} has no function {name}; it may be in a library, or stripped",
-                    shown(&binary)
+                    display_path(&binary)
                 )
             },
         )
@@ -162,7 +162,7 @@ pub(super) fn attach(levels: &mut Levels, probes: &[Probe]) -> Result<Vec<String
         let binary = &probes[0].1.binary;
         levels
             .hook_instructions(binary, &instructions(probes, &mut caveats))
-            .with_context(|| format!("cannot probe {}", shown(binary)))?;
+            .with_context(|| format!("cannot probe {}", display_path(binary)))?;
     }
     Ok(caveats)
 }

@@ -6,7 +6,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use iotracer_common::event::{self as line, Direction};
-use iotracer_display::{progress::Progress, tell, units::count};
+use iotracer_display::{progress::Progress, units::count, warn};
 use rustc_hash::FxHashMap;
 use std::{io::Read, os::unix::ffi::OsStringExt, path::PathBuf};
 
@@ -117,8 +117,8 @@ impl Log {
             }
         }
         if let ties @ 1.. = sorter.finish(|access| pass_on(access, &names))? {
-            tell(format_args!(
-                "warning: the log is not in order of time, and {} events have the time of another \
+            warn(format_args!(
+                "the log is not in order of time, and {} events have the time of another \
                  at their level; those are taken in the order of their lines",
                 count(ties)
             ));

@@ -9,7 +9,7 @@ use crate::{DeviceCheck, Event, Field, Header, MAGIC, Names, Reader, saved_log::
 use anyhow::{Context, Result, bail};
 use iotracer_display::{
     progress::Progress,
-    units::{count, percent, printable, shown},
+    units::{count, display_path, percent, printable},
 };
 use log::Log;
 pub use log::LogOrigin;
@@ -56,7 +56,7 @@ impl Input {
             true => {
                 ("standard input".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
             }
-            false => (shown(path), File::open(path)),
+            false => (display_path(path), File::open(path)),
         };
         let file = file.with_context(|| format!("cannot open {name}"))?;
         let (metadata, mut start) = (file.metadata()?, Vec::new());

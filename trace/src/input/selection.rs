@@ -3,7 +3,7 @@
 use super::Input;
 use crate::{Event, Field, Names, Op};
 use anyhow::{Result, bail};
-use iotracer_display::{tell, units::shown};
+use iotracer_display::{units::display_path, warn};
 use rustc_hash::FxHashMap;
 use std::{
     ffi::OsStr,
@@ -39,7 +39,7 @@ impl Selection {
         for path in &self.paths {
             let roots = spellings(path);
             if !input.has_file(|file| is_below(file, &roots))? {
-                unmatched.push(format!("--path {}", shown(path)));
+                unmatched.push(format!("--path {}", display_path(path)));
             }
         }
         if unmatched.is_empty() {
@@ -53,7 +53,7 @@ impl Selection {
         if unmatched.len() == self.paths.len() {
             bail!(message);
         }
-        tell(format_args!("warning: {message}"));
+        warn(message);
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Selection {
     pub(super) fn check_end(&self, name: &str, end_ns: u64) {
         if self.from.is_some_and(|from| from > Duration::from_nanos(end_ns)) {
             let end = iotracer_display::units::duration(end_ns);
-            tell(format_args!("warning: nothing matches --from: {name} ends after {end}"));
+            warn(format_args!("nothing matches --from: {name} ends after {end}"));
         }
     }
 }

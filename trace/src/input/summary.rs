@@ -3,8 +3,8 @@
 use super::device_caveat;
 use crate::{DeviceCheck, Event, Field, Header, Names, Op, Reader};
 use iotracer_display::{
-    tell,
     units::{count, duration, printable},
+    warn,
 };
 use std::{collections::BTreeMap, fs::File};
 
@@ -94,7 +94,7 @@ impl Summary {
 
     /// Prints the caveats, for a command whose output has no place for them.
     pub fn warn(&self) {
-        iotracer_display::warn(self.caveats());
+        iotracer_display::warn_all(self.caveats());
     }
 }
 
@@ -116,6 +116,6 @@ impl Unfinished {
         let (age, others) = (duration(*age_ns), count(self.count - 1));
         let others =
             if self.count > 1 { format!(", nor had {others} more") } else { String::new() };
-        tell(format_args!("warning: Unfinished: a {what} had not ended after {age}{others}."));
+        warn(format_args!("Unfinished: a {what} had not ended after {age}{others}."));
     }
 }

@@ -9,7 +9,7 @@ use comment::Comment;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 pub use foreign::EXPECTED_INPUT;
 use iotracer_common::event::{Event, LineError};
-use iotracer_display::{tell, units::printable};
+use iotracer_display::{notice, units::printable};
 use layout::{DELIMITERS, Layout};
 use std::io::{BufRead, BufReader, Read};
 
@@ -152,7 +152,7 @@ impl<R: Read> SavedLog<R> {
         };
         if !self.titles.is_empty() {
             let (name, line) = (&self.name, self.line_number);
-            tell(format_args!("{name}: taking the text above line {line} for a title"));
+            notice(format_args!("{name}: taking the text above line {line} for a title"));
             self.titles.clear();
         }
         self.layout = Some(layout);

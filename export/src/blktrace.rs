@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use iotracer_display::notice;
 use iotracer_trace::{
-    Event, Field, Level, Names, Op,
-    input::{Input, Summary, has_flag},
+    Event, Field, Flags, Level, Names, Op,
+    input::{Input, Summary},
 };
 use rustc_hash::FxHashMap;
 use std::{
@@ -26,12 +26,12 @@ const INSERTED: u32 = 12 | 1 << 20;
 const ISSUED: u32 = 7 | 1 << 22;
 const COMPLETED: u32 = 8 | 1 << 23;
 const PROCESS_NAME: u32 = 1 << 26;
-const FLAGS: [(&[u8], u32); 5] = [
-    (b"REQ_PREFLUSH", FLUSH),
-    (b"REQ_SYNC", 1 << 19),
-    (b"REQ_RAHEAD", 1 << 27),
-    (b"REQ_META", 1 << 28),
-    (b"REQ_FUA", 1 << 31),
+const FLAGS: [(Flags, u32); 5] = [
+    (Flags::REQ_PREFLUSH, FLUSH),
+    (Flags::REQ_SYNC, 1 << 19),
+    (Flags::REQ_RAHEAD, 1 << 27),
+    (Flags::REQ_META, 1 << 28),
+    (Flags::REQ_FUA, 1 << 31),
 ];
 
 /// `struct blk_io_trace`, in the order to write them in.
@@ -92,7 +92,7 @@ impl Stream<'_> {
             Op::Discard => WRITE | DISCARD,
             _ => WRITE,
         };
-        let flags = FLAGS.iter().filter(|(name, _)| has_flag(bio, names, name));
+        let flags = FLAGS.iter().filter(|(flag, _)| names.flags(bio).contains(*flag));
         let task = names.task(bio);
         let record = Record {
             time_ns: bio.time_ns,

@@ -1,5 +1,7 @@
 //! One thing that happened.
 
+use crate::{FileId, TaskId, TextId};
+
 /// Declares an enum whose numbers are part of the format, so variants are only ever appended.
 macro_rules! listed {
     ($(#[$doc:meta])* $name:ident { $($(#[$own:meta])* $variant:ident = $text:literal,)* }) => {
@@ -236,6 +238,55 @@ impl Event {
         self.time_ns.saturating_add(self.get(Field::Duration).or(self.pending_ns()).unwrap_or(0))
     }
 
+    /// The id of the event that caused it.
+    #[inline]
+    pub fn parent(&self) -> Option<u64> {
+        self.get(Field::Parent)
+    }
+
+    /// How long it took, if it ended and that is known.
+    #[inline]
+    pub fn duration_ns(&self) -> Option<u64> {
+        self.get(Field::Duration)
+    }
+
+    /// The thread that made it.
+    #[inline]
+    pub fn task_id(&self) -> Option<TaskId> {
+        self.get(Field::Task).map(TaskId)
+    }
+
+    /// The file that it is on, under the name that it had then.
+    #[inline]
+    pub fn file_id(&self) -> Option<FileId> {
+        self.get(Field::File).map(FileId)
+    }
+
+    /// Where in the file, also for a bio. It is the new length of a `truncate`, and the result of
+    /// an `lseek`.
+    #[inline]
+    pub fn offset(&self) -> Option<u64> {
+        self.get(Field::Offset)
+    }
+
+    /// The bytes asked for.
+    #[inline]
+    pub fn requested(&self) -> Option<u64> {
+        self.get(Field::Requested)
+    }
+
+    /// The error that it failed with, as a positive number.
+    #[inline]
+    pub fn errno(&self) -> Option<u32> {
+        self.get(Field::Errno).map(|errno| errno.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Whether it ended with an error.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.get(Field::Errno).is_some()
+    }
+
     /// The bytes moved.
     #[inline]
     pub fn size(&self) -> u64 {
@@ -259,6 +310,51 @@ impl Event {
     pub fn route(&self) -> Option<Route> {
         Route::numbered(self.get(Field::Route)?)
     }
+}
+
+/// Declares the typed setters. Each takes a value or an `Option`, and `None` changes nothing.
+macro_rules! setters {
+    ($($name:ident($type:ty) = $field:ident $(by $convert:path)?, $getter:literal;)*) => {
+        impl Event {$(
+            #[doc = concat!("Sets what [`crate::", $getter, "`] gives, unless it is given `None`.")]
+            #[inline]
+            pub fn $name(&mut self, value: impl Into<Option<$type>>) {
+                self.set_some(Field::$field, value.into()$(.map($convert))?);
+            }
+        )*}
+    };
+}
+
+setters! {
+    set_parent(u64) = Parent, "Event::parent";
+    set_duration_ns(u64) = Duration, "Event::duration_ns";
+    set_task(TaskId) = Task, "Event::task_id";
+    set_file(FileId) = File, "Event::file_id";
+    set_offset(u64) = Offset, "Event::offset";
+    set_size(u64) = Size, "Event::size";
+    set_requested(u64) = Requested, "Event::requested";
+    set_errno(u32) = Errno, "Event::errno";
+    set_flags(TextId) = Flags, "View::flags_text";
+    set_op_name(TextId) = Name, "View::op_name";
+    set_handle(u64) = Handle, "Call::handle";
+    set_cache(Cache) = Cache, "Call::cache";
+    set_new_file(FileId) = NewFile, "Call::new_file_id";
+    set_cause(Cause) = Cause, "Bio::cause";
+    set_device(TextId) = Device, "Bio::device_id";
+    set_device_number(u32) = DeviceNumber, "Bio::device_number";
+    set_sector(u64) = Sector, "Bio::sector";
+    set_queue_ns(u64) = Queue, "Bio::queue_ns";
+    set_device_ns(u64) = InDevice, "Bio::device_ns";
+    set_origin_pid(u32) = Origin, "Bio::origin_pid";
+    set_flushes(u64) = Count, "Bio::flushes";
+    set_ring(u64) = Ring, "UringRequest::ring";
+    set_user_data(u64) = UserData, "UringRequest::user_data";
+    set_route(Route) = Route, "UringRequest::route";
+    set_result(i64) = Result by i64::cast_unsigned, "UringRequest::result";
+    set_count(u64) = Count, "UringRequest::count";
+    set_completed(u64) = Completed, "UringRequest::completed";
+    set_lost_count(u64) = Count, "Loss::count";
+    set_lost_cause(TextId) = Name, "Loss::cause";
 }
 
 impl Op {

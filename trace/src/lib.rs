@@ -6,19 +6,23 @@ mod chunk;
 mod codec;
 mod device;
 mod event;
+mod flags;
 pub mod input;
 mod names;
 pub mod open_events;
 mod reader;
 mod saved_log;
+mod view;
 mod writer;
 
 pub use chunk::{MAGIC, VERSION};
 pub use device::{DeviceCheck, Tally};
 pub use event::{Cache, Cause, Event, Field, Level, Op, Route};
-pub use names::{Definition, FileKind, FileName, Names, Task};
+pub use flags::Flags;
+pub use names::{Definition, FileId, FileKind, FileName, Names, Task, TaskId, TextId};
 pub use reader::{Damage, Error, Reader, Source};
 use serde::{Deserialize, Serialize};
+pub use view::{Bio, Call, Loss, Typed, UringRequest, UserCall, View};
 pub use writer::{Sink, Writer};
 
 /// What is known when a recording starts.

@@ -3,6 +3,7 @@
 mod storage;
 
 use crate::{
+    Flags,
     codec::{Input, put, put_bytes},
     event::{Event, Field, Op, listed},
 };
@@ -16,6 +17,38 @@ listed! {
         Device = "device",
         Other = "other",
     }
+}
+
+/// Declares the numbers that definitions get, a type for each kind.
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u64);
+
+        impl From<u64> for $name {
+            #[inline]
+            fn from(number: u64) -> Self {
+                Self(number)
+            }
+        }
+
+        impl From<$name> for u64 {
+            #[inline]
+            fn from(id: $name) -> Self {
+                id.0
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// The number of a [`Definition::Text`].
+    TextId,
+    /// The number of a [`Definition::File`].
+    FileId,
+    /// The number of a [`Definition::Task`].
+    TaskId,
 }
 
 /// A file under one of its names.
@@ -62,6 +95,8 @@ pub enum Definition {
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     texts: Vec<Vec<u8>>,
+    /// By text: the flags that it names.
+    flags: Vec<Flags>,
     tasks: Vec<TaskRecord>,
     files: Vec<FileRecord>,
     identities: Interner,
@@ -134,6 +169,7 @@ impl Names {
     pub fn define(&mut self, definition: Definition) -> u64 {
         let count = match definition {
             Definition::Text(text) => {
+                self.flags.push(Flags::parse(&text));
                 self.texts.push(text);
                 self.texts.len()
             }
@@ -177,8 +213,8 @@ impl Names {
     /// A small number for the path of the file with that number. All files that have had the path
     /// share it.
     #[inline]
-    pub fn path_number(&self, file: u64) -> Option<usize> {
-        self.files.get(file as usize).map(|file| file.path as usize)
+    pub fn path_number(&self, file: impl Into<FileId>) -> Option<usize> {
+        self.files.get(file.into().0 as usize).map(|file| file.path as usize)
     }
 
     /// The path that [`Names::path_number`] gave that number for.
@@ -200,8 +236,9 @@ impl Names {
 
     /// The pid, tid and name of the task with that number.
     #[inline]
-    pub fn thread(&self, number: u64) -> Option<(u32, u32, &[u8])> {
-        self.tasks.get(number as usize).map(|task| (task.pid, task.tid, self.parts.get(task.comm)))
+    pub fn thread(&self, task: impl Into<TaskId>) -> Option<(u32, u32, &[u8])> {
+        let task = self.tasks.get(task.into().0 as usize)?;
+        Some((task.pid, task.tid, self.parts.get(task.comm)))
     }
 
     /// The task with that number.
@@ -218,6 +255,13 @@ impl Names {
     /// The text in one of an event's fields.
     pub fn text(&self, event: &Event, field: Field) -> Option<&[u8]> {
         self.text_numbered(event.get(field)?)
+    }
+
+    /// An event's flags, as far as they are known here.
+    #[inline]
+    pub fn flags(&self, event: &Event) -> Flags {
+        let flags = event.get(Field::Flags).and_then(|text| self.flags.get(text as usize));
+        flags.copied().unwrap_or_default()
     }
 
     /// The file that an event is on.

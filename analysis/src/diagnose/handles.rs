@@ -5,7 +5,7 @@ use crate::report::{
     bounded::{Bounded, Weight},
     path_text,
 };
-use iotracer_trace::{Field, Names, Op};
+use iotracer_trace::{Field, Flags, Names, Op};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
@@ -81,7 +81,7 @@ impl Handles {
             *session = Session {
                 holder,
                 path: call.path,
-                creates: call.has_flag(b"CREATED"),
+                creates: call.flags().contains(Flags::CREATED),
                 open_ns: (op == Op::Open).then_some(call.duration_ns),
                 held_already: *held > 1,
                 ..Session::default()

@@ -14,7 +14,7 @@ use iotracer_display::{
     table::wrap,
     units::{bytes, duration},
 };
-use iotracer_trace::{Event, Field, Level, Names, input::Summary};
+use iotracer_trace::{Event, Field, Flags, Level, Names, input::Summary};
 use serde::Serialize;
 use std::{
     cmp::Reverse,
@@ -80,8 +80,8 @@ pub struct Diagnosis {
 }
 
 impl Call<'_> {
-    fn has_flag(&self, flag: &[u8]) -> bool {
-        iotracer_trace::input::has_flag(self.event, self.names, flag)
+    fn flags(&self) -> Flags {
+        self.names.flags(self.event)
     }
 }
 

@@ -6,7 +6,7 @@ use crate::report::{
     path_text,
 };
 use iotracer_display::units::count;
-use iotracer_trace::{Field, Names, Op};
+use iotracer_trace::{Field, Flags, Names, Op};
 use serde_json::json;
 
 /// The longest run that is recognised. It is a power of two.
@@ -88,7 +88,7 @@ impl Repeats {
         let (op, size) = (call.event.op, call.event.size());
         let is_change = match op {
             Op::Write => size > 0,
-            Op::Fault => call.has_flag(b"WRITE"),
+            Op::Fault => call.flags().contains(Flags::WRITE),
             Op::Truncate
             | Op::Fallocate
             | Op::Rename

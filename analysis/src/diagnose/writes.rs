@@ -9,7 +9,7 @@ use crate::report::{
     path_text,
 };
 use iotracer_display::units::{bytes, count};
-use iotracer_trace::{Event, Field, Names, Op};
+use iotracer_trace::{Event, Field, Flags, Names, Op};
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -135,7 +135,10 @@ impl Writes {
         let (event, size) = (call.event, call.event.size());
         match event.op {
             _ if event.get(Field::Errno).is_some() => {}
-            Op::Open if call.has_flag(b"CREATED") || call.has_flag(b"O_TRUNC") => {
+            Op::Open
+                if call.flags().contains(Flags::CREATED)
+                    || call.flags().contains(Flags::O_TRUNC) =>
+            {
                 self.files.entry_or_forget(call.file).is_new = true;
             }
             Op::Write if size > 0 => {
@@ -147,7 +150,7 @@ impl Writes {
                 habit.writes += 1;
                 file.last = Some((handle, call.offset.wrapping_add(size)));
                 file.unsynced = (file.unsynced.0 + 1, file.unsynced.1.saturating_add(size));
-                if call.has_flag(b"O_DSYNC") {
+                if call.flags().contains(Flags::O_DSYNC) {
                     habit.sync(file, call.duration_ns);
                 }
             }

@@ -2,10 +2,9 @@
 
 use super::{
     bounded::{Bounded, Weight},
-    has_flag,
     pages::{Pages, touched, within},
 };
-use iotracer_trace::{Event, Field, Level, Names, Op};
+use iotracer_trace::{Event, Field, Flags, Level, Names, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -138,12 +137,9 @@ impl DirtyPages {
     }
 
     fn write(&mut self, identity: usize, name: (u64, bool), call: &Event, names: &Names) {
-        let leaves_nothing = [&b"O_DIRECT"[..], b"O_DSYNC", b"REFLINK"];
+        let leaves_nothing = Flags::O_DIRECT | Flags::O_DSYNC | Flags::REFLINK;
         let pages = touched(call.get(Field::Offset).unwrap_or(0), call.size().min(MAX_WRITE));
-        if call.size() == 0
-            || pages.is_empty()
-            || leaves_nothing.iter().any(|flag| has_flag(call, names, flag))
-        {
+        if call.size() == 0 || pages.is_empty() || names.flags(call).intersects(leaves_nothing) {
             return;
         }
         let is_full = self.words >= MAX_WORDS;
@@ -180,7 +176,7 @@ impl DirtyPages {
     }
 
     fn add_other_call(&mut self, identity: usize, name: u64, call: &Event, names: &Names) {
-        let (offset, has) = (call.get(Field::Offset), |flag| has_flag(call, names, flag));
+        let (offset, has) = (call.get(Field::Offset), |flag| names.flags(call).contains(flag));
         let target = call.get(Field::NewFile).and_then(|name| names.path_number(name));
         match call.op {
             Op::Fsync | Op::Fdatasync => {
@@ -188,10 +184,12 @@ impl DirtyPages {
                     file.synced_ns = Some(call.end_ns());
                 }
             }
-            Op::Open if has(b"O_TMPFILE") => self.file(identity).links = -1,
-            Op::Open if has(b"O_TRUNC") => self.discard(identity, &within(0, u64::MAX)),
+            Op::Open if has(Flags::O_TMPFILE) => self.file(identity).links = -1,
+            Op::Open if has(Flags::O_TRUNC) => self.discard(identity, &within(0, u64::MAX)),
             Op::Truncate => self.discard(identity, &within(offset.unwrap_or(0), u64::MAX)),
-            Op::Fallocate if has(b"FALLOC_FL_PUNCH_HOLE") || has(b"FALLOC_FL_ZERO_RANGE") => {
+            Op::Fallocate
+                if has(Flags::FALLOC_FL_PUNCH_HOLE) || has(Flags::FALLOC_FL_ZERO_RANGE) =>
+            {
                 let length = call.get(Field::Requested).unwrap_or(0);
                 self.discard(identity, &within(offset.unwrap_or(0), length));
             }

@@ -24,8 +24,8 @@ use files::Files;
 use functions::{Functions, Stack};
 use iotracer_display::units::printable;
 use iotracer_trace::{
-    Cause, Event, Field, Header, Level, Names, Op,
-    input::{Input, Summary, has_flag},
+    Cause, Event, Field, Flags, Header, Level, Names, Op,
+    input::{Input, Summary},
     open_events::OpenEvents,
 };
 use model::{Overhead, Report, Unfinished};
@@ -131,14 +131,16 @@ pub fn is_io(event: &Event) -> bool {
 /// Whether an event is a write that returns only once its data is durable.
 #[inline]
 fn is_synchronous_write(event: &Event, names: &Names) -> bool {
-    event.op == Op::Write && has_flag(event, names, b"O_DSYNC")
+    event.op == Op::Write && names.flags(event).contains(Flags::O_DSYNC)
 }
 
 /// How often a bio makes its device flush its cache. Not every trace has the count.
 #[inline]
 fn flushes(bio: &Event, names: &Names) -> u64 {
-    let asks =
-        || bio.op == Op::Flush || (bio.op != Op::Read && has_flag(bio, names, b"REQ_PREFLUSH"));
+    let asks = || {
+        bio.op == Op::Flush
+            || (bio.op != Op::Read && names.flags(bio).contains(Flags::REQ_PREFLUSH))
+    };
     bio.get(Field::Count).unwrap_or_else(|| asks().into())
 }
 

@@ -217,11 +217,3 @@ pub fn device_caveat(check: &DeviceCheck) -> Option<String> {
     (!mismatches.is_empty())
         .then(|| format!("Mismatch: the device {device} counted {}.", mismatches.join(", and ")))
 }
-
-/// Whether an event has the flag of that name.
-#[inline]
-pub fn has_flag(event: &Event, names: &Names, flag: &[u8]) -> bool {
-    names
-        .text(event, Field::Flags)
-        .is_some_and(|flags| flags.split(|&byte| byte == b'|').any(|f| f == flag))
-}

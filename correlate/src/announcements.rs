@@ -1,7 +1,7 @@
 //! The records with which a hook describes a file, before that file's first event.
 
 use super::{
-    FileUse, Linker, Location, Named, View, World,
+    Correlator, FileUse, Location, MountPath, ResolvedPath, Resolver,
     files::{File, Identity},
     threads::Thread,
 };
@@ -36,7 +36,7 @@ impl Thread {
     }
 
     pub(super) fn take_view(&mut self, &raw::View { namespace, anchor, names, .. }: &raw::View) {
-        self.view = self.take_path(names as u32).map(|path| View { namespace, anchor, path });
+        self.view = self.take_path(names as u32).map(|path| MountPath { namespace, anchor, path });
     }
 
     /// The path that `records` records have spelled.
@@ -66,7 +66,7 @@ fn new_file(record: &raw::File, kind: FileKind, inside_hash: u64) -> File {
     file
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     #[inline(never)]
     pub(super) fn announce(&mut self, time_ns: u64, record: &raw::File) {
         let (device, mode) = (halves(record.devices).0, halves(record.generation_mode).1);
@@ -81,9 +81,14 @@ impl<S: Sink, W: World> Linker<S, W> {
         {
             return;
         }
-        let named = inside
-            .as_deref()
-            .map(|inside| self.world.name(&Location { device, inside, view: view.as_ref(), pid }));
+        let named = inside.as_deref().map(|inside| {
+            self.resolver.path(&Location {
+                device: iotracer_common::abi::DevT(device),
+                inside,
+                view: view.as_ref(),
+                pid,
+            })
+        });
         let kind = match u64::from(mode) & TYPE {
             0 => {
                 let path = named.map(|named| named.path.into_os_string().into_vec());
@@ -93,10 +98,16 @@ impl<S: Sink, W: World> Linker<S, W> {
             DIRECTORY => FileKind::Directory,
             _ => FileKind::Other,
         };
-        if let Some(Named { path, .. }) =
+        if let Some(ResolvedPath { path, .. }) =
             named.as_ref().filter(|_| operations != 0 && record.overlay == 0)
         {
-            self.world.note_use(&FileUse { operations, magic, device, path, time_ns });
+            self.resolver.note_use(&FileUse {
+                operations,
+                magic: iotracer_common::abi::Magic(magic),
+                device: iotracer_common::abi::DevT(device),
+                path,
+                time_ns,
+            });
         }
 
         // Snapshots have one path in their subvolumes, but not in their filesystem.
@@ -120,7 +131,7 @@ impl<S: Sink, W: World> Linker<S, W> {
             self.take_layer(record, &layer);
         }
         if self.files.forget_excess(&mut self.gaps) {
-            self.world.announce_again();
+            self.resolver.reannounce_files();
         }
     }
 

@@ -1,7 +1,7 @@
 //! The BLK level: each bio from its submission to its end.
 
 use super::{
-    Linker, World, WriteCache, fills::UNKNOWN_RANGE, flags, flights::Flight, output::Link,
+    Correlator, Resolver, WriteCache, fills::UNKNOWN_RANGE, flags, flights::Flight, output::Link,
     purposes::Purpose,
 };
 use iotracer_common::raw::{Bio, Piece, bio, halves, stage};
@@ -46,7 +46,7 @@ fn flushes(cache: WriteCache, bits: u32, size: u64) -> u64 {
     u64::from(before) + u64::from(after)
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     #[inline(never)]
     pub(super) fn begin_bio(&mut self, time_ns: u64, record: &Bio) {
         let (device, bits) = halves(record.device_flags);
@@ -57,7 +57,7 @@ impl<S: Sink, W: World> Linker<S, W> {
             _ => Op::Write,
         };
         let cache = (op == Op::Flush || bits & (bio::PREFLUSH | bio::FUA) != 0)
-            .then(|| self.world.write_cache(device));
+            .then(|| self.resolver.write_cache(iotracer_common::abi::DevT(device)));
         if op == Op::Flush && cache == Some(WriteCache::None) {
             return;
         }
@@ -65,7 +65,7 @@ impl<S: Sink, W: World> Linker<S, W> {
         thread.describe(
             [record.comm_start, record.comm_end, record.cgroup],
             &mut self.out,
-            &mut self.world,
+            &mut self.resolver,
         );
         thread.calls.iter_mut().for_each(|call| call.access.has_bios = true);
         let Some(Purpose { above, cause, place, origin }) = self.purpose(record, op) else {
@@ -86,8 +86,9 @@ impl<S: Sink, W: World> Linker<S, W> {
         });
         let text = flags::of_bio(bits)
             .map(|kept| self.out.derived((FLAGS, kept), || flags::describe_bio(kept)));
-        let device_name =
-            self.out.derived((DEVICE, device.into()), || self.world.device_name(device));
+        let device_name = self.out.derived((DEVICE, device.into()), || {
+            self.resolver.device_name(iotracer_common::abi::DevT(device))
+        });
         let name = place.and_then(|(file, _)| self.files.name(file));
         let link = self.out.begin(
             time_ns,
@@ -188,7 +189,10 @@ impl<S: Sink, W: World> Linker<S, W> {
         if halves(piece.status_stage).1 == stage::REPLACED {
             return self.abandon_bio(if piece.vector == 0 { piece.bio } else { piece.vector });
         }
-        let is_above = |upper, lower| self.world.is_above(upper, lower);
+        let is_above = |upper, lower| {
+            self.resolver
+                .is_stacked_on(iotracer_common::abi::DevT(upper), iotracer_common::abi::DevT(lower))
+        };
         if let Some(flight) = self.flights.advance(time_ns, piece, is_above) {
             self.land(&flight, Some(time_ns));
         }

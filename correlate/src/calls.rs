@@ -1,7 +1,7 @@
 //! The VFS level: pairing each call's beginning with its end.
 
 use super::{
-    Linker, World,
+    Correlator, Resolver,
     fields::{op_of, set_error, set_range},
     flags,
     output::{Link, Output},
@@ -36,7 +36,7 @@ pub(super) struct Call {
     handle: u64,
     /// As in its record.
     pub other: u64,
-    /// The kiocb by which its transfer is found in [`Linker::transfers`], or 0.
+    /// The kiocb by which its transfer is found in [`Correlator::transfers`], or 0.
     pub kiocb: u64,
     /// It makes no event of its own.
     pub silent: bool,
@@ -186,14 +186,14 @@ impl Fault {
     }
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     #[inline(never)]
     pub(super) fn begin_call(&mut self, time_ns: u64, begin: &Begin) {
         let thread = self.threads.get(begin.thread);
         thread.describe(
             [begin.comm_start, begin.comm_end, begin.cgroup],
             &mut self.out,
-            &mut self.world,
+            &mut self.resolver,
         );
         thread.followed = true;
         // Most calls are plain reads and writes of a file that is in use.

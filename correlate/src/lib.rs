@@ -14,6 +14,7 @@ mod origins;
 mod output;
 mod purposes;
 mod recent;
+mod resolver;
 mod shelf;
 mod stalls;
 mod threads;
@@ -22,61 +23,14 @@ mod uring;
 mod user;
 mod window;
 
-use iotracer_common::raw::Record;
+use iotracer_common::abi::{DevT, FileKey, records::Record};
 use iotracer_trace::Sink;
 pub use output::Filter;
+pub use resolver::{FileUse, Location, MountPath, ResolvedPath, Resolver, WriteCache};
 use rustc_hash::FxHashMap;
-use std::path::{Path, PathBuf};
 
 /// A request on a ring that has not touched a watched file after so long is not kept.
 const RING_PATIENCE_NS: u64 = 250_000_000;
-
-/// Where the hooks say that a file is.
-pub struct Location<'a> {
-    /// That of its superblock.
-    pub device: u32,
-    /// Its path in that filesystem.
-    pub inside: &'a Path,
-    /// How a call has come to it, if one has.
-    pub view: Option<&'a View>,
-    /// The process that has used it.
-    pub pid: u32,
-}
-
-/// A path through the mounts of some namespace, as in [`iotracer_common::raw::View`].
-pub struct View {
-    pub namespace: u64,
-    pub anchor: u64,
-    pub path: PathBuf,
-}
-
-/// What to call a file.
-pub struct Named {
-    pub path: PathBuf,
-    /// It is, or was, the file's path in the recorder's own namespace, or below a root.
-    pub is_reachable: bool,
-}
-
-/// A use of a watched regular file.
-pub struct FileUse<'a> {
-    /// The address of its `struct file_operations`.
-    pub operations: u64,
-    pub magic: u32,
-    pub device: u32,
-    pub path: &'a Path,
-    pub time_ns: u64,
-}
-
-/// How a device makes a write durable.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WriteCache {
-    /// It has none, so the block layer drops flushes.
-    None,
-    /// It can write past it.
-    WithFua,
-    /// The block layer follows a write that asks for that with a flush.
-    WithoutFua,
-}
 
 /// The bytes of a device's bios, read and written.
 #[derive(Clone, Copy, Default)]
@@ -86,35 +40,9 @@ pub struct Traffic {
     pub moved: [u64; 2],
 }
 
-/// What the linker needs to ask of the machine. Device numbers are the kernel's.
-pub trait World {
-    /// Which `raw::callback` a `ki_complete` was at that time.
-    fn classify(&mut self, callback: u64, time_ns: u64) -> u64;
-    fn name(&mut self, location: &Location<'_>) -> Named;
-    fn note_use(&mut self, used: &FileUse<'_>);
-    /// Has the hooks announce each watched file again when it is next used.
-    fn announce_again(&mut self);
-    /// The path of a cgroup, or nothing.
-    fn cgroup(&mut self, id: u64) -> Vec<u8>;
-    fn device_name(&mut self, device: u32) -> String;
-    fn write_cache(&mut self, device: u32) -> WriteCache;
-    /// Whether `upper` is stacked on `lower`.
-    fn is_above(&mut self, upper: u32, lower: u32) -> bool;
-    /// Whether a device may have a bio that has not ended.
-    fn may_be_busy(&self, device: u32) -> bool;
-    /// Whether a thread may be inside a call on a file.
-    fn may_be_in_call(&self, tid: u32) -> bool;
-    /// Whether a thread may not have exited.
-    fn exists(&self, tid: u32) -> bool;
-    /// The name of the function that a probe is on.
-    fn function(&self, probe: u32) -> &str;
-    /// What that function has returned, given its register.
-    fn result(&self, probe: u32, register: u64) -> i64;
-}
-
 /// Takes records in order of time, and gives events to its sink in order of their start.
-pub struct Linker<S, W> {
-    pub world: W,
+pub struct Correlator<S, W> {
+    pub resolver: W,
     out: output::Output<S>,
     threads: threads::Threads,
     files: files::Files,
@@ -132,11 +60,11 @@ pub struct Linker<S, W> {
     urings: uring::Urings,
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     /// `start_ns` is the clock of the records at time 0.
-    pub fn new(sink: S, world: W, filter: Filter, start_ns: u64) -> Self {
+    pub fn new(sink: S, resolver: W, filter: Filter, start_ns: u64) -> Self {
         Self {
-            world,
+            resolver,
             out: output::Output::new(sink, filter, start_ns),
             threads: threads::Threads::default(),
             files: files::Files::default(),
@@ -152,28 +80,28 @@ impl<S: Sink, W: World> Linker<S, W> {
     }
 
     /// Makes a block device known, by the keys of its own inode and of its node.
-    pub fn add_device(&mut self, keys: [u64; 2], number: u32, path: &[u8]) {
-        self.files.add_device(&mut self.out, keys, number, path);
+    pub fn add_device(&mut self, keys: [FileKey; 2], DevT(number): DevT, path: &[u8]) {
+        self.files.add_device(&mut self.out, keys.map(|key| key.0), number, path);
     }
 
     /// Has the bios of a file counted as traffic, and nothing of it recorded.
-    pub fn exclude(&mut self, key: u64) {
+    pub fn exclude(&mut self, FileKey(key): FileKey) {
         self.files.excluded = key;
     }
 
     /// Starts counting a device's traffic.
-    pub fn count_traffic(&mut self, device: u32) {
+    pub fn count_traffic(&mut self, DevT(device): DevT) {
         self.traffic.push((device, Traffic::default()));
     }
 
     /// Stops that, and gives the counts.
-    pub fn take_traffic(&mut self, device: u32) -> Traffic {
+    pub fn take_traffic(&mut self, DevT(device): DevT) -> Traffic {
         let mut taken = self.traffic.extract_if(.., |(known, _)| *known == device);
         taken.next().unwrap_or_default().1
     }
 
     #[inline(always)]
-    pub fn take(&mut self, time_ns: u64, record: Record) {
+    pub fn push(&mut self, time_ns: u64, record: Record) {
         match record {
             Record::Begin(begin) => self.begin_call(time_ns, &begin),
             Record::Return(returned) => self.end_call(time_ns, &returned),
@@ -192,7 +120,7 @@ impl<S: Sink, W: World> Linker<S, W> {
     }
 
     /// Writes what can be written, given that no record from before `now_ns` is still to come.
-    pub fn catch_up(&mut self, now_ns: u64) {
+    pub fn advance(&mut self, now_ns: u64) {
         let mut oldest_call_ns = u64::MAX;
         for thread in self.threads.iter_mut() {
             if let Some(fault) = thread.fault.take_if(|fault| fault.is_over(now_ns)) {
@@ -210,24 +138,24 @@ impl<S: Sink, W: World> Linker<S, W> {
     }
 
     /// Records that so many events were lost, shortly before `now_ns`.
-    pub fn lose(&mut self, now_ns: u64, cause: &str, count: u64) {
+    pub fn record_loss(&mut self, now_ns: u64, cause: &str, count: u64) {
         self.out.lose(now_ns, cause, count);
     }
 
     /// A call from before a loss at `loss_ns` may have ended unseen, and hidden later ones.
-    pub fn count_silenced(&mut self, loss_ns: u64) {
+    pub fn count_hidden_calls(&mut self, loss_ns: u64) {
         let calls = self.threads.iter_mut().flat_map(|thread| &mut thread.calls);
         let suspects = calls.filter(|call| call.access.time_ns < loss_ns);
         self.out.missing += suspects.map(|call| std::mem::take(&mut call.silenced)).sum::<u64>();
     }
 
-    /// How many events the linker has found a part of missing.
-    pub fn missing(&self) -> u64 {
+    /// How many events the correlator has found a part of missing.
+    pub fn unpaired(&self) -> u64 {
         self.out.missing
     }
 
     /// How many events took so long that there was no room to wait for their ends.
-    pub fn forgotten(&self) -> u64 {
+    pub fn evicted(&self) -> u64 {
         self.out.window.forgotten
     }
 
@@ -253,8 +181,8 @@ impl<S: Sink, W: World> Linker<S, W> {
     }
 
     /// The devices on which a file was used that may have a watched name too.
-    pub fn other_names(&self) -> Vec<u32> {
-        self.gaps.other_names.iter().copied().collect()
+    pub fn hard_link_devices(&self) -> Vec<DevT> {
+        self.gaps.other_names.iter().copied().map(DevT).collect()
     }
 
     pub fn sink(&mut self) -> &mut S {

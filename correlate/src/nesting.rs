@@ -1,7 +1,7 @@
 //! Calls inside other calls, and the stages and attempts that make up one event.
 
 use super::{
-    Linker, World,
+    Correlator, Resolver,
     calls::{Call, Fault},
     output::Link,
     transfers::Pending,
@@ -14,7 +14,7 @@ use iotracer_common::{
 };
 use iotracer_trace::Sink;
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     /// Fits a call in with what its thread and its kiocb are in the middle of. Returns the number of
     /// its file's name if it is an event of its own, and then `attempt` is set if it has a kiocb.
     #[inline(never)]
@@ -100,7 +100,7 @@ impl<S: Sink, W: World> Linker<S, W> {
             return silence(call, Link::DROPPED);
         };
 
-        let completion = self.world.classify(begin.callback, call.access.time_ns);
+        let completion = self.resolver.completion(begin.callback, call.access.time_ns) as u64;
         if matches!(completion, callback::URING | callback::HOOKED) {
             let next = Attempt {
                 inode: begin.file,

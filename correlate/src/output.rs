@@ -55,7 +55,7 @@ pub(super) struct Output<S> {
     described: FxHashMap<(u64, u64), u64>,
     /// The last of those to be used.
     derived: Recent<u64>,
-    /// What the linker itself found missing.
+    /// What the correlator itself found missing.
     pub missing: u64,
     /// How many events say that others were lost, and how many those are.
     pub losses: (u64, u64),

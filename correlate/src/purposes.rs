@@ -1,6 +1,6 @@
 //! Why each bio was made.
 
-use super::{Linker, World, calls::Call, fills::UNKNOWN_RANGE, output::Link};
+use super::{Correlator, Resolver, calls::Call, fills::UNKNOWN_RANGE, output::Link};
 use iotracer_common::{
     capture::sites::Site,
     event::SECTOR_BYTES,
@@ -61,7 +61,7 @@ fn of_opaque_read(calls: &[Call], file: Option<u64>) -> Option<Purpose> {
     })
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     #[inline(always)]
     pub(super) fn purpose(&mut self, record: &Bio, op: Op) -> Option<Purpose> {
         let (device, bits) = halves(record.device_flags);

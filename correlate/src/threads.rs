@@ -1,7 +1,7 @@
 //! What is known of each thread, and what it is in the middle of.
 
 use super::{
-    View, World,
+    MountPath, Resolver,
     calls::{Call, Fault},
     output::{Link, Output},
     uring::Submitter,
@@ -44,7 +44,7 @@ pub(super) struct Thread {
     /// How many records those came in, and whether the last component goes on.
     pub path_records: (u32, bool),
     /// The path by which it has come to the file that it is announcing.
-    pub view: Option<View>,
+    pub view: Option<MountPath>,
     /// That file's operations, or 0.
     pub operations: u64,
 }
@@ -116,21 +116,21 @@ impl Thread {
         &mut self,
         who: [u64; 3],
         out: &mut Output<impl Sink>,
-        world: &mut impl World,
+        resolver: &mut impl Resolver,
     ) {
         if (0..3).any(|at| self.described[at] != who[at]) || !self.is_described {
-            self.define(who, out, world);
+            self.define(who, out, resolver);
         }
     }
 
     #[cold]
-    fn define(&mut self, who: [u64; 3], out: &mut Output<impl Sink>, world: &mut impl World) {
+    fn define(&mut self, who: [u64; 3], out: &mut Output<impl Sink>, resolver: &mut impl Resolver) {
         let ((pid, tid), comm) = (halves(self.id), comm(who[0], who[1]).as_bytes().to_vec());
         self.admitted = out.filter.comms.is_empty() || out.filter.comms.contains(&comm);
         self.journals = comm.starts_with(b"jbd2/");
         self.is_worker = comm.starts_with(b"kworker/");
         self.task =
-            out.define(Definition::Task(Task { pid, tid, comm, cgroup: world.cgroup(who[2]) }));
+            out.define(Definition::Task(Task { pid, tid, comm, cgroup: resolver.cgroup(who[2]) }));
         (self.described, self.is_described) = (who, true);
     }
 

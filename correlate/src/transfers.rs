@@ -1,6 +1,6 @@
 //! The ends of reads and writes, which for some come after several attempts or after their call.
 
-use super::{Linker, World, calls::Access, fields::set_error, output::Link};
+use super::{Correlator, Resolver, calls::Access, fields::set_error, output::Link};
 use iotracer_common::{
     errno::{EAGAIN, EOPNOTSUPP},
     raw::Complete,
@@ -19,7 +19,7 @@ pub(super) struct Pending {
     pub result: i64,
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     #[inline]
     pub(super) fn note_writer(&mut self, access: &Access, bytes: u64) {
         if let Some(file) = self.files.get(access.file).filter(|_| !access.link.dropped) {

@@ -1,6 +1,6 @@
 //! The URING level: requests, the calls that submit them, and what befalls them.
 
-use super::{Linker, World, calls::Call, output::Link};
+use super::{Correlator, Resolver, calls::Call, output::Link};
 use iotracer_common::raw::{self, Begin, halves, uring as step};
 use iotracer_trace::{Event, Field, Level, Route, Sink};
 use rustc_hash::FxHashMap;
@@ -103,7 +103,7 @@ impl Urings {
     }
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     pub(super) fn take_uring(&mut self, time_ns: u64, record: &raw::Uring) {
         let (detail, bits) = halves(record.step);
         let (kind, is_followed) = (bits & step::KIND, bits & step::FOLLOWED != 0);
@@ -113,7 +113,7 @@ impl<S: Sink, W: World> Linker<S, W> {
         thread.describe(
             [record.comm_start, record.comm_end, record.cgroup],
             &mut self.out,
-            &mut self.world,
+            &mut self.resolver,
         );
         if kind == step::CREATE {
             self.urings.rings.remove(&record.ring);

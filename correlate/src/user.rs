@@ -3,7 +3,7 @@
 //! The hooks pair calls with their returns. Each record says how many of the thread's calls it leaves
 //! alone, so one that is lost does not confuse the next.
 
-use super::{Linker, World, output::Link};
+use super::{Correlator, Resolver, output::Link};
 use iotracer_common::{
     capture::user::step,
     raw::{User, halves},
@@ -19,7 +19,7 @@ pub(super) struct Frame {
     follows_blind_jump: bool,
 }
 
-impl<S: Sink, W: World> Linker<S, W> {
+impl<S: Sink, W: Resolver> Correlator<S, W> {
     pub(super) fn take_user(&mut self, time_ns: u64, record: &User) {
         let (probe, bits) = halves(record.probe_returns);
         let (kind, depth) = (bits & step::KIND, (bits >> step::DEPTH_SHIFT) as usize);
@@ -31,7 +31,8 @@ impl<S: Sink, W: World> Linker<S, W> {
                 self.out.release(frame.link);
                 continue;
             }
-            let result = has_result.then(|| self.world.result(frame.probe, record.result));
+            let result =
+                has_result.then(|| self.resolver.function_result(frame.probe, record.result));
             self.out.end(frame.link, time_ns, |event| {
                 event.set_some(Field::Result, result.map(i64::cast_unsigned));
             });
@@ -44,10 +45,10 @@ impl<S: Sink, W: World> Linker<S, W> {
         thread.describe(
             [record.comm_start, record.comm_end, record.cgroup],
             &mut self.out,
-            &mut self.world,
+            &mut self.resolver,
         );
         thread.followed = true;
-        let (name, above) = (self.world.function(probe), thread.context());
+        let (name, above) = (self.resolver.function_name(probe), thread.context());
         let link = self.out.begin_named(time_ns, (Level::User, name), above, |event| {
             event.set(Field::Task, thread.task);
         });

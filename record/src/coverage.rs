@@ -4,6 +4,7 @@ use super::{caveats::Caveats, roots::open_cached};
 use crate::mounts::Mount;
 use anyhow::{Result, ensure};
 use iotracer_capture::{Hooks, monotonic_ns, open_path};
+use iotracer_common::abi::{DevT, Magic};
 use iotracer_common::capture::filesystems::FILESYSTEMS;
 use iotracer_correlate::FileUse;
 use iotracer_display::units::{display_path, duration};
@@ -102,7 +103,13 @@ impl Coverage {
     }
 
     pub(super) fn note_use(&mut self, hooks: &dyn Hooks, used: &FileUse<'_>) {
-        let &FileUse { operations: address, magic, device, path, time_ns } = used;
+        let &FileUse {
+            operations: address,
+            magic: Magic(magic),
+            device: DevT(device),
+            path,
+            time_ns,
+        } = used;
         let table = self.tables.entry(address).or_insert_with(|| {
             let is_hooked = hooks.is_covered(address).unwrap_or(false);
             let since_ns = is_hooked.then(|| self.hooked_ns.get(&magic).copied().unwrap_or(0));
@@ -228,7 +235,7 @@ mod tests {
             let (path, time_ns) = (Path::new("/"), monotonic_ns());
             coverage.note_use(
                 &hooks,
-                &FileUse { operations: table, magic: EXT4, device: 0, path, time_ns },
+                &FileUse { operations: table, magic: Magic(EXT4), device: DevT(0), path, time_ns },
             );
             coverage.catch_up(&mut hooks);
         }

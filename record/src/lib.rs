@@ -1,4 +1,4 @@
-//! A recording: the hooks, the linker, and the losses between them.
+//! A recording: the hooks, the correlator, and the losses between them.
 
 mod audit;
 pub mod backend;
@@ -25,6 +25,7 @@ use audit::Audit;
 use iotracer_bpf::Levels;
 use iotracer_capture::{Rings, Settings, monotonic_ns};
 use iotracer_common::{
+    abi::{DevT, FileKey},
     capture::{
         control::Verb,
         files::{process_key, role},
@@ -33,8 +34,8 @@ use iotracer_common::{
     },
     raw::Loss,
 };
+use iotracer_correlate::Correlator;
 pub use iotracer_correlate::Filter;
-use iotracer_correlate::Linker;
 use iotracer_display::units::display_path;
 use iotracer_trace::{DeviceCheck, Header, Sink, Trailer};
 use machine::Machine;
@@ -95,7 +96,7 @@ pub struct Prepared {
 }
 
 pub struct Recording<S> {
-    linker: Linker<S, Machine>,
+    correlator: Correlator<S, Machine>,
     levels: Option<Levels>,
     rings: Rings,
     start_ns: u64,
@@ -202,16 +203,24 @@ impl Prepared {
                 .try_for_each(|levels| levels.ask(Verb::SetRoles, key, role::WATCHED).map(drop))?;
             scope.hooks.add_roles(key, role::WATCHED)
         })?;
-        let mut linker =
-            Linker::new(sink(&header)?, Machine::new(scope, plan.probes), plan.filter, start_ns);
+        let mut correlator = Correlator::new(
+            sink(&header)?,
+            Machine::new(scope, plan.probes),
+            plan.filter,
+            start_ns,
+        );
         for device in devices {
-            linker.add_device(device.keys, device.number, device.path.as_os_str().as_bytes());
+            correlator.add_device(
+                device.keys.map(FileKey),
+                DevT(device.number),
+                device.path.as_os_str().as_bytes(),
+            );
         }
-        linker.exclude(excluded);
-        audits.iter().for_each(|(audit, _)| linker.count_traffic(audit.device.0));
+        correlator.exclude(FileKey(excluded));
+        audits.iter().for_each(|(audit, _)| correlator.count_traffic(DevT(audit.device.0)));
         let (lost, hooks) = ([0; CAUSES.len()], header.hooks);
         let mut recording = Recording {
-            linker,
+            correlator,
             levels,
             rings,
             start_ns,
@@ -232,8 +241,8 @@ impl Prepared {
 impl<S: Sink> Recording<S> {
     /// Passes on what has happened. Returns the time since the start, every so often.
     pub fn poll(&mut self) -> Result<Option<Duration>> {
-        if self.linker.world.scope.catch_up()? {
-            let layout = self.linker.world.scope.layout();
+        if self.correlator.resolver.scope.catch_up()? {
+            let layout = self.correlator.resolver.scope.layout();
             let is_gone =
                 |audit: &mut (_, Option<u32>)| audit.1.is_some_and(|at| !layout.is_mounted(at));
             let unmounted = self.audits.extract_if(.., is_gone).collect();
@@ -245,17 +254,17 @@ impl<S: Sink> Recording<S> {
         if is_slow_due {
             self.slow_ns = now_ns;
             self.give_up_ended(now_ns.saturating_sub(DOUBT_NS));
-            self.linker.world.refresh();
-            self.linker.world.scope.hooks.catch_up()?;
+            self.correlator.resolver.refresh();
+            self.correlator.resolver.scope.hooks.catch_up()?;
         }
-        self.linker.catch_up(now_ns);
+        self.correlator.advance(now_ns);
         Ok(is_slow_due.then(|| Duration::from_nanos(now_ns - self.start_ns)))
     }
 
     /// Gives up on the events from before `before_ns` that seem to have ended unseen.
     fn give_up_ended(&mut self, before_ns: u64) {
         if self.end_lost_ns != 0 {
-            self.linker.give_up_ended(before_ns.min(self.end_lost_ns));
+            self.correlator.abandon_stale(before_ns.min(self.end_lost_ns));
         }
     }
 
@@ -264,8 +273,10 @@ impl<S: Sink> Recording<S> {
         let before: Vec<_> = audits.iter().map(|(audit, _)| audit.device.counters()).collect();
         let now_ns = self.drain()?;
         for ((audit, _), before) in audits.iter().zip(before) {
-            let (traffic, end) =
-                (self.linker.take_traffic(audit.device.0), before.zip(audit.device.counters()));
+            let (traffic, end) = (
+                self.correlator.take_traffic(DevT(audit.device.0)),
+                before.zip(audit.device.counters()),
+            );
             self.checks.extend(end.and_then(|end| audit.finish(end.into(), traffic)));
         }
         Ok(now_ns)
@@ -275,55 +286,59 @@ impl<S: Sink> Recording<S> {
     fn drain(&mut self) -> Result<u64> {
         self.rings.drain(
             #[inline(always)]
-            |time_ns, record| self.linker.take(time_ns, record),
+            |time_ns, record| self.correlator.push(time_ns, record),
         )
     }
 
     /// Keeps a caveat for the trace.
     pub fn add_caveat(&mut self, caveat: String) {
-        self.linker.world.scope.caveats.add(caveat);
+        self.correlator.resolver.scope.caveats.add(caveat);
     }
 
     /// The caveats that have arisen since the start, or since the last time.
     pub fn take_caveats(&mut self) -> Vec<String> {
-        self.linker.world.scope.caveats.take_new()
+        self.correlator.resolver.scope.caveats.take_new()
     }
 
     /// The command, whose process had that id, has ended.
     pub fn check_survivors(&mut self, command: u32) {
-        let hooks = &self.linker.world.scope.hooks;
+        let hooks = &self.correlator.resolver.scope.hooks;
         let roles = |pid: u32| hooks.ask(Verb::Roles, process_key(pid.into()), 0);
         let caveat = processes::check_survivors(command, |pid| roles(pid).is_ok_and(|r| r != 0));
         caveat.into_iter().for_each(|caveat| self.add_caveat(caveat));
     }
 
     fn skipped(&self) -> Result<u64> {
-        Ok(self.linker.world.scope.hooks.skipped()?
+        Ok(self.correlator.resolver.scope.hooks.skipped()?
             + self.levels.as_ref().map_or(Ok(0), Levels::skipped)?)
     }
 
     fn count_losses(&mut self, now_ns: u64, thoroughly: bool) -> Result<()> {
         let [buffer, ending, table] =
             [Loss::Buffer, Loss::Ending, Loss::Table].map(|l| self.rings.lost(l));
-        let table = table + self.linker.forgotten();
+        let table = table + self.correlator.evicted();
         let skipped = if thoroughly { self.skipped()? } else { self.lost[SKIPPED] };
         if [ending, table, skipped] != self.lost[1..=SKIPPED] {
             self.end_lost_ns = now_ns;
         }
         if thoroughly {
-            self.linker.count_silenced(self.end_lost_ns);
+            self.correlator.count_hidden_calls(self.end_lost_ns);
         }
         let counts = [
             buffer,
             ending,
             table,
             skipped,
-            self.linker.missing(),
-            self.linker.world.scope.coverage.missed,
+            self.correlator.unpaired(),
+            self.correlator.resolver.scope.coverage.missed,
         ];
         for ((cause, count), recorded) in CAUSES.iter().zip(counts).zip(&mut self.lost) {
             if count > *recorded {
-                self.linker.lose(now_ns, cause, count - std::mem::replace(recorded, count));
+                self.correlator.record_loss(
+                    now_ns,
+                    cause,
+                    count - std::mem::replace(recorded, count),
+                );
             }
         }
         Ok(())
@@ -331,7 +346,7 @@ impl<S: Sink> Recording<S> {
 
     /// The events written so far, and those lost.
     pub fn counts(&self) -> (u64, u64) {
-        self.linker.counts()
+        self.correlator.counts()
     }
 
     /// Why events have been lost.
@@ -345,7 +360,7 @@ impl<S: Sink> Recording<S> {
     }
 
     pub fn sink(&mut self) -> &mut S {
-        self.linker.sink()
+        self.correlator.sink()
     }
 
     /// Takes in what has begun, waits a moment for it to end, and passes everything on.
@@ -354,19 +369,20 @@ impl<S: Sink> Recording<S> {
         let audits = std::mem::take(&mut self.audits);
         let end_ns = self.end_audits(audits)?;
         self.count_losses(end_ns, true)?;
-        while self.linker.close() && monotonic_ns() < end_ns + GRACE_NS {
+        while self.correlator.close() && monotonic_ns() < end_ns + GRACE_NS {
             thread::sleep(POLL_INTERVAL);
             let now_ns = self.drain()?;
-            self.linker.catch_up(now_ns);
+            self.correlator.advance(now_ns);
         }
-        if self.linker.close() {
+        if self.correlator.close() {
             // The end of what is left may have been lost during the wait.
             self.count_losses(end_ns, true)?;
             self.give_up_ended(end_ns + 1);
             self.count_losses(end_ns, false)?;
         }
-        let (gaps, other_names) = (self.linker.finish(), self.linker.other_names());
-        let scope = &mut self.linker.world.scope;
+        let (gaps, other_names) = (self.correlator.finish(), self.correlator.hard_link_devices());
+        let other_names: Vec<_> = other_names.iter().map(|device| device.0).collect();
+        let scope = &mut self.correlator.resolver.scope;
         gaps.into_iter().for_each(|gap| scope.caveats.add(gap));
         scope.finish([self.start_ns, end_ns], &other_names);
         let hooks =

@@ -1,9 +1,12 @@
-//! The linker's questions, answered from the running machine.
+//! The correlator's questions, answered from the running machine.
 
 use super::{devices::BlockDevice, probes::Probe, processes, scope::Scope};
 use iotracer_capture::path_to;
-use iotracer_common::{capture::control::Verb, raw::callback};
-use iotracer_correlate::{FileUse, Location, Named, World, WriteCache};
+use iotracer_common::{
+    abi::{Completion, DevT},
+    capture::control::Verb,
+};
+use iotracer_correlate::{FileUse, Location, ResolvedPath, Resolver, WriteCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     fs::{self, File},
@@ -20,7 +23,7 @@ pub(super) struct Machine {
     pub scope: Scope,
     probes: Vec<Probe>,
     /// The last `ki_complete` that was asked about, if it is hooked, and the answer.
-    callback: (u64, u64),
+    callback: (u64, Completion),
     cgroups: FxHashMap<u64, Vec<u8>>,
     write_caches: FxHashMap<u32, WriteCache>,
     stacks: FxHashMap<(u32, u32), bool>,
@@ -33,7 +36,7 @@ impl Machine {
         Self {
             scope,
             probes,
-            callback: (0, callback::NONE),
+            callback: (0, Completion::Synchronous),
             cgroups: FxHashMap::default(),
             write_caches: FxHashMap::default(),
             stacks: FxHashMap::default(),
@@ -74,32 +77,33 @@ impl Machine {
     }
 }
 
-impl World for Machine {
+impl Resolver for Machine {
     #[inline]
-    fn classify(&mut self, address: u64, time_ns: u64) -> u64 {
+    fn completion(&mut self, address: u64, time_ns: u64) -> Completion {
         if address == 0 {
-            return callback::NONE;
+            return Completion::Synchronous;
         }
         if self.callback.0 != address {
             let answer = self.scope.hooks.classify(address, time_ns);
-            self.callback = (if answer == callback::UNSEEN { 0 } else { address }, answer);
+            let answer = Completion::from_number(answer).unwrap_or(Completion::Unseen);
+            self.callback = (if answer == Completion::Unseen { 0 } else { address }, answer);
         }
         self.callback.1
     }
 
-    fn name(&mut self, location: &Location<'_>) -> Named {
+    fn path(&mut self, location: &Location<'_>) -> ResolvedPath {
         let Scope { naming, mounts, .. } = &self.scope;
         naming.name(location, mounts.present(), mounts.known())
     }
 
     fn note_use(&mut self, used: &FileUse<'_>) {
         self.scope.coverage.note_use(&*self.scope.hooks, used);
-        if self.used.insert(used.device) {
-            self.scope.note_filesystem(used.device);
+        if self.used.insert(used.device.0) {
+            self.scope.note_filesystem(used.device.0);
         }
     }
 
-    fn announce_again(&mut self) {
+    fn reannounce_files(&mut self) {
         // If this fails, the calls on files that are forgotten are counted as lost.
         let _ = self.scope.hooks.ask(Verb::Forget, 0, 0);
     }
@@ -112,11 +116,11 @@ impl World for Machine {
         self.cgroups[&id].clone()
     }
 
-    fn device_name(&mut self, device: u32) -> String {
+    fn device_name(&mut self, DevT(device): DevT) -> String {
         BlockDevice(device).name()
     }
 
-    fn write_cache(&mut self, device: u32) -> WriteCache {
+    fn write_cache(&mut self, DevT(device): DevT) -> WriteCache {
         *self.write_caches.entry(device).or_insert_with(|| {
             let is =
                 |name, value| BlockDevice(device).queue_setting(name).as_deref() == Some(value);
@@ -128,12 +132,12 @@ impl World for Machine {
         })
     }
 
-    fn is_above(&mut self, upper: u32, lower: u32) -> bool {
+    fn is_stacked_on(&mut self, DevT(upper): DevT, DevT(lower): DevT) -> bool {
         let find = || BlockDevice(upper).is_above(BlockDevice(lower));
         *self.stacks.entry((upper, lower)).or_insert_with(find)
     }
 
-    fn may_be_busy(&self, device: u32) -> bool {
+    fn may_be_busy(&self, DevT(device): DevT) -> bool {
         BlockDevice(device).may_be_busy()
     }
 
@@ -141,15 +145,15 @@ impl World for Machine {
         processes::may_be_in_state(tid, |state| matches!(state, 'D' | 'R'))
     }
 
-    fn exists(&self, tid: u32) -> bool {
+    fn may_be_alive(&self, tid: u32) -> bool {
         processes::may_be_in_state(tid, |state| !matches!(state, 'Z' | 'X'))
     }
 
-    fn function(&self, probe: u32) -> &str {
+    fn function_name(&self, probe: u32) -> &str {
         self.probes.get(probe as usize).map_or("unknown", |probe| &probe.name)
     }
 
-    fn result(&self, probe: u32, register: u64) -> i64 {
+    fn function_result(&self, probe: u32, register: u64) -> i64 {
         let returns_int = self.probes.get(probe as usize).is_some_and(|probe| probe.returns_int);
         if returns_int { (register as i32).into() } else { register.cast_signed() }
     }

@@ -1,7 +1,7 @@
 //! From where the hooks say that a file is to the path that leads there from this process.
 
 use crate::mounts::Mount;
-use iotracer_correlate::{Location, Named};
+use iotracer_correlate::{Location, ResolvedPath};
 use std::path::{Path, PathBuf};
 
 /// What the paths of a recording are relative to.
@@ -36,20 +36,27 @@ impl Naming {
 
     /// `known` is the `present` mounts and then former ones. The table can be older or newer than the
     /// location, so where a call's own view disagrees with it, the view counts.
-    pub(super) fn name(&self, at: &Location<'_>, present: &[Mount], known: &[Mount]) -> Named {
-        let show = |mount: &Mount| mount.show(at.device, at.inside);
+    pub(super) fn name(
+        &self,
+        at: &Location<'_>,
+        present: &[Mount],
+        known: &[Mount],
+    ) -> ResolvedPath {
+        let show = |mount: &Mount| mount.show(at.device.0, at.inside);
         let shown = known.iter().chain(&self.foreign_mounts).filter_map(show);
         let best = shown.min_by_key(|path| !self.is_below_root(path));
-        let reachable = |path| Named { path, is_reachable: true };
+        let reachable = |path| ResolvedPath { path, is_reachable: true };
         let Some(view) = at.view else {
-            let unmounted = || match at.device >> 20 {
+            let unmounted = || match at.device.major() {
                 0 => at.inside.into(),
                 major => {
-                    join(format!("(device {major}:{})", at.device & 0xf_ffff).as_ref(), at.inside)
+                    join(format!("(device {major}:{})", at.device.minor()).as_ref(), at.inside)
                 }
             };
-            return best
-                .map_or_else(|| Named { path: unmounted(), is_reachable: false }, reachable);
+            return best.map_or_else(
+                || ResolvedPath { path: unmounted(), is_reachable: false },
+                reachable,
+            );
         };
 
         let mut foreign = self.foreign_roots.iter().filter(|root| root.namespace == view.namespace);
@@ -75,7 +82,7 @@ impl Naming {
             }
             Some(best) if leads_there(&best) && leads_there(&view.path) => reachable(best),
             _ if is_alike => reachable(view.path.clone()),
-            _ => Named {
+            _ => ResolvedPath {
                 path: join(format!("/proc/{}/root", at.pid).as_ref(), &view.path),
                 is_reachable: false,
             },
@@ -87,7 +94,8 @@ impl Naming {
 mod tests {
     use super::*;
     use crate::mounts::tests::table;
-    use iotracer_correlate::View;
+    use iotracer_common::abi::DevT;
+    use iotracer_correlate::MountPath;
 
     const HOME: (u64, u64) = (1, 1);
     const COPY: (u64, u64) = (2, 1);
@@ -109,10 +117,13 @@ mod tests {
             foreign_roots: vec![foreign],
             ..Naming::default()
         };
-        let view =
-            view.map(|((namespace, anchor), path)| View { namespace, anchor, path: path.into() });
+        let view = view.map(|((namespace, anchor), path)| MountPath {
+            namespace,
+            anchor,
+            path: path.into(),
+        });
         let at = Location {
-            device: 8 << 20 | minor,
+            device: DevT::new(8, minor),
             inside: Path::new(inside),
             view: view.as_ref(),
             pid: 9,

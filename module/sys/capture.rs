@@ -16,7 +16,7 @@ use crate::{
         },
         tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
     },
-    table::Table,
+    sys::table::Table,
 };
 use core::{
     marker::PhantomData,

@@ -16,6 +16,7 @@ pub(crate) mod path;
 mod probe;
 pub(crate) mod proc;
 pub(crate) mod recording;
+pub(crate) mod table;
 
 use crate::common::tree::event::{Comm, Task};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*};

@@ -2,6 +2,11 @@
 
 //! The files under `/proc/iotracer`.
 
+use super::{
+    memory::Events,
+    registry::{Attachment, Registry},
+    watch::Watch,
+};
 use crate::{
     common::{
         escape::Escaped,
@@ -13,10 +18,7 @@ use crate::{
             text,
         },
     },
-    memory::Events,
-    registry::{Attachment, Registry},
     sys::proc::{self, Content},
-    watch::Watch,
 };
 use core::fmt::{self, Write};
 use kernel::{prelude::*, sync::Arc};

@@ -2,6 +2,7 @@
 
 //! Turns what the hooks see into the events of the logs.
 
+use super::index::Index;
 use crate::{
     common::{
         hooks::kernel::BioOwner,
@@ -10,13 +11,12 @@ use crate::{
             transfer::{Attempt, Outcome, QUEUED, Transfer},
         },
     },
-    index::Index,
     sys::{
         self,
         hooks::{Completion, CompletionObserver, IterCall, Observer, RangeCall},
         io::{Bio, BioData, Devices, Inode, Kiocb},
+        table::{Full, Table},
     },
-    table::{Full, Table},
 };
 use kernel::{
     prelude::*,

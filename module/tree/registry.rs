@@ -2,6 +2,7 @@
 
 //! The set of watches: `add`, `remove` and the listing.
 
+use super::{files::WatchFiles, index::Role, memory::LOGS, tracer::Tracer, watch::Watch};
 use crate::{
     common::{
         hooks::kernel::FileOperation,
@@ -11,9 +12,6 @@ use crate::{
             names::{self, Candidate, Name},
         },
     },
-    files::WatchFiles,
-    index::Role,
-    memory::LOGS,
     sys::{
         self,
         hooks::Hooks,
@@ -21,8 +19,6 @@ use crate::{
         path::Path,
         proc,
     },
-    tracer::Tracer,
-    watch::Watch,
 };
 use kernel::{
     new_mutex,

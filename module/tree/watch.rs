@@ -2,13 +2,13 @@
 
 //! A watched file.
 
+use super::memory::{Events, SNAPSHOTS};
 use crate::{
     common::tree::{
         log::{Log, Now},
         names::{Id, Name},
         snapshot::{Copier, Progress, Snapshot},
     },
-    memory::{Events, SNAPSHOTS},
     sys::{
         irq_lock::{IrqLock, new_irq_lock},
         path::Identity,

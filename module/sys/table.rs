@@ -6,7 +6,7 @@
 //! until the table is well over half full. A bucket also has a small Bloom filter of its keys, so
 //! looking for a key that is not there nearly always takes two loads and no lock.
 
-use crate::sys::irq_lock::{IrqLock, new_irq_lock};
+use super::irq_lock::{IrqLock, new_irq_lock};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},

@@ -2,14 +2,16 @@
 
 //! From an inode to the watches that want its events.
 
+use super::watch::Watch;
 use crate::{
     common::tree::{
         event::{Event, Level},
         limits::WATCHES,
     },
-    sys,
-    table::{Full, Table},
-    watch::Watch,
+    sys::{
+        self,
+        table::{Full, Table},
+    },
 };
 use kernel::{
     prelude::*,

@@ -39,7 +39,8 @@ unsafe impl Backend for IrqSave {
         name: *const c_char,
         key: *mut bindings::lock_class_key,
     ) {
-        // SAFETY: Its requirements are this function's.
+        // SAFETY: The caller gives a lock that is valid for writes, and a name and a key that last
+        // for ever. That is all that the plain spinlock's `init` needs.
         unsafe { SpinLockBackend::init(lock, name, key) }
     }
 
@@ -60,7 +61,7 @@ unsafe impl Backend for IrqSave {
     }
 
     unsafe fn assert_is_held(lock: *mut Self::State) {
-        // SAFETY: Its requirements are this function's.
+        // SAFETY: The caller has initialised the lock, which is a plain `spinlock_t`.
         unsafe { SpinLockBackend::assert_is_held(lock) }
     }
 }

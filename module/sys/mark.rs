@@ -27,7 +27,7 @@ pub(crate) struct Mark {
 
 impl MarkGroup {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        // SAFETY: It has no preconditions.
+        // SAFETY: It takes no argument, and gives a new group or an error pointer.
         let group = Self(from_err_ptr(unsafe { glue::iotracer_mark_group_new() })?);
         Ok(Arc::new(group, GFP_KERNEL)?)
     }
@@ -35,7 +35,7 @@ impl MarkGroup {
 
 impl Mark {
     pub(crate) fn new(group: &Arc<MarkGroup>, inode: &Inode) -> Result<Self> {
-        // SAFETY: The group and the inode are valid.
+        // SAFETY: By their invariants the group has not been freed and the inode is in use.
         let mark = from_err_ptr(unsafe { glue::iotracer_mark_new(group.0, inode.raw()) })?;
         Ok(Self { mark, _group: group.clone() })
     }
@@ -43,21 +43,23 @@ impl Mark {
 
 impl Drop for MarkGroup {
     fn drop(&mut self) {
-        // SAFETY: The group is valid, and its marks, which held it, have been freed.
+        // SAFETY: By the invariant this is the group's only release. Its marks, each of which held
+        // an `Arc` of it, have been freed.
         unsafe { glue::iotracer_mark_group_free(self.0) };
     }
 }
 
 impl Drop for Mark {
     fn drop(&mut self) {
-        // SAFETY: The mark is valid. It does no harm if the kernel has detached it already.
+        // SAFETY: By the invariant this is the mark's only release. It does no harm if the kernel
+        // has detached the mark already.
         unsafe { glue::iotracer_mark_free(self.mark) };
     }
 }
 
-// SAFETY: fsnotify does its own locking and is not tied to a thread.
+// SAFETY: fsnotify counts references to a group, and any thread may drop one.
 unsafe impl Send for MarkGroup {}
-// SAFETY: As above.
+// SAFETY: A shared reference only allows adding marks, which fsnotify does under the group's mutex.
 unsafe impl Sync for MarkGroup {}
-// SAFETY: As above.
+// SAFETY: A mark is destroyed under its group's mutex, by whichever thread.
 unsafe impl Send for Mark {}

@@ -23,7 +23,7 @@ use kernel::{bindings, page::PAGE_SIZE, prelude::*};
 
 /// `CLOCK_MONOTONIC`, from any context.
 pub(crate) fn monotonic_ns() -> u64 {
-    // SAFETY: It has no preconditions.
+    // SAFETY: It takes no argument and no lock, and may be called even in NMI.
     unsafe { bindings::ktime_get_mono_fast_ns() }
 }
 
@@ -47,7 +47,7 @@ pub(crate) fn current_task() -> Task {
 
 /// Waits for the RCU readers that are running.
 pub(crate) fn synchronize_rcu() {
-    // SAFETY: It has no preconditions.
+    // SAFETY: It takes no argument. It sleeps, so no hook calls this.
     unsafe { bindings::synchronize_rcu() }
 }
 
@@ -58,14 +58,14 @@ pub(crate) fn error(number: u32) -> Error {
 
 /// How many bytes can be allocated without pushing the machine into swap.
 pub(crate) fn available_memory() -> usize {
-    // SAFETY: It has no preconditions.
+    // SAFETY: It takes no argument, and only reads global counters.
     let pages = unsafe { bindings::si_mem_available() };
     usize::try_from(pages).unwrap_or(0).saturating_mul(PAGE_SIZE)
 }
 
 /// Whether the running task has root's powers over the whole machine.
 pub(crate) fn is_administrator() -> bool {
-    // SAFETY: It has no preconditions.
+    // SAFETY: `CAP_SYS_ADMIN` is a valid capability, which is all that `capable` needs.
     unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }
 }
 

@@ -14,10 +14,12 @@ pub(super) struct ModuleReference(*mut bindings::module);
 impl ModuleReference {
     /// # Safety
     ///
-    /// `module` is null or valid.
+    /// `module` is null, or points to a module that is not freed during the call.
     pub(super) unsafe fn new(module: *mut bindings::module) -> Result<Self> {
-        // SAFETY: As required above.
-        if unsafe { bindings::try_module_get(module) } { Ok(Self(module)) } else { Err(ENODEV) }
+        // SAFETY: `try_module_get` accepts null, and the caller keeps any other module in memory.
+        let is_held = unsafe { bindings::try_module_get(module) };
+        // INVARIANT: The reference has just been taken.
+        if is_held { Ok(Self(module)) } else { Err(ENODEV) }
     }
 
     /// Keeps the module loaded that has registered the filesystem of that name.
@@ -26,6 +28,7 @@ impl ModuleReference {
         let filesystem = unsafe { bindings::get_fs_type(name.as_char_ptr()) };
         // SAFETY: It is null, or valid for as long as the reference to its owner that came with it.
         let filesystem = unsafe { filesystem.as_ref() }.ok_or(ENODEV)?;
+        // INVARIANT: This takes over that reference.
         Ok(Self(filesystem.owner))
     }
 }
@@ -79,13 +82,12 @@ impl<L: ModuleListener> ModuleNotifier<L> {
         state: usize,
         module: *mut c_void,
     ) -> c_int {
-        // SAFETY: As required above; a module's name is a C string.
-        let (block, name) = unsafe {
-            (
-                &*container_of!(Opaque::cast_from(raw), Block<L>, raw),
-                CStr::from_char_ptr((&raw const (*module.cast::<bindings::module>()).name).cast()),
-            )
-        };
+        // SAFETY: `raw` is inside a `Block<L>`, which is freed only after unregistering has waited
+        // for this call.
+        let block = unsafe { &*container_of!(Opaque::cast_from(raw), Block<L>, raw) };
+        let module = module.cast::<bindings::module>();
+        // SAFETY: The loader holds the module while it notifies, and its name ends in a NUL.
+        let name = unsafe { CStr::from_char_ptr((&raw const (*module).name).cast()) };
         match u32::try_from(state) {
             Ok(bindings::module_state_MODULE_STATE_LIVE) => block.listener.loaded(name),
             Ok(bindings::module_state_MODULE_STATE_GOING) => block.listener.unloading(name),
@@ -102,5 +104,6 @@ impl<L> Drop for ModuleNotifier<L> {
     }
 }
 
-// SAFETY: Any thread may unregister a notifier.
+// SAFETY: The chain has a lock, so any thread may unregister a notifier, and the listener may be
+// dropped on any.
 unsafe impl<L: Send + Sync> Send for ModuleNotifier<L> {}

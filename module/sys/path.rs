@@ -39,6 +39,7 @@ impl Path {
         let mut path = bindings::path::default();
         // SAFETY: `name` is a C string and `path` is writable.
         to_result(unsafe { glue::iotracer_resolve(name.as_ptr(), &mut path) })?;
+        // INVARIANT: A successful lookup takes both references, and ends at a positive dentry.
         Ok(Self(path))
     }
 
@@ -47,6 +48,7 @@ impl Path {
         // SAFETY: `path` is writable. Commands come from tasks that write to a file, and those have
         // a working directory.
         unsafe { glue::iotracer_working_directory(&mut path) };
+        // INVARIANT: `get_fs_pwd` takes both references, to a directory.
         Self(path)
     }
 

@@ -87,9 +87,9 @@ impl Drop for Entry {
     }
 }
 
-// SAFETY: procfs does its own locking and is not tied to a thread.
+// SAFETY: An entry is not tied to the thread that made it, and any other may remove it.
 unsafe impl Send for Entry {}
-// SAFETY: As above.
+// SAFETY: A shared reference only allows making children, which procfs does under its own lock.
 unsafe impl Sync for Entry {}
 
 impl<C: Content> File<C> {
@@ -114,7 +114,8 @@ impl<C: Content> File<C> {
     ///
     /// `handlers` is the start of a `Data<C>` that lives during `'a`.
     unsafe fn content<'a>(handlers: *const ProcHandlers) -> &'a C {
-        // SAFETY: As required above.
+        // SAFETY: `Data` is `repr(C)` with the handlers first, so the cast gives the `Data<C>` that
+        // the caller keeps alive.
         unsafe { &(*handlers.cast::<Data<C>>()).content }
     }
 
@@ -133,7 +134,7 @@ impl<C: Content> File<C> {
         if !reading {
             return ptr::null_mut();
         }
-        // SAFETY: As required above.
+        // SAFETY: `handlers` starts a `Data<C>`, and removing its entry waits for this open.
         unsafe { Self::content(handlers) }
             .open()
             .and_then(|reader| KBox::pin_init(new_mutex!(reader), GFP_KERNEL))
@@ -151,9 +152,13 @@ impl<C: Content> File<C> {
         size: usize,
         position: *mut i64,
     ) -> isize {
-        // SAFETY: As required above.
-        let (content, reader, position) =
-            unsafe { (Self::content(handlers), Open::<C>::borrow(state), &mut *position) };
+        // SAFETY: `handlers` starts a `Data<C>`, and removing its entry waits for this read.
+        let content = unsafe { Self::content(handlers) };
+        // SAFETY: The VFS reads only a file that is open for reading, whose state is from
+        // `into_foreign`. It is not released while a read runs.
+        let reader = unsafe { Open::<C>::borrow(state) };
+        // SAFETY: The VFS passes a copy of the position that nothing else uses during the read.
+        let position = unsafe { &mut *position };
         kernel::error::from_result(|| {
             let mut buffer = KVVec::from_elem(0, size.min(READ_BYTES), GFP_KERNEL)?;
             let length = content.read(&mut reader.lock(), (*position).try_into()?, &mut buffer)?;
@@ -172,7 +177,7 @@ impl<C: Content> File<C> {
         user: *const c_char,
         size: usize,
     ) -> isize {
-        // SAFETY: As required above.
+        // SAFETY: `handlers` starts a `Data<C>`, and removing its entry waits for this write.
         let content = unsafe { Self::content(handlers) };
         kernel::error::from_result(|| {
             if size > 0 {
@@ -190,7 +195,8 @@ impl<C: Content> File<C> {
     ///
     /// `state` is from [`Self::open`] and is not used again.
     unsafe extern "C" fn release(state: *mut c_void) {
-        // SAFETY: As required above.
+        // SAFETY: `state` is null or from `into_foreign` in `open`, and procfs releases an open once,
+        // after its last read.
         drop(unsafe { Open::<C>::try_from_foreign(state) });
     }
 }

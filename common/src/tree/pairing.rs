@@ -304,7 +304,8 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
         O: Table<Outer<D>>,
     {
         let Attempt { inode: file, direction, .. } = call.attempt;
-        let is_own = |outer: &mut Outer<D>| outer.frame == call.frame && outer.is_on(file, direction);
+        let is_own =
+            |outer: &mut Outer<D>| outer.frame == call.frame && outer.is_on(file, direction);
         let mut taken = false;
         if call.is_outer {
             self.outer_calls.visit(call.thread, |slot| taken |= slot.take_if(is_own).is_some());

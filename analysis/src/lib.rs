@@ -1,6 +1,64 @@
-//! Reports on traces, and diagnoses them.
+//! Turns a trace, or a seven-field log, into answers: who did the I/O, where the time went, and what
+//! is wrong with it.
+//!
+//! | Type | Is | Command |
+//! |---|---|---|
+//! | [`Report`] | totals by file, process and thread, latency, amplification | `iotracectl report` |
+//! | [`Diagnosis`] | the [`Finding`]s of a list of rules | `iotracectl diagnose` |
+//! | [`Page`] | both of those with charts, as HTML | `iotracectl report --html` |
+//!
+//! Each is made in one pass over an [`Input`](iotracer_trace::input::Input). Memory follows the I/O in
+//! flight and a bounded number of rows, not the length of the trace. `docs/analysis.md` specifies the
+//! figures, the JSON and the rules.
+//!
+//! # Example
+//!
+//! A program appends 300 lines of 80 bytes to its log, with one `write` for each:
+//!
+//! ```
+//! use iotracer_analysis::{Diagnosis, Report};
+//! use iotracer_trace::{
+//!     Definition, Event, Field, FileKind, FileName, Header, Level, Op, Sink, Trailer, Writer,
+//!     input::Input,
+//! };
+//!
+//! let trace = tempfile::NamedTempFile::new()?;
+//! let mut writer = Writer::new(trace.as_file(), &Header::default())?;
+//! let (identity, path) = ("254:0:12:1".into(), "/var/log/app.log".into());
+//! writer.define(Definition::File(FileName { identity, path, kind: FileKind::Regular }));
+//! for line in 0..300 {
+//!     let write = Event::new(line + 1, line * 10_000, Level::Vfs, Op::Write)
+//!         .with(Field::File, 0u64)
+//!         .with(Field::Offset, line * 80)
+//!         .with(Field::Size, 80u64)
+//!         .with(Field::Duration, 2_000u64);
+//!     writer.event(&write, false);
+//! }
+//! writer.finish(&Trailer::default())?;
+//!
+//! let report = serde_json::to_value(Report::from_input(Input::open(trace.path())?)?)?;
+//! assert_eq!(report["files"][0]["vfs"]["write_bytes"], 24_000);
+//!
+//! let diagnosis = Diagnosis::from_input(Input::open(trace.path())?)?;
+//! assert_eq!(diagnosis.findings[0].rule, "small-writes");
+//! diagnosis.write_text(&mut std::io::stdout())?;
+//! # anyhow::Ok(())
+//! ```
+//!
+//! # Layout
+//!
+//! Imports point one way: `html` uses `diagnose` and `report`, `diagnose` uses `report`, and all use
+//! `bounded`, `events` and `histogram`. To add a rule, see `diagnose/rules/mod.rs`.
 
 #![forbid(unsafe_code)]
 
-pub mod diagnose;
-pub mod report;
+mod bounded;
+mod diagnose;
+mod events;
+mod histogram;
+mod html;
+mod report;
+
+pub use diagnose::{Cost, Diagnosis, Finding};
+pub use html::Page;
+pub use report::{Grouping, Report};

@@ -1,9 +1,9 @@
 //! `background-contention`: one group of threads is slow whenever another keeps the device busy.
 
 use super::{Cost, Finding};
-use crate::report::{
+use crate::{
     bounded::{Bounded, Weight},
-    path_text,
+    events::path_text,
 };
 use iotracer_display::units::{duration, printable};
 use iotracer_trace::{Cause, Event, Field, Level, Names, Op};

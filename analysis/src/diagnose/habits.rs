@@ -1,7 +1,7 @@
 //! Counts by path, so that a habit shows even if its file is made anew each time.
 
 use super::Call;
-use crate::report::bounded::{Bounded, Weight};
+use crate::bounded::{Bounded, Weight};
 use iotracer_trace::Field;
 use rustc_hash::FxHashMap;
 

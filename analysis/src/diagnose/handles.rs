@@ -1,9 +1,9 @@
 //! `reopen-per-write` and `redundant-open`: what is done between an open and its close.
 
 use super::{Call, Cost, Finding};
-use crate::report::{
+use crate::{
     bounded::{Bounded, Weight},
-    path_text,
+    events::path_text,
 };
 use iotracer_trace::{Field, Flags, Names, Op};
 use rustc_hash::FxHashMap;

@@ -1,9 +1,9 @@
 //! `hung-io`: calls and bios that have not ended, or that stood still for seconds before they did.
 
 use super::{Cost, Finding};
-use crate::report::{
+use crate::{
     bounded::{Bounded, Weight},
-    elapsed_ns, is_io, path_text,
+    events::{elapsed_ns, is_io, path_text},
 };
 use iotracer_display::units::{count, duration, printable};
 use iotracer_trace::{Event, Field, FileKind, Level, Names, open_events::OpenEvents};

@@ -9,12 +9,19 @@ mod stale_offset;
 mod totals;
 mod writes;
 
-use crate::report::{is_thinned, model::Report};
+use crate::{
+    events::is_thinned,
+    report::{Report, analyse},
+};
+use anyhow::Result;
 use iotracer_display::{
     table::wrap,
     units::{bytes, duration},
 };
-use iotracer_trace::{Event, Field, Flags, Level, Names, input::Summary};
+use iotracer_trace::{
+    Event, Field, Flags, Level, Names,
+    input::{Input, Summary},
+};
 use serde::Serialize;
 use std::{
     cmp::Reverse,
@@ -22,18 +29,25 @@ use std::{
 };
 
 /// How many findings of one rule are told in text. JSON has them all.
-pub const TOLD: usize = 3;
+pub(crate) const TOLD: usize = 3;
 /// The most paths that a rule keeps a finding for, where one event can make one.
 const MAX_FINDINGS: usize = 1 << 13;
 
+/// One problem on one path.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Finding {
+    /// The name of the rule that found it, such as `small-writes`.
     pub rule: &'static str,
+    /// The file or device. It is empty if none is known.
     pub path: String,
+    /// What happened, in a sentence or two.
     pub summary: String,
     /// The numbers behind it, by name.
     pub evidence: serde_json::Value,
+    /// What the remedy would save.
     pub cost: Cost,
+    /// The remedy.
     pub advice: &'static str,
 }
 
@@ -50,7 +64,8 @@ pub struct Cost {
 
 /// Everything that `diagnose` says. It serializes as `diagnose --json`.
 #[derive(Serialize)]
-pub struct Verdict {
+#[non_exhaustive]
+pub struct Diagnosis {
     /// The gravest first.
     pub findings: Vec<Finding>,
     /// Why there may be more to find.
@@ -70,7 +85,7 @@ struct Call<'a> {
 }
 
 #[derive(Default)]
-pub struct Diagnosis {
+pub(crate) struct Rules {
     contention: contention::Contention,
     handles: handles::Handles,
     hung: hung::Hung,
@@ -95,7 +110,7 @@ impl Cost {
         Self { time_ns: None, bytes: Some(bytes), data_at_risk: true }
     }
 
-    pub fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         match (self.time_ns.map(duration), self.bytes.map(bytes)) {
             (_, Some(size)) if self.data_at_risk => format!("{size} of data at risk"),
             (Some(time), Some(size)) => format!("about {time}, and {size} read for nothing"),
@@ -108,7 +123,7 @@ impl Cost {
 
 impl Finding {
     /// Such as `opens 12, writes 12`.
-    pub fn describe_evidence(&self) -> String {
+    pub(crate) fn describe_evidence(&self) -> String {
         let describe = |(name, value): (&String, &serde_json::Value)| {
             let (name, value) = match (value.as_u64(), name.strip_suffix("_ns")) {
                 (Some(time_ns), Some(name)) => (name, duration(time_ns)),
@@ -121,12 +136,8 @@ impl Finding {
     }
 }
 
-impl Diagnosis {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    pub fn add(&mut self, event: &Event, names: &Names) {
+impl Rules {
+    pub(crate) fn add(&mut self, event: &Event, names: &Names) {
         self.contention.add(event, names);
         self.hung.add(event, names);
         let path = event.get(Field::File).and_then(|name| names.path_number(name));
@@ -146,7 +157,7 @@ impl Diagnosis {
         }
     }
 
-    pub fn finish(self, report: &Report, summary: &Summary) -> Verdict {
+    pub(crate) fn finish(self, report: &Report, summary: &Summary) -> Diagnosis {
         let (names, mut caveats) = (&summary.names, summary.caveats());
         let forgot = [
             report.files.len() > report.single_files().count(),
@@ -196,13 +207,20 @@ impl Diagnosis {
         let mut told = std::collections::BTreeSet::new();
         findings.retain(|finding| told.insert((finding.rule, finding.path.clone())));
         findings.splice(..0, self.hung.findings(names));
-        Verdict { findings, caveats }
+        Diagnosis { findings, caveats }
     }
 }
 
-impl Verdict {
+impl Diagnosis {
+    /// Reads all of `input`, and tries the rules on it.
+    pub fn from_input(input: Input) -> Result<Self> {
+        let mut rules = Rules::default();
+        let (report, summary) = analyse(input, |event, names| rules.add(event, names))?;
+        Ok(rules.finish(&report, &summary))
+    }
+
     /// The first few findings of each rule, and with the last of them how many more there are.
-    pub fn told(&self) -> Vec<(&Finding, usize)> {
+    pub(crate) fn told(&self) -> Vec<(&Finding, usize)> {
         let mut counts = std::collections::BTreeMap::<_, (usize, usize)>::new();
         self.findings.iter().for_each(|finding| counts.entry(finding.rule).or_default().0 += 1);
         let told = self.findings.iter().filter_map(|finding| {
@@ -213,7 +231,8 @@ impl Verdict {
         told.collect()
     }
 
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+    /// Writes the caveats and the first findings of each rule, for a terminal.
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         self.caveats.iter().try_for_each(|caveat| writeln!(out, "{}", wrap(caveat, "")))?;
         match self.findings.len() {
             0 => writeln!(out, "No findings.")?,

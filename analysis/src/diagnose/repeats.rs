@@ -1,9 +1,9 @@
 //! `repeated-sequence`: the same calls again and again, on a file that has not changed.
 
 use super::{Call, Cost, Finding, MAX_FINDINGS};
-use crate::report::{
+use crate::{
     bounded::{Bounded, Weight},
-    path_text,
+    events::path_text,
 };
 use iotracer_display::units::count;
 use iotracer_trace::{Field, Flags, Names, Op};

@@ -1,9 +1,9 @@
 //! `stale-offset`: a reader takes a new file for the old one that had its path.
 
 use super::{Call, Cost, Finding, MAX_FINDINGS};
-use crate::report::{
+use crate::{
     bounded::{Bounded, Weight},
-    path_text,
+    events::path_text,
 };
 use iotracer_trace::{Field, Names, Op};
 use serde_json::json;

@@ -4,9 +4,9 @@ use super::{
     Call, Cost, Finding, MAX_FINDINGS,
     habits::{Habits, Tally},
 };
-use crate::report::{
+use crate::{
     bounded::{Bounded, Weight},
-    path_text,
+    events::path_text,
 };
 use iotracer_display::units::{bytes, count};
 use iotracer_trace::{Event, Field, Flags, Names, Op};

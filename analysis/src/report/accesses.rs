@@ -11,7 +11,7 @@ const EXACT_SIZES: usize = 32;
 const MAX_PROFILE_CLASSES: u32 = 2;
 
 #[derive(Default)]
-pub struct Accesses {
+pub(crate) struct Accesses {
     pub traffic: Traffic,
     /// The earliest and the latest start.
     span_ns: Option<(u64, u64)>,
@@ -31,7 +31,7 @@ struct Class {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Totals {
+pub(crate) struct Totals {
     pub operations: u64,
     pub bytes: u64,
     pub sequential: u64,

@@ -1,9 +1,7 @@
 //! The rows of threads and processes.
 
-use super::{
-    bounded::{Bounded, Weight},
-    model::Actor,
-};
+use super::model::Actor;
+use crate::bounded::{Bounded, Weight};
 use iotracer_display::units::printable;
 use iotracer_trace::Names;
 use std::cmp::Reverse;

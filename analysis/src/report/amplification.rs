@@ -8,7 +8,7 @@ use iotracer_display::{table::Table, units::bytes};
 use serde::Serialize;
 
 #[derive(Serialize)]
-pub struct Amplification {
+pub(crate) struct Amplification {
     read: Direction,
     write: Direction,
     /// There is none if the input lacks the events that tell it.

@@ -1,9 +1,7 @@
 //! The data that calls have left in the page cache: under which name, and what became of it.
 
-use super::{
-    bounded::{Bounded, Weight},
-    pages::{Pages, touched, within},
-};
+use super::pages::{Pages, touched, within};
+use crate::bounded::{Bounded, Weight};
 use iotracer_trace::{Event, Field, Flags, Level, Names, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -48,7 +46,7 @@ struct Written {
 
 /// The bytes, in whole pages, that calls wrote and no bio did.
 #[derive(Default)]
-pub struct Unwritten {
+pub(crate) struct Unwritten {
     /// By path: those that are still dirty.
     pub(super) dirty: FxHashMap<usize, u64>,
     /// By path: those on a filesystem that may have no device.

@@ -1,13 +1,15 @@
 //! The rows of files. A row is a path, and has the I/O of each file while it had that path.
 
 use super::{
-    bounded::{Bounded, Weight},
     dirty::Unwritten,
     model::File,
     pages::PAGE,
-    path_text,
     readahead::{Readahead, pages},
     waits::BioTimes,
+};
+use crate::{
+    bounded::{Bounded, Weight},
+    events::path_text,
 };
 use iotracer_common::event::SECTOR_BYTES;
 use iotracer_trace::{Cache, Cause, Event, Field, Names, Op};

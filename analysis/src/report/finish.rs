@@ -4,11 +4,10 @@ use super::{
     Analysis, Kind,
     amplification::Amplification,
     dirty::Unwritten,
-    elapsed_ns, is_thinned,
     model::{Actor, File, Overhead, Report, Slow, Unfinished},
-    path_text,
     waits::{Inside, Latency},
 };
+use crate::events::{elapsed_ns, is_thinned, path_text};
 use iotracer_display::units::{count, printable};
 use iotracer_trace::{Cause, Event, Field, Level, Names, Op, input::Summary};
 use std::{cmp::Reverse, collections::BTreeMap};

@@ -10,7 +10,7 @@ use serde::Serialize;
 pub(super) struct Stack(usize);
 
 #[derive(Clone, Default, Serialize)]
-pub struct Function {
+pub(crate) struct Function {
     pub name: String,
     pub calls: u64,
     pub duration_ns: u64,

@@ -3,34 +3,33 @@
 mod accesses;
 mod actors;
 mod amplification;
-pub mod bounded;
 mod details;
 mod dirty;
 mod files;
 mod finish;
 mod functions;
-pub mod html;
-pub mod model;
+pub(crate) mod model;
 mod pages;
 mod readahead;
 mod rings;
-pub mod text;
-mod waits;
+pub(crate) mod text;
+pub(crate) mod waits;
 
+use crate::events::{elapsed_ns, is_io};
 use actors::{Actors, Who};
 use anyhow::Result;
 use dirty::DirtyPages;
 use files::Files;
 use functions::{Functions, Stack};
-use iotracer_display::units::printable;
 use iotracer_trace::{
-    Cause, Event, Field, Flags, Header, Level, Names, Op,
+    Cause, Event, Field, Flags, Level, Names, Op,
     input::{Input, Summary},
     open_events::OpenEvents,
 };
-use model::{Overhead, Report, Unfinished};
+pub use model::Report;
+use model::{Overhead, Unfinished};
 use rustc_hash::FxHashMap;
-pub use waits::histogram;
+pub use text::Grouping;
 use waits::{BioTimes, Inside, Latencies, Slowest, Split, Waits};
 
 #[derive(Default)]
@@ -88,7 +87,10 @@ struct Times {
 /// Reads all of `input`. `also` gets each event as the report does: a bio that writes data back is
 /// under the name that the data was written to.
 #[inline]
-pub fn analyse(input: Input, mut also: impl FnMut(&Event, &Names)) -> Result<(Report, Summary)> {
+pub(crate) fn analyse(
+    input: Input,
+    mut also: impl FnMut(&Event, &Names),
+) -> Result<(Report, Summary)> {
     let (mut analysis, mut dirty) = (Analysis::default(), DirtyPages::default());
     let rename = |event: &Event, names: &Names, is_selected| dirty.add(event, names, is_selected);
     let summary = input.read_renamed(rename, |event, names| {
@@ -99,32 +101,15 @@ pub fn analyse(input: Input, mut also: impl FnMut(&Event, &Names)) -> Result<(Re
     Ok((analysis.finish(&dirty.finish(&summary.names), &summary), summary))
 }
 
-/// Whether nothing can be concluded from what an input lacks: it is a log, or events were left out.
-pub fn is_thinned(header: Option<&Header>) -> bool {
-    header.is_none_or(|header| {
-        header.sample.is_some()
-            || header.filters.iter().any(|f| f.starts_with("--op") || f.starts_with("--level"))
-    })
-}
-
-/// The path of that number, to be shown.
-pub fn path_text(path: usize, names: &Names) -> String {
-    printable(&names.path_numbered(path).unwrap_or_default())
-}
-
-/// How long an event took, or had taken when the trace ended.
-#[inline]
-pub fn elapsed_ns(event: &Event) -> Option<u64> {
-    event.get(Field::Duration).or(event.pending_ns())
-}
-
-/// Whether an event is I/O. A function, or a wait for a ring or a socket, may well run for ever.
-#[inline]
-pub fn is_io(event: &Event) -> bool {
-    match event.level {
-        Level::Vfs | Level::Blk => true,
-        Level::Uring => event.get(Field::File).is_some(),
-        Level::User | Level::Meta => false,
+impl Report {
+    /// Reads all of `input`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if it cannot be read, or is a log with a malformed line. A damaged trace is no error: it
+    /// is read as far as it is sound, and the report has a caveat.
+    pub fn from_input(input: Input) -> Result<Self> {
+        Ok(analyse(input, |_, _| {})?.0)
     }
 }
 

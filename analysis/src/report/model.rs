@@ -1,4 +1,4 @@
-//! Everything that `report` says. It serializes as `report --json`.
+//! The report and its rows, as they serialize.
 
 use super::{
     accesses::{Accesses, Totals},
@@ -12,39 +12,40 @@ use iotracer_trace::{Cause, DeviceCheck, Event, Header, Op};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use std::{collections::BTreeMap, ops::Not};
 
+/// Who did the I/O of an input, and where its time went. It serializes as `report --json`.
 #[derive(Serialize)]
 pub struct Report {
     /// The oldest first.
-    pub unfinished: Vec<Unfinished>,
-    pub events: u64,
-    pub lost: u64,
-    pub duration_ns: u64,
+    pub(crate) unfinished: Vec<Unfinished>,
+    pub(crate) events: u64,
+    pub(crate) lost: u64,
+    pub(crate) duration_ns: u64,
     /// Why this may not be the whole story.
-    pub caveats: Vec<String>,
+    pub(crate) caveats: Vec<String>,
     /// There is none for a log.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub recording: Option<Header>,
+    pub(crate) recording: Option<Header>,
     /// The busiest first, as are the next two. Any sum of folded rows is last.
-    pub files: Vec<File>,
-    pub processes: Vec<Actor>,
-    pub threads: Vec<Actor>,
+    pub(crate) files: Vec<File>,
+    pub(crate) processes: Vec<Actor>,
+    pub(crate) threads: Vec<Actor>,
     /// By device: the filesystem's own traffic.
-    pub devices: BTreeMap<String, Overhead>,
-    pub device_checks: Vec<DeviceCheck>,
-    pub amplification: Amplification,
+    pub(crate) devices: BTreeMap<String, Overhead>,
+    pub(crate) device_checks: Vec<DeviceCheck>,
+    pub(crate) amplification: Amplification,
     /// Of the calls, and of the bios of their files or of themselves.
-    pub latency: Vec<Latency>,
+    pub(crate) latency: Vec<Latency>,
     /// Of all other bios.
-    pub unrelated_latency: Vec<Latency>,
-    pub syncs: Vec<Inside>,
-    pub slowest: Vec<Slow>,
-    pub slowest_bios: Vec<Slow>,
-    pub functions: Vec<Function>,
-    pub rings: Vec<Ring>,
+    pub(crate) unrelated_latency: Vec<Latency>,
+    pub(crate) syncs: Vec<Inside>,
+    pub(crate) slowest: Vec<Slow>,
+    pub(crate) slowest_bios: Vec<Slow>,
+    pub(crate) functions: Vec<Function>,
+    pub(crate) rings: Vec<Ring>,
 }
 
 #[derive(Default, Serialize)]
-pub struct File {
+pub(crate) struct File {
     /// The one that the files had when the I/O was done.
     pub path: String,
     /// Where the last rename from it led.
@@ -77,18 +78,18 @@ pub struct File {
     pub read_for_writes: [u64; 3],
     /// The numbers of `path` and of `renamed_to`.
     #[serde(skip)]
-    pub(super) number: usize,
+    pub number: usize,
     #[serde(skip)]
     pub(super) next_number: Option<usize>,
 }
 
 /// How many reads were of each [`iotracer_trace::Cache`].
 #[derive(Clone, Copy, Default)]
-pub struct Caching(pub [u64; 5]);
+pub(crate) struct Caching(pub [u64; 5]);
 
 /// A process or a thread.
 #[derive(Clone, Default, Serialize)]
-pub struct Actor {
+pub(crate) struct Actor {
     pub pid: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<u32>,
@@ -104,13 +105,13 @@ pub struct Actor {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Traffic {
+pub(crate) struct Traffic {
     pub reads: Totals,
     pub writes: Totals,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Overhead {
+pub(crate) struct Overhead {
     pub journal: Traffic,
     pub metadata: Traffic,
     /// The part of both that calls on the report's files caused.
@@ -121,7 +122,7 @@ pub struct Overhead {
 
 /// A call, request or bio that had not ended when the trace did.
 #[derive(Serialize)]
-pub struct Unfinished {
+pub(crate) struct Unfinished {
     pub op: String,
     pub path: Option<String>,
     pub pid: u32,
@@ -138,7 +139,7 @@ pub struct Unfinished {
 
 /// One slow call or bio.
 #[derive(Serialize)]
-pub struct Slow {
+pub(crate) struct Slow {
     pub id: u64,
     pub time_ns: u64,
     /// So far, if it has not ended. Then `pending_ns` is the same.
@@ -166,7 +167,7 @@ pub(super) fn is_zero(count: &u64) -> bool {
 
 impl Report {
     /// The rows of files, without the sum of those that were folded.
-    pub fn single_files(&self) -> impl Iterator<Item = &File> {
+    pub(crate) fn single_files(&self) -> impl Iterator<Item = &File> {
         self.files.iter().filter(|file| file.folded.is_none())
     }
 }
@@ -183,7 +184,7 @@ impl File {
         counts.zip(more).for_each(|(count, more)| *count = count.saturating_add(more));
     }
 
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.vfs.traffic.bytes().saturating_add(self.blk.traffic.bytes())
     }
 
@@ -242,7 +243,7 @@ impl Caching {
     }
 
     /// The hits, and the reads that could have been hits.
-    pub fn hits(&self) -> (u64, u64) {
+    pub(crate) fn hits(&self) -> (u64, u64) {
         (self.0[0], self.0[..4].iter().sum())
     }
 }
@@ -259,7 +260,7 @@ impl Traffic {
         self.writes.add(other.writes);
     }
 
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.reads.bytes.saturating_add(self.writes.bytes)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 /// One file's readahead.
 #[derive(Default, Serialize)]
-pub struct Readahead {
+pub(crate) struct Readahead {
     pub bytes: u64,
     pub unused_bytes: u64,
     /// Of the unused bytes, those that were read for a fault. A program can use such pages unseen.

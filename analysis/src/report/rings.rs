@@ -7,7 +7,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 
 #[derive(Default, Serialize)]
-pub struct Ring {
+pub(crate) struct Ring {
     pub ring: u64,
     pub pid: u32,
     pub comm: String,
@@ -36,11 +36,11 @@ pub struct Ring {
 pub(super) struct Rings(BTreeMap<u64, Ring>);
 
 impl Ring {
-    pub fn on(&self, route: Route) -> u64 {
+    pub(crate) fn on(&self, route: Route) -> u64 {
         self.routes.get(route.name()).copied().unwrap_or(0)
     }
 
-    pub fn mean_batch(&self) -> f64 {
+    pub(crate) fn mean_batch(&self) -> f64 {
         self.submitted as f64 / self.batches.max(1) as f64
     }
 }

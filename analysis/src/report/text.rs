@@ -4,7 +4,6 @@ use super::{
     model::{Actor, Report, Slow, Traffic},
     waits::{Part, Split},
 };
-use clap::ValueEnum;
 use iotracer_display::{
     table::Table,
     units::{bytes, count, duration, percent, printable},
@@ -15,14 +14,18 @@ use std::io::{self, Write};
 /// How many files are told of in full.
 const DETAILED: usize = 3;
 /// The title of [`Report::unfinished_table`].
-pub(super) const UNFINISHED: &str = "Still running when the trace ended, the oldest first";
+pub(crate) const UNFINISHED: &str = "Still running when the trace ended, the oldest first";
 
 /// What the first table has a row for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Grouping {
+    /// A path.
     #[default]
     File,
+    /// A process, with all its threads.
     Process,
+    /// A thread.
     Thread,
 }
 
@@ -60,7 +63,7 @@ fn shares(split: &Split) -> [String; 3] {
 
 impl Report {
     /// What was recorded, in a line.
-    pub fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         let size = format!("{} events in {}", count(self.events), duration(self.duration_ns));
         match &self.recording {
             Some(header) => printable(
@@ -72,13 +75,14 @@ impl Report {
     }
 
     /// What it cannot say.
-    pub fn limits(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn limits(&self) -> impl Iterator<Item = &str> {
         let of_log = "A seven-field log has no durations, causes, links or syncs, so latency, cache \
             hits and the inside of syncs are unknown. `iotracectl record` has them.";
         self.caveats.iter().map(String::as_str).chain(self.recording.is_none().then_some(of_log))
     }
 
-    pub fn write(&self, out: &mut impl Write, by: Grouping, limit: usize) -> io::Result<()> {
+    /// Writes the tables for a terminal, each with at most `limit` rows.
+    pub fn write_text(&self, out: &mut impl Write, by: Grouping, limit: usize) -> io::Result<()> {
         writeln!(out, "{}", self.headline())?;
         if !self.unfinished.is_empty() {
             writeln!(out, "\n{UNFINISHED}")?;
@@ -106,7 +110,7 @@ impl Report {
         detailed.take(DETAILED.min(limit)).try_for_each(|file| file.write(out))
     }
 
-    pub(super) fn unfinished_table(&self, limit: usize) -> Table {
+    pub(crate) fn unfinished_table(&self, limit: usize) -> Table {
         let mut table = Table::new(&["age>", "since>", "what", "by", "on<"]);
         for one in self.unfinished.iter().take(limit) {
             let what = [Some(one.level), one.cause, Some(&one.op)];
@@ -122,7 +126,7 @@ impl Report {
         table
     }
 
-    pub fn file_table(&self, limit: usize) -> Table {
+    pub(crate) fn file_table(&self, limit: usize) -> Table {
         let mut table = Table::new(&[&TRAFFIC[..], &["hits>", "path<"]].concat());
         let (files, more) = first_rows(&self.files, limit, |file| file.folded.is_some());
         for file in files {
@@ -138,7 +142,7 @@ impl Report {
     }
 
     /// All but those of files and processes, each with its title.
-    pub fn other_tables(&self, limit: usize) -> Vec<(&'static str, Table)> {
+    pub(crate) fn other_tables(&self, limit: usize) -> Vec<(&'static str, Table)> {
         vec![
             ("Latency, and where the time went", self.latency_table()),
             ("Inside the average sync", self.sync_table()),
@@ -300,7 +304,7 @@ impl Report {
     }
 }
 
-pub fn actors(actors: &[Actor], limit: usize) -> Table {
+pub(crate) fn actors(actors: &[Actor], limit: usize) -> Table {
     let mut table = Table::new(&[&TRAFFIC[..], &["in calls>", "who<"]].concat());
     let (actors, more) = first_rows(actors, limit, |actor| actor.folded);
     for actor in actors {

@@ -1,7 +1,7 @@
 //! Where the time of calls goes.
 
 use super::model::is_zero;
-use hdrhistogram::Histogram;
+use crate::histogram::{Histogram, histogram};
 use iotracer_trace::{Cause, Event, Field, Op};
 use serde::Serialize;
 
@@ -28,7 +28,7 @@ pub(super) struct Waits {
 
 /// A duration in three parts.
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Split {
+pub(crate) struct Split {
     /// While none of its bios was in flight: copying, locks, and waiting for others.
     pub above_ns: u64,
     pub queue_ns: u64,
@@ -37,7 +37,7 @@ pub struct Split {
 
 /// The durations of one operation at one level.
 pub(super) struct Latencies {
-    histogram: Histogram<u64>,
+    histogram: Histogram,
     most_ns: u64,
     unfinished: u64,
     pub errors: u64,
@@ -45,7 +45,7 @@ pub(super) struct Latencies {
 }
 
 #[derive(Serialize)]
-pub struct Latency {
+pub(crate) struct Latency {
     pub level: &'static str,
     pub op: &'static str,
     pub count: u64,
@@ -65,7 +65,7 @@ pub struct Latency {
 
 /// One kind of bio inside syncs.
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Part {
+pub(crate) struct Part {
     pub bios: u64,
     pub bytes: u64,
     pub time_ns: u64,
@@ -75,7 +75,7 @@ pub struct Part {
 
 /// What is inside the syncs of one kind.
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Inside {
+pub(crate) struct Inside {
     pub op: &'static str,
     pub count: u64,
     pub duration_ns: u64,
@@ -139,14 +139,9 @@ impl Split {
         self.device_ns = self.device_ns.saturating_add(other.device_ns);
     }
 
-    pub fn total_ns(&self) -> u64 {
+    pub(crate) fn total_ns(&self) -> u64 {
         self.above_ns.saturating_add(self.queue_ns).saturating_add(self.device_ns)
     }
-}
-
-/// A histogram of durations that is exact to 1%.
-pub fn histogram() -> Histogram<u64> {
-    Histogram::new_with_bounds(1, 1 << 46, 2).expect("these bounds are valid")
 }
 
 impl Latencies {
@@ -194,7 +189,7 @@ impl Latencies {
 
 impl Latency {
     /// Such as `VFS read`. The bios that only flush are some of the flushes, so are not called that.
-    pub(super) fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         format!("{} {}", self.level, if self.op == Op::Flush.name() { "empty" } else { self.op })
     }
 }

@@ -4,7 +4,7 @@ use super::input;
 use super::print_json;
 use anyhow::Result;
 use clap::Args;
-use iotracer_analysis::{diagnose::Diagnosis, report::analyse};
+use iotracer_analysis::Diagnosis;
 use std::io;
 
 #[derive(Debug, Args)]
@@ -19,10 +19,10 @@ pub(crate) struct Diagnose {
 
 impl Diagnose {
     pub(crate) fn run(&self) -> Result<()> {
-        let mut diagnosis = Diagnosis::new();
-        let (report, summary) =
-            analyse(self.input.open()?, |event, names| diagnosis.add(event, names))?;
-        let verdict = diagnosis.finish(&report, &summary);
-        if self.json { print_json(&verdict) } else { Ok(verdict.write(&mut io::stdout().lock())?) }
+        let diagnosis = Diagnosis::from_input(self.input.open()?)?;
+        if self.json {
+            return print_json(&diagnosis);
+        }
+        Ok(diagnosis.write_text(&mut io::stdout().lock())?)
     }
 }

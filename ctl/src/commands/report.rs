@@ -3,11 +3,8 @@
 use super::input;
 use super::print_json;
 use anyhow::Result;
-use clap::Args;
-use iotracer_analysis::{
-    diagnose::Diagnosis,
-    report::{analyse, html, text::Grouping},
-};
+use clap::{Args, ValueEnum};
+use iotracer_analysis::{Grouping, Page};
 use iotracer_display::{notice, units::display_path};
 use iotracer_export::output_file::write_whole;
 use std::{io, path::PathBuf};
@@ -19,7 +16,7 @@ pub(crate) struct Report {
 
     /// What the first table has a row for
     #[arg(long, value_enum, default_value_t)]
-    by: Grouping,
+    by: By,
 
     /// How many rows a table has at most
     #[arg(long, value_name = "N", default_value_t = 10)]
@@ -34,28 +31,40 @@ pub(crate) struct Report {
     html: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum By {
+    #[default]
+    File,
+    Process,
+    Thread,
+}
+
+impl From<By> for Grouping {
+    fn from(by: By) -> Self {
+        match by {
+            By::File => Self::File,
+            By::Process => Self::Process,
+            By::Thread => Self::Thread,
+        }
+    }
+}
+
 impl Report {
     pub(crate) fn run(&self) -> Result<()> {
         let input = self.input.open()?;
         let Some(page) = &self.html else {
-            let (report, _) = analyse(input, |_, _| {})?;
+            let report = iotracer_analysis::Report::from_input(input)?;
             if self.json {
                 return print_json(&report);
             }
-            return Ok(report.write(&mut io::stdout().lock(), self.by, self.limit)?);
+            return Ok(report.write_text(&mut io::stdout().lock(), self.by.into(), self.limit)?);
         };
 
         input.check_output(Some(page))?;
         write_whole(Some(page), |out| {
-            let (name, mut diagnosis, mut timeline) =
-                (input.name.clone(), Diagnosis::new(), html::Timeline::default());
-            let (report, summary) = analyse(input, |event, names| {
-                diagnosis.add(event, names);
-                timeline.add(event, names);
-            })?;
-            summary.warn();
-            let verdict = diagnosis.finish(&report, &summary);
-            Ok(out.write_all(html::page(&name, &report, &verdict, timeline)?.as_bytes())?)
+            let Page { html, caveats, .. } = Page::from_input(input)?;
+            iotracer_display::warn_all(caveats);
+            Ok(out.write_all(html.as_bytes())?)
         })?;
         notice(format_args!("wrote {}", display_path(page)));
         Ok(())

@@ -10,7 +10,7 @@ fn after(more: impl FnOnce(&mut Scene, u64)) -> Value {
     let file = scene.create("/data/f");
     (0..32).for_each(|n| _ = scene.write(file, n * MIB, MIB));
     more(&mut scene, file);
-    let all = &scene.end().json("report")["amplification"];
+    let all = &scene.end().report()["amplification"];
     json!([all["unwritten_bytes"], all["discarded_bytes"], all["write"]["ratio"]])
 }
 
@@ -19,11 +19,11 @@ fn dirty_data_is_told_in_place_of_a_ratio() {
     let mut scene = Scene::new();
     let file = scene.create("/data/f");
     let trace = scene.write(file, 0, 32 * MIB).end();
-    for output in ["report", "report --html -"] {
-        assert!(trace.text(output).contains("32 MiB had not been written back by the end."));
+    for text in [trace.text(), trace.page()] {
+        assert!(text.contains("32 MiB had not been written back by the end."));
     }
-    assert_eq!(cells(&trace.text("report"), "write "), ["32", "MiB", "0", "B", "-", "0", "B", "-"]);
-    let row = &trace.json("report")["files"][0];
+    assert_eq!(cells(&trace.text(), "write "), ["32", "MiB", "0", "B", "-", "0", "B", "-"]);
+    let row = &trace.report()["files"][0];
     assert!(row["unwritten_bytes"] == 32 * MIB && row["write_amplification"].is_null());
 }
 
@@ -67,7 +67,7 @@ fn nothing_is_claimed_where_no_writeback_is_due_or_seen() {
         let mut scene = Scene::new();
         scene.header.filters.extend(filter.map(Into::into));
         let file = scene.name(identity, "/data/f", FileKind::Regular);
-        scene.write(file, 0, MIB).flags(flags).end().text("report")
+        scene.write(file, 0, MIB).flags(flags).end().text()
     };
     let claim = "not been written back";
     assert!(report("254:0:12:1", "O_APPEND", None).contains(claim));
@@ -87,6 +87,6 @@ fn only_the_selected_paths_dirty_data_is_told() {
         .write(other, 0, 2 * MIB)
         .write(deleted, 0, MIB)
         .call(Op::Unlink, deleted);
-    let all = &scene.end().json("report --path /a")["amplification"];
+    let all = &scene.end().only("/a").report()["amplification"];
     assert_eq!([&all["unwritten_bytes"], &all["discarded_bytes"]], [MIB, 0]);
 }

@@ -3,14 +3,15 @@
 mod charts;
 mod timeline;
 
-use super::{
-    model::Report,
+use crate::diagnose::{Diagnosis, Rules};
+use crate::report::{
+    Report, analyse,
     text::{UNFINISHED, actors},
 };
-use crate::diagnose::Verdict;
 use iotracer_display::{table::Table, units::count};
+use iotracer_trace::input::Input;
 use std::fmt::{self, Display, Write};
-pub use timeline::Timeline;
+use timeline::Timeline;
 
 /// The most rows in a table, files with heat maps, and histograms.
 const ROWS: usize = 500;
@@ -20,6 +21,36 @@ const HISTOGRAMS: usize = 6;
 const UNFINISHED_ROWS: usize = 10;
 /// Longer names lose their start, so that the page stays small.
 const LONGEST_NAME: usize = 300;
+
+/// The report, the findings and charts, as one HTML page that uses no network.
+#[non_exhaustive]
+pub struct Page {
+    /// The whole document.
+    pub html: String,
+    /// Why the input is not the whole story, each a sentence. The page shows them too.
+    pub caveats: Vec<String>,
+}
+
+impl Page {
+    /// Reads all of `input`, whose name becomes the title.
+    ///
+    /// # Errors
+    ///
+    /// Fails where [`Report::from_input`] does.
+    pub fn from_input(input: Input) -> anyhow::Result<Self> {
+        let (title, mut rules, mut timeline) =
+            (input.name.clone(), Rules::default(), Timeline::default());
+        let (report, summary) = analyse(input, |event, names| {
+            rules.add(event, names);
+            timeline.add(event, names);
+        })?;
+        let diagnosis = rules.finish(&report, &summary);
+        Ok(Self {
+            html: render(&title, &report, &diagnosis, timeline)?,
+            caveats: summary.caveats(),
+        })
+    }
+}
 
 /// Displays text so that HTML takes it for text.
 struct Text<'a>(&'a str);
@@ -71,12 +102,12 @@ fn table(page: &mut String, title: &str, table: &Table, sortable: bool) -> fmt::
     table.notes().iter().try_for_each(|note| write!(page, "<p>{}</p>", Text(note)))
 }
 
-fn findings(page: &mut String, verdict: &Verdict) -> fmt::Result {
+fn findings(page: &mut String, diagnosis: &Diagnosis) -> fmt::Result {
     page.push_str("<h2>Findings</h2>");
-    if verdict.findings.is_empty() {
+    if diagnosis.findings.is_empty() {
         page.push_str("<p>None.</p>");
     }
-    for (finding, more) in verdict.told() {
+    for (finding, more) in diagnosis.told() {
         write!(
             page,
             r#"<article><h3><code>{}</code> {}</h3><p>{}</p><dl><dt>Evidence<dd>{}<dt>Cost<dd>{}<dt>Remedy<dd>{}</dl>"#,
@@ -95,10 +126,10 @@ fn findings(page: &mut String, verdict: &Verdict) -> fmt::Result {
     Ok(())
 }
 
-pub fn page(
+fn render(
     name: &str,
     report: &Report,
-    verdict: &Verdict,
+    diagnosis: &Diagnosis,
     mut timeline: Timeline,
 ) -> Result<String, fmt::Error> {
     let mut page = String::new();
@@ -112,11 +143,11 @@ pub fn page(
         name = Text(name),
     )?;
     table(&mut page, UNFINISHED, &report.unfinished_table(UNFINISHED_ROWS), false)?;
-    let of_rules = verdict.caveats.iter().filter(|caveat| !report.caveats.contains(caveat));
+    let of_rules = diagnosis.caveats.iter().filter(|caveat| !report.caveats.contains(caveat));
     for limit in report.limits().chain(of_rules.map(String::as_str)) {
         write!(page, r#"<p class="caveat">{}</p>"#, Text(limit))?;
     }
-    findings(&mut page, verdict)?;
+    findings(&mut page, diagnosis)?;
 
     if !timeline.columns.is_empty() {
         page.push_str("<h2>Over time</h2><section>");

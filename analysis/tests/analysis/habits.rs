@@ -2,7 +2,6 @@
 
 use crate::scene::{KIB, MS, Scene, Trace, demo, rows};
 use iotracer_trace::{Field, Op};
-use serde_json::Value;
 
 /// `/d/f` is created, used, closed and deleted so many times.
 fn anew(times: u64, mut each: impl FnMut(&mut Scene, u64)) -> Trace {
@@ -18,13 +17,12 @@ fn anew(times: u64, mut each: impl FnMut(&mut Scene, u64)) -> Trace {
 #[test]
 fn sync_per_write_costs_the_syncs_of_a_database_and_its_journal() {
     let trace = demo();
-    let events = trace.text("export --format jsonl");
-    let took: u64 = (events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()))
-        .filter(|event| event["op"] == "fdatasync" && event["path"] != "/data")
-        .map(|event| event["duration_ns"].as_u64().unwrap())
-        .sum();
+    let syncs = trace.events(|event, names| {
+        event.op == Op::Fdatasync && names.file(event).unwrap().path != b"/data"
+    });
+    let took: u64 = syncs.iter().map(|sync| sync.get(Field::Duration).unwrap()).sum();
     assert_eq!(trace.findings(), ["sync-per-write /data/shop.db"]);
-    let finding = &trace.json("diagnose")["findings"][0];
+    let finding = &trace.diagnosis()["findings"][0];
     assert_eq!(finding["evidence"]["time_in_syncs_ns"], took);
     assert!((took * 99 / 100..took).contains(&finding["cost"]["time_ns"].as_u64().unwrap()));
 }
@@ -36,9 +34,9 @@ fn another_files_syncs_are_not_in_the_cost() {
     for file in files.repeat(20) {
         scene.write(file, 0, 4 * KIB).call(Op::Fsync, file);
     }
-    let verdict = scene.end().json("diagnose");
+    let diagnosis = scene.end().diagnosis();
     assert_eq!(
-        rows(&verdict["findings"]).map(|f| &f["cost"]["time_ns"]).collect::<Vec<_>>(),
+        rows(&diagnosis["findings"]).map(|f| &f["cost"]["time_ns"]).collect::<Vec<_>>(),
         [19 * MS; 2]
     );
 }
@@ -69,7 +67,7 @@ fn counts_add_up_over_the_files_of_a_path() {
 fn costs_add_up_over_the_files_of_a_path() {
     let rereads = anew(3, |s, file| (0..20).for_each(|_| _ = s.call(Op::Read, file).range(0, 10)));
     assert_eq!(rereads.findings(), ["repeated-sequence /d/f"]);
-    assert_eq!(rereads.json("diagnose")["findings"][0]["cost"]["time_ns"], 3 * 19 * MS);
+    assert_eq!(rereads.diagnosis()["findings"][0]["cost"]["time_ns"], 3 * 19 * MS);
 
     let mut offset = 0;
     let resumes = anew(3, |s, file| {
@@ -77,7 +75,7 @@ fn costs_add_up_over_the_files_of_a_path() {
         offset += 100;
     });
     assert_eq!(resumes.findings(), ["stale-offset /d/f"]);
-    assert_eq!(resumes.json("diagnose")["findings"][0]["cost"]["bytes"], 100 + 200);
+    assert_eq!(resumes.diagnosis()["findings"][0]["cost"]["bytes"], 100 + 200);
 }
 
 #[test]
@@ -92,10 +90,7 @@ fn a_rotated_logs_habit_is_under_the_name_that_it_had() {
         }
         let trace = scene.end();
         assert_eq!(trace.findings(), ["small-writes /log/app.log"]);
-        assert_eq!(
-            trace.json("diagnose")["findings"][0]["evidence"]["all_writes"],
-            300 * rotations
-        );
+        assert_eq!(trace.diagnosis()["findings"][0]["evidence"]["all_writes"], 300 * rotations);
     }
 }
 

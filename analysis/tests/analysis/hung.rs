@@ -22,7 +22,7 @@ fn hung_for(age_ns: u64) -> Scene {
 #[test]
 fn the_report_leads_with_what_has_not_ended() {
     let trace = hung_for(8 * SECOND).end();
-    let report = trace.json("report");
+    let report = trace.report();
     let unfinished: Vec<_> = rows(&report["unfinished"])
         .map(|e| json!([e["op"], e["path"], e["pid"], e["pending_ns"]]))
         .collect();
@@ -34,11 +34,11 @@ fn the_report_leads_with_what_has_not_ended() {
     assert_eq!(unfinished, expected);
     assert_eq!(report["slowest"][0]["pending_ns"], 8 * SECOND);
 
-    let text = trace.text("report");
+    let text = trace.text();
     let lines: Vec<_> = text.lines().collect();
     assert!(lines[2].starts_with("Still running") && lines[4].starts_with("  8.00 s"), "{text}");
     assert_eq!(cells(&text, "VFS fsync")[6..8], [">8.00", "s"]);
-    let page = trace.text("report --html -");
+    let page = trace.page();
     assert!(page.split("<h2>").nth(1).unwrap().starts_with("Still running"));
 }
 
@@ -47,7 +47,7 @@ fn hung_io_is_the_first_finding_even_on_a_thinned_trace() {
     let mut scene = hung_for(8 * SECOND);
     let hung = ["hung-io /data/wal", "hung-io /data/table"];
     assert_eq!(scene.end().findings(), [hung[0], hung[1], "rename-without-sync /data/wal"]);
-    let evidence = &scene.end().json("diagnose")["findings"][0]["evidence"];
+    let evidence = &scene.end().diagnosis()["findings"][0]["evidence"];
     assert_eq!([&evidence["pending_ns"], &evidence["unfinished_bios"]], [8 * SECOND, 1]);
     scene.header.sample = Some(8);
     assert_eq!(scene.end().findings(), hung);
@@ -56,7 +56,7 @@ fn hung_io_is_the_first_finding_even_on_a_thinned_trace() {
 #[test]
 fn what_was_merely_in_flight_is_listed_but_no_finding() {
     let trace = hung_for(900 * MS).end();
-    assert_eq!(rows(&trace.json("report")["unfinished"]).count(), 3);
+    assert_eq!(rows(&trace.report()["unfinished"]).count(), 3);
     assert_eq!(trace.findings(), ["rename-without-sync /data/wal"]);
 }
 

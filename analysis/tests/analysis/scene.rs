@@ -1,11 +1,13 @@
-//! Builds a trace event by event, and asks `iotracectl` about it.
+//! Builds a trace event by event, and analyses it.
 
+use iotracer_analysis::{Diagnosis, Grouping, Page, Report};
 use iotracer_trace::{
     Cause, Definition, DeviceCheck, Event, Field, FileKind, FileName, Header, Level, Names, Op,
-    Sink, Task, Trailer, Writer,
+    Route, Sink, Task, Trailer, Writer,
+    input::{Input, Selection},
 };
-use serde_json::Value;
-use std::process::Command;
+use serde_json::{Value, json};
+use std::path::PathBuf;
 use tempfile::NamedTempFile;
 
 pub(crate) const KIB: u64 = 1 << 10;
@@ -25,7 +27,11 @@ pub(crate) struct Scene {
     events: Vec<Event>,
 }
 
-pub(crate) struct Trace(NamedTempFile);
+/// An input, and the part of it that is analysed.
+pub(crate) struct Trace {
+    file: NamedTempFile,
+    paths: Vec<PathBuf>,
+}
 
 impl Scene {
     pub(crate) fn new() -> Self {
@@ -42,9 +48,25 @@ impl Scene {
     }
 
     /// Makes a new process the one that does what follows.
-    pub(crate) fn process(&mut self, pid: u32) {
-        let task = Task { pid, tid: pid, comm: b"app".into(), cgroup: b"/".into() };
+    pub(crate) fn process(&mut self, pid: u32) -> &mut Self {
+        self.thread(pid, pid, "app")
+    }
+
+    pub(crate) fn thread(&mut self, pid: u32, tid: u32, comm: &str) -> &mut Self {
+        let task = Task { pid, tid, comm: comm.into(), cgroup: b"/".into() };
         self.task = self.define(Definition::Task(task));
+        self
+    }
+
+    /// Has the next event begin then.
+    pub(crate) fn at(&mut self, time_ns: u64) -> &mut Self {
+        self.now_ns = time_ns;
+        self
+    }
+
+    /// The id of the last event.
+    pub(crate) fn id(&mut self) -> u64 {
+        self.last().id
     }
 
     pub(crate) fn name(&mut self, identity: &str, path: &str, kind: FileKind) -> u64 {
@@ -109,6 +131,43 @@ impl Scene {
         self.call(Op::Write, file).range(offset, size)
     }
 
+    pub(crate) fn read(&mut self, file: u64, offset: u64, size: u64) -> &mut Self {
+        self.call(Op::Read, file).range(offset, size)
+    }
+
+    /// A function, or a step of io_uring.
+    pub(crate) fn named(&mut self, level: Level, name: &str) -> &mut Self {
+        let text = self.define(Definition::Text(name.into()));
+        self.event(level, Op::Named).with(Field::Name, text)
+    }
+
+    /// An `io_uring_enter` that submits so many requests.
+    pub(crate) fn enter(&mut self, ring: u64, requests: u64) -> &mut Self {
+        self.named(Level::Uring, "io_uring_enter")
+            .with(Field::Ring, ring)
+            .with(Field::Count, requests)
+    }
+
+    pub(crate) fn request(&mut self, ring: u64, file: u64, route: Route) -> &mut Self {
+        self.named(Level::Uring, "read").with(Field::Ring, ring).with(Field::File, file);
+        self.with(Field::Route, route)
+    }
+
+    /// A request of 3 ms, which the worker thread `tid` takes up after 1 ms.
+    pub(crate) fn punted_request(&mut self, ring: u64, file: u64, tid: u32) -> &mut Self {
+        let (start_ns, submitter) = (self.now_ns, self.task);
+        let request = self.request(ring, file, Route::Worker).takes(3 * MS).id();
+        self.thread(100, tid, "iou-wrk").at(start_ns + MS).named(Level::Uring, "work");
+        self.task = submitter;
+        self.with(Field::Ring, ring).with(Field::Parent, request).takes(2 * MS)
+    }
+
+    /// A bio that fills the page cache for the last call.
+    pub(crate) fn fill(&mut self, file: u64, offset: u64, size: u64) -> &mut Self {
+        self.bio(Op::Read, Cause::Demand, size).with(Field::File, file).range(offset, size);
+        self.with(Field::Sector, (file << 24) + offset / 512).in_call(0)
+    }
+
     /// Returns the file under its new name.
     pub(crate) fn rename(&mut self, file: u64, path: &str) -> u64 {
         let identity = self.names.file_numbered(file).unwrap().identity.clone();
@@ -144,7 +203,7 @@ impl Scene {
         self.events.iter().for_each(|event| writer.event(event, event.pending_ns().is_some()));
         let trailer = Trailer { duration_ns: self.now_ns, ..Trailer::default() };
         writer.finish_checked(&trailer, &self.checks).unwrap();
-        Trace(file)
+        Trace { file, paths: Vec::new() }
     }
 }
 
@@ -153,25 +212,98 @@ impl Trace {
     pub(crate) fn of(contents: &[u8]) -> Self {
         let file = NamedTempFile::new().unwrap();
         std::fs::write(&file, contents).unwrap();
-        Self(file)
+        Self { file, paths: Vec::new() }
     }
 
-    pub(crate) fn text(&self, arguments: &str) -> String {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_iotracectl"));
-        let output = command.args(arguments.split(' ')).arg(self.0.path()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+    /// Selects one path, as `--path` does.
+    pub(crate) fn only(self, path: &str) -> Self {
+        Self { paths: vec![path.into()], ..self }
     }
 
-    pub(crate) fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
+    fn input(&self) -> Input {
+        let mut selection = Selection::default();
+        selection.paths.clone_from(&self.paths);
+        Input::open(self.file.path()).unwrap().select(selection).unwrap()
+    }
+
+    /// The events that pass `test`.
+    pub(crate) fn events(&self, test: impl Fn(&Event, &Names) -> bool) -> Vec<Event> {
+        let mut events = Vec::new();
+        let take = |event: &Event, names: &Names| {
+            events.extend(test(event, names).then_some(*event));
+            Ok(())
+        };
+        self.input().read(take).unwrap();
+        events
+    }
+
+    /// The report as JSON.
+    pub(crate) fn report(&self) -> Value {
+        serde_json::to_value(Report::from_input(self.input()).unwrap()).unwrap()
+    }
+
+    /// The report as text.
+    pub(crate) fn text(&self) -> String {
+        self.text_by(Grouping::File, 10)
+    }
+
+    pub(crate) fn text_by(&self, by: Grouping, limit: usize) -> String {
+        let mut text = Vec::new();
+        Report::from_input(self.input()).unwrap().write_text(&mut text, by, limit).unwrap();
+        String::from_utf8(text).unwrap()
+    }
+
+    pub(crate) fn page(&self) -> String {
+        Page::from_input(self.input()).unwrap().html
+    }
+
+    /// The diagnosis as JSON.
+    pub(crate) fn diagnosis(&self) -> Value {
+        serde_json::to_value(Diagnosis::from_input(self.input()).unwrap()).unwrap()
+    }
+
+    pub(crate) fn diagnosis_text(&self) -> String {
+        let mut text = Vec::new();
+        Diagnosis::from_input(self.input()).unwrap().write_text(&mut text).unwrap();
+        String::from_utf8(text).unwrap()
     }
 
     /// Each finding's rule and path.
     pub(crate) fn findings(&self) -> Vec<String> {
-        let describe = |f: &Value| format!("{} {}", f["rule"], f["path"]).replace('"', "");
-        rows(&self.json("diagnose")["findings"]).map(describe).collect()
+        let findings = Diagnosis::from_input(self.input()).unwrap().findings;
+        findings.iter().map(|finding| format!("{} {}", finding.rule, finding.path)).collect()
     }
+}
+
+/// Asserts that a trace has this one finding, by its rule and path, evidence and cost.
+#[track_caller]
+pub(crate) fn assert_finds(trace: &Trace, finding: &str, evidence: Value, cost: Value) {
+    assert_eq!(trace.findings(), [finding]);
+    let found = &trace.diagnosis()["findings"][0];
+    assert_eq!((&found["evidence"], &found["cost"]), (&evidence, &cost));
+}
+
+#[track_caller]
+pub(crate) fn assert_no_findings(trace: &Trace) {
+    assert_eq!(trace.findings(), [""; 0]);
+}
+
+/// The cost of a finding that only wastes time.
+pub(crate) fn wasted(time_ns: u64) -> Value {
+    json!({ "time_ns": time_ns, "data_at_risk": false })
+}
+
+pub(crate) fn at_risk(bytes: u64) -> Value {
+    json!({ "bytes": bytes, "data_at_risk": true })
+}
+
+/// The lines below a title of the text, up to a blank one, with single spaces between their words.
+#[track_caller]
+pub(crate) fn section(text: &str, title: &str) -> Vec<String> {
+    let mut lines = text.lines().skip_while(|line| !line.starts_with(title));
+    assert!(lines.next().is_some(), "no {title} in {text}");
+    let squeeze = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    lines.take_while(|line| !line.is_empty()).map(squeeze).collect()
 }
 
 /// What `make demo` records: SQLite commits 200 rows, one at a time.

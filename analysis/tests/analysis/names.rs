@@ -28,17 +28,17 @@ fn rotation() -> Trace {
 #[test]
 fn a_rotated_log_keeps_its_name() {
     let trace = rotation();
-    let report = trace.json("report");
+    let report = trace.report();
     assert_eq!(written(&report), json!([["/log/app.log", 3 * MIB, 3 * MIB]]));
     let row = &report["files"][0];
     assert_eq!((&row["incarnations"], &row["renamed_to"]), (&json!(3), &json!("/log/app.log.1")));
     assert_eq!(row["vfs"]["sequential_writes"], 12);
-    let page = trace.text("report --html -");
+    let page = trace.page();
     assert!(page.contains("Where and when: /log/app.log<") && !page.contains("app.log.3"));
-    let selected = trace.json("report --path /log/app.log");
+    let selected = trace.only("/log/app.log").report();
     assert_eq!(written(&selected), written(&report));
     assert_eq!(selected["amplification"]["unwritten_bytes"], 0);
-    assert_eq!(written(&trace.json("report --path /log/app.log.3")), json!([]));
+    assert_eq!(written(&rotation().only("/log/app.log.3").report()), json!([]));
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn what_follows_a_rename_is_under_the_new_name() {
     scene.write_back(file, 0, 64 * KIB).in_call(0).write_back(file, 64 * KIB, 8 * KIB).in_call(0);
     // Who wrote this was not seen.
     scene.write_back(file, MIB, 4 * KIB);
-    let report = scene.end().json("report");
+    let report = scene.end().report();
     assert_eq!(
         written(&report),
         json!([["/d/tmp", 64 * KIB, 64 * KIB], ["/d/config", 8 * KIB, 12 * KIB]])
@@ -66,7 +66,7 @@ fn an_overwrite_takes_the_pages_over() {
     scene.write(old, 0, 8 * KIB);
     let new = scene.rename(old, "/d/new");
     scene.write(new, 0, 8 * KIB).write_back(new, 0, 8 * KIB);
-    let report = scene.end().json("report");
+    let report = scene.end().report();
     assert_eq!(written(&report), json!([["/d/new", 8 * KIB, 8 * KIB], ["/d/old", 8 * KIB, 0]]));
 }
 
@@ -76,7 +76,7 @@ fn the_labels_of_an_axis_differ() {
         .map(|n| format!("61633.{n:03};W;{};4096;VFS;app;7\n", (1 << 40) + n * 4096))
         .collect();
     for log in [&*late, "5.0;R;0;1;VFS;app;7\n"] {
-        let page = Trace::of(log.as_bytes()).text("report --html -");
+        let page = Trace::of(log.as_bytes()).page();
         assert!(page.contains("<svg"));
         for (chart, anchor) in page.split("<svg").skip(1).flat_map(|c| [(c, "middle"), (c, "end")])
         {

@@ -24,7 +24,7 @@ fn churn(files: u32) -> Trace {
 fn folding_keeps_totals_and_the_rows_that_matter() {
     const FILES: u64 = 40_000;
     let trace = churn(FILES as u32);
-    let report = trace.json("report");
+    let report = trace.report();
     for table in ["files", "processes", "threads"] {
         let written: Vec<_> =
             rows(&report[table]).map(|r| r["vfs"]["write_bytes"].as_u64().unwrap()).collect();
@@ -40,17 +40,16 @@ fn folding_keeps_totals_and_the_rows_that_matter() {
     );
     assert_eq!(report["amplification"]["discarded_bytes"], FILES * 4 * KIB);
     assert_eq!(report["caveats"].to_string().matches("Folded").count(), 2);
-    for output in ["report", "report --html -"] {
-        let text = trace.text(output);
+    for text in [trace.text(), trace.page()] {
         assert!(text.contains("Folded: ") && text.matches("(other files)").count() > 1);
     }
-    let verdict = trace.json("diagnose");
-    assert!(verdict["caveats"].to_string().contains("Folded"));
-    assert_eq!(verdict["findings"][0]["path"], "/d/log");
+    let diagnosis = trace.diagnosis();
+    assert!(diagnosis["caveats"].to_string().contains("Folded"));
+    assert_eq!(diagnosis["findings"][0]["path"], "/d/log");
 }
 
 #[test]
 fn a_few_thousand_files_all_have_rows() {
-    let report = churn(3000).json("report");
+    let report = churn(3000).report();
     assert_eq!((rows(&report["files"]).count(), rows(&report["caveats"]).count()), (3002, 0));
 }

@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, hash::Hash};
 
 /// The most entries of a map, unless it names another limit.
-pub const MAX_ENTRIES: usize = 1 << 15;
+pub(crate) const MAX_ENTRIES: usize = 1 << 15;
 
 /// How much it matters that a value stays.
-pub trait Weight {
+pub(crate) trait Weight {
     fn weight(&self) -> u64 {
         0
     }
@@ -18,7 +18,7 @@ impl Weight for usize {}
 
 /// When it is full it keeps the quarter of its entries that were used last and the heaviest
 /// quarter, and evicts the rest. So a busy file stays, and so does a quiet one that is in use.
-pub struct Bounded<K, V, const LIMIT: usize = MAX_ENTRIES> {
+pub(crate) struct Bounded<K, V, const LIMIT: usize = MAX_ENTRIES> {
     places: FxHashMap<K, u32>,
     entries: Vec<Entry<K, V>>,
     /// Counts the uses of entries.
@@ -48,13 +48,13 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> Bounded<K, V, LIMIT> {
     }
 
     #[inline]
-    pub fn get(&mut self, key: K) -> Option<&mut V> {
+    pub(crate) fn get(&mut self, key: K) -> Option<&mut V> {
         Some(self.touch(*self.places.get(&key)?))
     }
 
     /// The value of `key`, which is made if there is none. `evicted` gets what makes room for it.
     #[inline]
-    pub fn entry(&mut self, key: K, evicted: impl FnMut(K, V)) -> &mut V
+    pub(crate) fn entry(&mut self, key: K, evicted: impl FnMut(K, V)) -> &mut V
     where
         V: Default,
     {
@@ -64,7 +64,7 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> Bounded<K, V, LIMIT> {
 
     /// Like [`Bounded::entry`], where what is evicted is just forgotten.
     #[inline]
-    pub fn entry_or_forget(&mut self, key: K) -> &mut V
+    pub(crate) fn entry_or_forget(&mut self, key: K) -> &mut V
     where
         V: Default,
     {
@@ -85,7 +85,7 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> Bounded<K, V, LIMIT> {
         place
     }
 
-    pub fn remove(&mut self, key: K) -> Option<V> {
+    pub(crate) fn remove(&mut self, key: K) -> Option<V> {
         let place = self.places.remove(&key)?;
         let entry = self.entries.swap_remove(place as usize);
         if let Some(moved) = self.entries.get(place as usize) {
@@ -95,7 +95,7 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> Bounded<K, V, LIMIT> {
     }
 
     /// Evicts half of the entries, of which there must be some.
-    pub fn evict(&mut self, mut evicted: impl FnMut(K, V)) {
+    pub(crate) fn evict(&mut self, mut evicted: impl FnMut(K, V)) {
         let quarter = self.entries.len() / 4;
         self.entries.select_nth_unstable_by_key(quarter, |entry| Reverse(entry.used));
         self.entries[quarter..].select_nth_unstable_by_key(quarter, |entry| {
@@ -107,11 +107,11 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> Bounded<K, V, LIMIT> {
         self.has_evicted = true;
     }
 
-    pub fn has_evicted(&self) -> bool {
+    pub(crate) fn has_evicted(&self) -> bool {
         self.has_evicted
     }
 
-    pub fn into_iter(self) -> impl Iterator<Item = (K, V)> {
+    pub(crate) fn into_iter(self) -> impl Iterator<Item = (K, V)> {
         self.entries.into_iter().map(|entry| (entry.key, entry.value))
     }
 }

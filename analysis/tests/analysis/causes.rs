@@ -22,17 +22,16 @@ fn logger_and_database() -> Trace {
 
 #[test]
 fn amplification_has_only_the_journal_that_the_files_caused() {
-    let trace = logger_and_database();
-    let text = trace.text("report --path /log");
+    let text = logger_and_database().only("/log").text();
     assert_eq!(cells(&text, "write "), ["1", "MiB", "1", "MiB", "1.00", "64", "KiB", "1.06"]);
     assert!(text.contains("20 MiB more of journal and metadata was not caused"), "{text}");
-    let all = &trace.json("report")["amplification"]["write"];
+    let all = &logger_and_database().report()["amplification"]["write"];
     assert_eq!([&all["overhead_bytes"], &all["unrelated_bytes"]], [16 * 260 * KIB, 16 * MIB]);
 }
 
 #[test]
 fn the_bios_of_others_are_not_in_the_files_latency() {
-    let report = logger_and_database().json("report --path /log");
+    let report = logger_and_database().only("/log").report();
     let writes = |table: &str| {
         let row = rows(&report[table]).find(|row| row["level"] == "BLK").unwrap();
         json!([row["count"], row["max_ns"]])
@@ -52,7 +51,7 @@ fn profile(sizes: &[u64]) -> Value {
         scene.write_back(file, offset, size);
         offset += size;
     }
-    scene.end().json("report")["files"][0]["blk"]["profile"].take()
+    scene.end().report()["files"][0]["blk"]["profile"].take()
 }
 
 #[test]
@@ -85,7 +84,7 @@ fn flushes_are_one_figure() {
     }
     scene.checks = vec![DeviceCheck { device: "vda".into(), flushes: 39, ..<_>::default() }];
     let trace = scene.end();
-    let (report, text) = (trace.json("report"), trace.text("report"));
+    let (report, text) = (trace.report(), trace.text());
     assert_eq!([&report["devices"]["vda"]["flushes"], &report["syncs"][0]["flushes"]], [40, 40]);
     assert_eq!(report["device_checks"][0]["flushes"], 39);
     assert_eq!(cells(&text, "vda ").last(), Some(&"40"));
@@ -96,12 +95,14 @@ fn flushes_are_one_figure() {
 #[test]
 fn without_counts_each_preflush_is_a_flush() {
     let trace = demo();
-    let events = trace.text("export --format jsonl");
-    let asked = || events.lines().filter(|event| event.contains("REQ_PREFLUSH"));
-    let report = trace.json("report");
-    assert_eq!(report["devices"]["vda"]["flushes"], asked().count());
+    let asked = trace.events(|event, names| {
+        String::from_utf8_lossy(names.text(event, Field::Flags).unwrap_or_default())
+            .contains("REQ_PREFLUSH")
+    });
+    let report = trace.report();
+    assert_eq!(report["devices"]["vda"]["flushes"], asked.len());
     assert_eq!(
         report["syncs"][0]["flushes"],
-        asked().filter(|event| event.contains("parent")).count()
+        asked.iter().filter(|bio| bio.get(Field::Parent).is_some()).count()
     );
 }

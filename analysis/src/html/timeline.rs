@@ -1,10 +1,10 @@
 //! What the charts show, in memory that does not grow with the trace.
 
-use crate::report::{
+use crate::{
     bounded::{Bounded, Weight},
-    elapsed_ns, histogram,
+    events::elapsed_ns,
+    histogram::{Histogram, histogram},
 };
-use hdrhistogram::Histogram;
 use iotracer_common::event::SECTOR_BYTES;
 use iotracer_trace::{Event, Field, Level, Names, Op};
 use rustc_hash::FxHashMap;
@@ -19,7 +19,7 @@ const MAX_PATHS: usize = 1 << 13;
 const MIN_SHIFT: u32 = 2;
 
 #[derive(Default)]
-pub struct Timeline {
+pub(crate) struct Timeline {
     /// When the first event began. A column is `2^shift` ns long.
     pub(super) start_ns: Option<u64>,
     pub(super) shift: u32,
@@ -41,7 +41,7 @@ pub(super) struct Column {
     /// Read and written at VFS, and then at BLK.
     pub bytes: [u64; 4],
     /// Of calls and of bios.
-    pub latencies: [Histogram<u64>; 2],
+    pub latencies: [Histogram; 2],
 }
 
 /// How many reads and writes were where and when.
@@ -104,7 +104,7 @@ impl HeatMap {
 }
 
 impl Timeline {
-    pub fn add(&mut self, event: &Event, names: &Names) {
+    pub(crate) fn add(&mut self, event: &Event, names: &Names) {
         if !matches!(event.level, Level::Vfs | Level::Blk) {
             return;
         }

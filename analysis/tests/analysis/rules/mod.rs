@@ -1,0 +1,8 @@
+//! Each rule fires at the thresholds that `docs/analysis.md` gives, and not just short of them.
+
+mod background_contention;
+mod hung_io;
+mod opens;
+mod reads;
+mod uring;
+mod writes;

@@ -1,14 +1,15 @@
 //! The command line.
 
 use crate::{
-    commands::{diagnose, doctor, export, log, manual, record, report, serve, ship, top, watch},
-    spool::TraceWriter,
+    commands::{
+        arguments::Backend, diagnose, doctor, export, log, manual, record, report, serve, ship,
+        top, watch, write_trace,
+    },
     tree::Tree,
 };
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use iotracer_common::command::LogCommand;
-use iotracer_record::backend::BackendChoice;
+use iotracer_common::tree::command::LogCommand;
 use std::process::ExitCode;
 
 /// Shows what happens to a file: each call at the VFS level and each request at the block level.
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 pub struct Cli {
     /// Which backend to use
     #[arg(long, global = true, value_enum, default_value_t, display_order = 100)]
-    backend: BackendChoice,
+    backend: Backend,
 
     #[command(subcommand)]
     command: Command,
@@ -60,17 +61,18 @@ enum Command {
     Manual(manual::Manual),
     /// Write a trace for `record`
     #[command(hide = true)]
-    WriteTrace(TraceWriter),
+    WriteTrace(write_trace::WriteTrace),
 }
 
 impl Cli {
     /// Carries the command out.
     pub fn run(self) -> Result<ExitCode> {
-        let tree = || Tree::open(self.backend);
+        let backend = self.backend.into();
+        let tree = || Tree::open(backend);
         match self.command {
-            Command::Record(record) => return record.run(self.backend),
+            Command::Record(record) => return record.run(backend),
             Command::Diagnose(diagnose) => diagnose.run(),
-            Command::Top(top) => top.run(self.backend),
+            Command::Top(top) => top.run(backend),
             Command::Ship(ship) => ship.run(),
             Command::Manual(manual) => manual.run(),
             Command::WriteTrace(writer) => writer.run(),
@@ -83,7 +85,7 @@ impl Cli {
             Command::Reset(reset) => reset.run(&tree()?),
             Command::Log(log) => log.run(&tree()?),
             Command::Serve(serve) => serve.run(),
-            Command::Doctor(doctor) => doctor.run(self.backend),
+            Command::Doctor(doctor) => doctor.run(backend),
             Command::Report(report) => report.run(),
         }?;
         Ok(ExitCode::SUCCESS)

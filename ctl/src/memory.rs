@@ -61,7 +61,7 @@ fn refuse() -> ! {
     // SAFETY: The pointer and the length are those of one string.
     unsafe { libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len()) };
     scratch::remove_now();
-    // SAFETY: It has no conditions.
+    // SAFETY: `_exit` has no preconditions, and runs no handler that could allocate.
     unsafe { libc::_exit(1) }
 }
 
@@ -98,7 +98,7 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: The caller vouches that the size is not zero.
+        // SAFETY: `System.alloc_zeroed` needs a size that is not zero, which our caller must give.
         checked(unsafe { System.alloc_zeroed(layout) })
     }
 

@@ -1,10 +1,13 @@
-//! The client of a backend's file tree.
+//! The client of a backend's file tree, for the commands that manage watches and read their logs.
 
 use anyhow::{Context, Result, anyhow, bail};
 use iotracer_bpf::serve::ROOT as BPF_ROOT;
-use iotracer_common::{command::LogCommand, escape::unescape, limits, names};
+use iotracer_common::{
+    escape::unescape,
+    tree::{command::LogCommand, limits, names},
+};
 use iotracer_display::{units::display_path, warn};
-use iotracer_record::backend::{BackendChoice, MODULE_ROOT};
+use iotracer_record::{BackendChoice, MODULE_ROOT};
 use rustc_hash::FxHashMap;
 use std::{
     ffi::OsString,
@@ -104,7 +107,7 @@ impl Tree {
         })
     }
 
-    fn command(&self, verb: &str, path: &Path, suffix: &str) -> io::Result<()> {
+    fn command(&self, name: &str, path: &Path, suffix: &str) -> io::Result<()> {
         let mut argument = path::absolute(path)?.into_os_string().into_vec();
         // Space at the end of a command is ignored, so such a name is spelled another way.
         let mut _open = None;
@@ -117,7 +120,7 @@ impl Tree {
                 Err(_) => argument.extend(b"/."),
             }
         }
-        let line = [verb.as_bytes(), b" ", &argument, suffix.as_bytes()].concat();
+        let line = [name.as_bytes(), b" ", &argument, suffix.as_bytes()].concat();
         write_command(&self.root.join("control"), &line)
     }
 

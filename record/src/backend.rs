@@ -1,7 +1,6 @@
 //! Attaching the hooks of a recording, in either backend.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::ValueEnum;
 use iotracer_bpf::{BpfHooks, requirements};
 use iotracer_capture::{Hooks, Rings, Settings};
 use iotracer_common::{
@@ -25,15 +24,15 @@ const DEVICE: &str = "/dev/iotracer";
 /// Where the module has its tree.
 pub const MODULE_ROOT: &str = "/proc/iotracer";
 
-/// The value of `--backend`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+/// Which backend to record with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BackendChoice {
-    /// The module if it is loaded, else eBPF
+    /// The module if it is loaded, else eBPF.
     #[default]
     Auto,
-    /// The kernel module
+    /// The kernel module.
     Module,
-    /// The eBPF programs
+    /// The eBPF programs.
     Bpf,
 }
 

@@ -1,7 +1,8 @@
 //! A recording: the hooks, the correlator, and the losses between them.
 
+pub mod activity;
 mod audit;
-pub mod backend;
+mod backend;
 pub mod blind_spots;
 mod caveats;
 mod coverage;
@@ -16,12 +17,15 @@ pub mod processes;
 mod roots;
 mod scope;
 pub mod self_test;
+mod signals;
+pub mod spool;
 mod stuck;
 mod swap;
 
-use crate::backend::{Attached, BackendChoice};
 use anyhow::Result;
 use audit::Audit;
+use backend::Attached;
+pub use backend::{BackendChoice, MODULE_ROOT};
 use iotracer_bpf::Levels;
 use iotracer_capture::{Rings, Settings, monotonic_ns};
 use iotracer_common::{
@@ -43,6 +47,7 @@ use probes::Probe;
 pub use roots::check_links;
 use roots::check_root;
 use scope::Scope;
+pub use signals::Signals;
 use std::{
     fs::File,
     hash::{BuildHasher, RandomState},

@@ -1,8 +1,31 @@
 //! The kinds of argument that several commands take.
 
-use clap::{ValueEnum, error::ErrorKind};
+use clap::{ValueEnum, builder::RangedU64ValueParser, error::ErrorKind};
+use iotracer_common::tree::limits::EVENTS_PER_LOG;
+use iotracer_record::BackendChoice;
 use iotracer_trace::Level;
 use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub(crate) enum Backend {
+    /// The module if it is loaded, else eBPF
+    #[default]
+    Auto,
+    /// The kernel module
+    Module,
+    /// The eBPF programs
+    Bpf,
+}
+
+impl From<Backend> for BackendChoice {
+    fn from(argument: Backend) -> Self {
+        match argument {
+            Backend::Auto => Self::Auto,
+            Backend::Module => Self::Module,
+            Backend::Bpf => Self::Bpf,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum LevelChoice {
@@ -45,6 +68,11 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
         .zip(power)
         .and_then(|(n, power)| n.checked_mul(1 << (10 * power)));
     bytes.filter(|&bytes| bytes > 0).ok_or_else(|| "expected a size such as 512K, 64M or 1G".into())
+}
+
+/// The number of events that a log can hold.
+pub(crate) fn capacity_parser() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=EVENTS_PER_LOG as u64)
 }
 
 /// An error that ends the program as bad usage does.

@@ -5,10 +5,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use iotracer_bpf::requirements;
 use iotracer_display::table::Table;
-use iotracer_record::{
-    backend::{BackendChoice, MODULE_ROOT},
-    self_test,
-};
+use iotracer_record::{BackendChoice, MODULE_ROOT, self_test};
 use nix::sys::utsname::uname;
 use serde::Serialize;
 use std::{

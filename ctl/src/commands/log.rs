@@ -3,7 +3,7 @@
 use crate::tree::{Tree, Watch};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use iotracer_common::event::{Event, Level, Seconds};
+use iotracer_common::tree::event::{Event, Level, Seconds};
 use iotracer_display::{
     notice,
     units::{count, csv_escape},

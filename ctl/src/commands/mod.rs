@@ -13,6 +13,7 @@ pub(crate) mod serve;
 pub(crate) mod ship;
 pub(crate) mod top;
 pub(crate) mod watch;
+pub(crate) mod write_trace;
 
 use anyhow::Result;
 use std::io::{self, Write};

@@ -1,10 +1,10 @@
 //! `iotracectl serve`.
 
-use super::watch::capacity_parser;
+use super::arguments::capacity_parser;
 use anyhow::{Result, bail};
 use clap::Args;
 use iotracer_bpf::serve::{ROOT, Server};
-use iotracer_common::limits::DEFAULT_EVENTS;
+use iotracer_common::tree::limits::DEFAULT_EVENTS;
 use iotracer_display::notice;
 use nix::unistd::{ForkResult, chdir, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 use std::{
@@ -15,7 +15,7 @@ use std::{
     process,
 };
 
-/// What the daemon tells its parent instead of an error.
+/// What the daemon sends its parent instead of an error.
 const READY: &str = "ready";
 
 #[derive(Debug, Args)]
@@ -44,7 +44,7 @@ impl Serve {
 
     fn daemonize(&self) -> Result<()> {
         let (mut reader, mut writer) = io::pipe()?;
-        // SAFETY: No other thread has been started.
+        // SAFETY: No other thread has been started, so the child inherits no lock that is held.
         if let ForkResult::Parent { .. } = unsafe { fork() }? {
             drop(writer);
             let mut said = String::new();
@@ -71,7 +71,7 @@ impl Serve {
     }
 }
 
-/// A daemon has no terminal. The module's complaints are in the kernel's log too.
+/// A daemon has no terminal. The module's errors are in the kernel's log too.
 fn log(error: &anyhow::Error) {
     let _ = std::fs::write("/dev/kmsg", format!("<3>iotracer: {error:#}\n"));
 }

@@ -1,10 +1,10 @@
 //! The commands that change and list the watches.
 
-use super::print_json;
+use super::{arguments::capacity_parser, print_json};
 use crate::tree::{Tree, WatchState};
 use anyhow::{Context, Result, ensure};
-use clap::{Args, builder::RangedU64ValueParser};
-use iotracer_common::{command::LogCommand, limits::EVENTS_PER_LOG};
+use clap::Args;
+use iotracer_common::tree::command::LogCommand;
 use iotracer_display::{
     notice,
     table::Table,
@@ -58,10 +58,6 @@ struct Listed {
     paths: Vec<String>,
     #[serde(flatten)]
     state: WatchState,
-}
-
-pub(crate) fn capacity_parser() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=EVENTS_PER_LOG as u64)
 }
 
 impl Add {

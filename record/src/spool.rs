@@ -2,14 +2,15 @@
 //!
 //! A write to a frozen filesystem or a disk that hangs sleeps where no signal reaches. The recorder
 //! must go on recording then, and must be able to detach its hooks and end. So it passes the bytes
-//! over a socket to a copy of this program, which answers with how many it has written.
+//! over a socket to a writer process, whose standard input that socket is.
+//!
+//! The first byte that the writer reads has it create the file. Each of its answers is an `i64`: a
+//! count of the bytes that it has dealt with, or a negated error number. The first answer carries
+//! the file's descriptor.
 
 use crate::signals::Signals;
 use anyhow::{Context, Result, bail};
-use clap::Args;
 use iotracer_display::{notice, units::display_path};
-use iotracer_export::output_file::OutputFile;
-use iotracer_record::processes::Identity;
 use nix::{
     errno::Errno,
     sys::{
@@ -17,7 +18,6 @@ use nix::{
         signal::{SigSet, Signal},
         socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg},
     },
-    unistd::{Gid, Uid, fchown},
 };
 use std::{
     cell::RefCell,
@@ -35,12 +35,12 @@ use std::{
 
 /// How many bytes may wait for the file. Beyond that the recorder leaves events in the kernel.
 const MAX_BACKLOG: usize = 64 << 20;
-/// The user is told after so long that the file is being waited for.
+/// After so long, a notice says that the file is being waited for.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// The recorder's end. Writing to it never waits.
-pub(crate) struct Spool {
+/// The recorder's end of the socket. Writing to it never blocks.
+pub struct Spool {
     path: PathBuf,
     socket: UnixStream,
     state: RefCell<State>,
@@ -56,51 +56,39 @@ struct State {
     error: Option<Errno>,
 }
 
-/// The writer's command line. Its standard input is the socket.
-///
-/// The first byte that it reads has it make the file. Each answer is an `i64`: a count of the bytes
-/// that it has dealt with, or a negated error number. The first answer comes with the file.
-#[derive(Debug, Args)]
-pub(crate) struct TraceWriter {
-    #[arg(long)]
-    force: bool,
-    #[arg(long, num_args = 2, value_names = ["UID", "GID"])]
-    owner: Vec<u32>,
-    path: PathBuf,
-}
-
 impl Spool {
-    /// Starts the writer, which changes nothing yet.
-    pub(crate) fn start(path: &Path, force: bool, owner: Option<&Identity>) -> Result<Self> {
+    /// Starts `writer`, a program that calls [`run_writer`] for `path`. It changes nothing yet.
+    pub fn start(path: &Path, mut writer: Command) -> Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("iotracer-writer").arg("write-trace").args(force.then_some("--force"));
-        if let Some(Identity { uid, gid, .. }) = owner {
-            command.args(["--owner", &uid.to_string(), &gid.to_string()]);
-        }
-        command.arg("--").arg(path).stdin(OwnedFd::from(theirs));
+        writer.stdin(OwnedFd::from(theirs));
         // What ends the recorder must leave the writer to write the rest.
-        // SAFETY: It only makes a system call.
-        unsafe { command.pre_exec(|| Ok(SigSet::all().thread_block()?)) };
+        // SAFETY: The closure allocates nothing and calls only `pthread_sigmask`, which is
+        // async-signal-safe.
+        unsafe { writer.pre_exec(|| Ok(SigSet::all().thread_block()?)) };
         // It ends when the socket is closed, which may be after this process has.
-        drop(command.spawn().context("cannot start the process that writes the trace")?);
+        drop(writer.spawn().context("cannot start the process that writes the trace")?);
+        Self::connected(path, socket)
+    }
+
+    fn connected(path: &Path, socket: UnixStream) -> Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self { path: path.into(), socket, state: RefCell::default() })
     }
 
-    /// Has the file made, and returns it.
-    pub(crate) fn create(&self, signals: &Signals) -> Result<File> {
+    /// Has the writer create the file, and returns it.
+    pub fn create(&self, signals: &Signals) -> Result<File> {
         (&mut &*self).write_all(&[0])?;
         self.wait(signals)?;
         self.state.borrow_mut().file.take().context("the writer did not pass the file on")
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    /// Whether so much is waiting to be written that no more should be added.
+    pub fn is_full(&self) -> bool {
         self.state.borrow().backlog.len() > MAX_BACKLOG
     }
 
     /// Waits until everything has been written, or for a signal.
-    pub(crate) fn wait(&self, signals: &Signals) -> Result<()> {
+    pub fn wait(&self, signals: &Signals) -> Result<()> {
         let mut since = Some(Instant::now());
         loop {
             self.pump()?;
@@ -119,8 +107,8 @@ impl Spool {
         }
     }
 
-    /// Passes on what there is room for, and takes in the answers.
-    pub(crate) fn pump(&self) -> io::Result<()> {
+    /// Sends what the socket has room for, and reads the answers.
+    pub fn pump(&self) -> io::Result<()> {
         let state = &mut *self.state.borrow_mut();
         while !state.backlog.is_empty() {
             // If the writer has gone, its last answer says why.
@@ -168,40 +156,39 @@ impl Write for &Spool {
     }
 }
 
-impl TraceWriter {
-    pub(crate) fn run(&self) -> Result<()> {
-        prctl::set_name(c"iotracer-writer")?;
-        let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-        if let Err(error) = self.copy(&socket) {
-            let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
-            let number = cause.map_or(Some(libc::EEXIST), io::Error::raw_os_error);
-            answer(&socket, (-number.unwrap_or(libc::EIO)).into(), &[]);
-            // Closing a socket with bytes unread would take the answer back.
-            io::copy(&mut &socket, &mut io::sink())?;
-        }
-        Ok(())
-    }
+/// The body of the writer process. It calls `create` when the recorder asks for the file, and
+/// returns when the recorder has closed the socket. A failure to write is the recorder's to report.
+pub fn run_writer(create: impl FnOnce() -> Result<File>) -> Result<()> {
+    prctl::set_name(c"iotracer-writer")?;
+    serve(&UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?), create)
+}
 
-    fn copy(&self, mut socket: &UnixStream) -> Result<()> {
-        let mut buffer = vec![0; 256 << 10];
-        socket.read_exact(&mut buffer[..1])?;
-        let mut file = OutputFile::check(&self.path, self.force)?.create()?;
-        if let (&[uid, gid], true) = (&self.owner[..], file.metadata()?.is_file()) {
-            // Some filesystems have no owners.
-            let _ = fchown(&file, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
-        }
-        answer(socket, 1, &[ControlMessage::ScmRights(&[file.as_raw_fd()])]);
-        loop {
-            match socket.read(&mut buffer) {
-                Ok(0) => return Ok(()),
-                Ok(count) => {
-                    file.write_all(&buffer[..count])?;
-                    answer(socket, count as i64, &[]);
-                }
-                // The recorder was killed, and has left answers unread. What it sent is still there.
-                Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
-                Err(error) => return Err(error.into()),
+fn serve(mut socket: &UnixStream, create: impl FnOnce() -> Result<File>) -> Result<()> {
+    if let Err(error) = copy(socket, create) {
+        let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
+        let number = cause.map_or(Some(libc::EEXIST), io::Error::raw_os_error);
+        answer(socket, (-number.unwrap_or(libc::EIO)).into(), &[]);
+        // Closing a socket with bytes unread would take the answer back.
+        io::copy(&mut socket, &mut io::sink())?;
+    }
+    Ok(())
+}
+
+fn copy(mut socket: &UnixStream, create: impl FnOnce() -> Result<File>) -> Result<()> {
+    let mut buffer = vec![0; 256 << 10];
+    socket.read_exact(&mut buffer[..1])?;
+    let mut file = create()?;
+    answer(socket, 1, &[ControlMessage::ScmRights(&[file.as_raw_fd()])]);
+    loop {
+        match socket.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(count) => {
+                file.write_all(&buffer[..count])?;
+                answer(socket, count as i64, &[]);
             }
+            // The recorder was killed, and has left answers unread. What it sent is still there.
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
+            Err(error) => return Err(error.into()),
         }
     }
 }
@@ -216,4 +203,41 @@ fn answer(socket: &UnixStream, number: i64, control: &[ControlMessage<'_>]) {
         MsgFlags::empty(),
         None,
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::{fs, thread};
+
+    /// Sends `bytes` through a writer, which is a thread here, to the file at `path`.
+    fn spool_to(path: &Path, bytes: &[u8]) -> Result<()> {
+        let signals = Signals::block()?;
+        let (socket, theirs) = UnixStream::pair()?;
+        thread::scope(|scope| {
+            scope.spawn(|| serve(&theirs, || Ok(File::create(path)?)));
+            let spool = Spool::connected(path, socket)?;
+            spool.create(&signals)?;
+            (&spool).write_all(bytes)?;
+            spool.wait(&signals)
+        })
+    }
+
+    #[test]
+    fn more_than_the_socket_holds_arrives_in_order() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let bytes: Vec<u8> = (0..500_000u32).flat_map(u32::to_le_bytes).collect();
+        spool_to(file.path(), &bytes).unwrap();
+        assert!(fs::read(file.path()).unwrap() == bytes);
+    }
+
+    #[test]
+    fn the_writers_error_number_reaches_the_recorder() {
+        let directory = tempfile::tempdir().unwrap();
+        let errno = |path: &Path| {
+            spool_to(path, b"x").unwrap_err().downcast::<io::Error>().unwrap().raw_os_error()
+        };
+        assert_eq!(errno(directory.path()), Some(libc::EISDIR));
+        assert_eq!(errno(Path::new("/dev/full")), Some(libc::ENOSPC));
+    }
 }

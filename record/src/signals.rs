@@ -1,4 +1,4 @@
-//! Waiting for the signals that end a long command.
+//! Waiting for the signals that end a recording, through a signalfd.
 
 use nix::{
     errno::Errno,
@@ -10,8 +10,8 @@ use nix::{
 };
 use std::{cell::Cell, os::fd::AsFd, time::Duration};
 
-/// SIGCHLD and the signals that ask for an end, which are blocked so that they can be waited for.
-pub(crate) struct Signals {
+/// SIGCHLD and the signals that ask for termination, which are blocked so that they can be waited for.
+pub struct Signals {
     queue: SignalFd,
     from_terminal: Cell<bool>,
 }
@@ -21,9 +21,8 @@ fn handled() -> SigSet {
     SigSet::from_iter([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU, SIGCHLD])
 }
 
-/// All but the signals that stop a process or tell of its faults. Those that are not waited for would
-/// kill it, and its last events with it. Without SIGXFSZ, a file that is over its limit is an error
-/// like a full disk.
+/// All but the job-control and fault signals. Any other would kill the process, and its last events
+/// with it. With SIGXFSZ blocked, a file that is over its limit is an error like a full disk.
 fn blocked() -> SigSet {
     use Signal::{
         SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU,
@@ -38,22 +37,23 @@ fn blocked() -> SigSet {
 }
 
 impl Signals {
-    /// It must be called before any other thread is started.
-    pub(crate) fn block() -> nix::Result<Self> {
+    /// Blocks them. It must be called before any other thread is started.
+    pub fn block() -> nix::Result<Self> {
         blocked().thread_block()?;
         let queue = SignalFd::with_flags(&handled(), SfdFlags::SFD_CLOEXEC)?;
         Ok(Self { queue, from_terminal: Cell::new(false) })
     }
 
-    pub(crate) fn unblock(&self) -> nix::Result<()> {
+    /// Gives the signals that were waited for their default actions back.
+    pub fn unblock(&self) -> nix::Result<()> {
         handled().thread_unblock()
     }
 
     /// The next signal, if one comes in time.
-    pub(crate) fn wait(&self, patience: Duration) -> nix::Result<Option<Signal>> {
+    pub fn wait(&self, timeout: Duration) -> nix::Result<Option<Signal>> {
         let mut queue = [PollFd::new(self.queue.as_fd(), PollFlags::POLLIN)];
         if matches!(
-            poll(&mut queue, patience.try_into().unwrap_or(PollTimeout::MAX)),
+            poll(&mut queue, timeout.try_into().unwrap_or(PollTimeout::MAX)),
             Ok(0) | Err(Errno::EINTR)
         ) {
             return Ok(None);
@@ -64,7 +64,7 @@ impl Signals {
     }
 
     /// Whether the last signal came from a key, and so went to the whole process group.
-    pub(crate) fn came_from_terminal(&self) -> bool {
+    pub fn came_from_terminal(&self) -> bool {
         self.from_terminal.get()
     }
 }

@@ -1,22 +1,16 @@
-//! What `top` shows.
+//! One update of `top`: the order of its rows, and its tables.
 
-mod activity;
-mod names;
-mod screen;
-
-pub(crate) use activity::Activity;
-use activity::NO_FILE;
 use clap::ValueEnum;
 use iotracer_display::{
     table::Table,
     units::{bytes, count, duration},
 };
-pub(crate) use screen::Screen;
+use iotracer_record::activity::{NO_FILE, Row, Unfinished};
 use serde::Serialize;
 use std::io::{self, Write};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Order {
+pub(super) enum Order {
     /// Bytes read and written by calls
     #[default]
     Vfs,
@@ -34,7 +28,7 @@ pub(crate) enum Order {
 
 /// One interval.
 #[derive(Default, Serialize)]
-pub(crate) struct Update {
+pub(super) struct Update {
     /// Oldest first.
     pub unfinished: Vec<Unfinished>,
     pub time_ns: u64,
@@ -43,40 +37,16 @@ pub(crate) struct Update {
     pub files: Vec<Row>,
 }
 
-/// A call or bio that hangs.
-#[derive(Serialize)]
-pub(crate) struct Unfinished {
-    op: &'static str,
-    path: Option<String>,
-    pid: Option<u32>,
-    pending_ns: u64,
-    level: &'static str,
-    comm: Option<String>,
-}
-
-/// One path's rates, each for a second.
-#[derive(Serialize)]
-pub(crate) struct Row {
-    path: String,
-    vfs_read_bytes: u64,
-    vfs_write_bytes: u64,
-    blk_read_bytes: u64,
-    blk_write_bytes: u64,
-    calls: u64,
-    hit_ratio: Option<f64>,
-    p99_ns: Option<u64>,
-    processes: Vec<String>,
-}
-
 impl Order {
-    pub(crate) fn of_key(key: char) -> Option<Self> {
+    /// The order whose name begins with `key`.
+    pub(super) fn of_key(key: char) -> Option<Self> {
         let is_it = |order: &&Self| {
             order.to_possible_value().is_some_and(|value| value.get_name().starts_with(key))
         };
         Self::value_variants().iter().find(is_it).copied()
     }
 
-    pub(crate) fn sort(self, rows: &mut [Row]) {
+    pub(super) fn sort(self, rows: &mut [Row]) {
         let weight = |row: &Row| match self {
             Self::Vfs => row.vfs_read_bytes + row.vfs_write_bytes,
             Self::Blk => row.blk_read_bytes + row.blk_write_bytes,
@@ -90,13 +60,13 @@ impl Order {
 }
 
 impl Update {
-    pub(crate) fn headline(&self) -> String {
+    pub(super) fn headline(&self) -> String {
         let (events, lost) = (count(self.events), count(self.lost));
         format!("{}: {events} events, {lost} lost", duration(self.time_ns))
     }
 
     /// Writes what hangs and then the files, each with at most so many rows.
-    pub(crate) fn write(
+    pub(super) fn write(
         &self,
         out: &mut impl Write,
         [max_unfinished, max_files]: [usize; 2],
@@ -164,4 +134,66 @@ fn files_table(rows: &[Row], limit: usize) -> Table {
     }
     table.note_more(rows.len().saturating_sub(limit));
     table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(path: &str) -> Row {
+        Row { path: path.into(), ..Row::default() }
+    }
+
+    #[test]
+    fn each_key_sorts_by_its_column() {
+        let mut rows = [
+            Row { vfs_write_bytes: 9, hit_ratio: Some(0.9), ..row("/v") },
+            Row { blk_read_bytes: 9, ..row("/b") },
+            Row { calls: 9, ..row("/c") },
+            Row { hit_ratio: Some(0.1), ..row("/h") },
+            Row { p99_ns: Some(9), ..row("/l") },
+            row("/a"),
+        ];
+        let firsts = ['v', 'b', 'c', 'h', 'l', 'p'].map(|key| {
+            Order::of_key(key).unwrap().sort(&mut rows);
+            rows[0].path.clone()
+        });
+        assert_eq!(firsts, ["/v", "/b", "/c", "/h", "/l", "/a"]);
+        assert_eq!(Order::of_key('x'), None);
+    }
+
+    #[test]
+    fn what_hangs_comes_before_the_files() {
+        let sync = Unfinished {
+            op: "fsync",
+            path: Some("/db".into()),
+            pid: Some(7),
+            pending_ns: 9_000_000_000,
+            level: "VFS",
+            comm: Some("a".into()),
+        };
+        let bio = Unfinished {
+            op: "write",
+            pending_ns: 1_100_000_000,
+            level: "BLK",
+            ..Unfinished::default()
+        };
+        let files = vec![Row { vfs_write_bytes: 10, ..row("/db") }];
+        let mut text = Vec::new();
+        let update = Update { unfinished: vec![sync, bio], files, ..Update::default() };
+        update.write(&mut text, [9; 2], 100).unwrap();
+        let text = String::from_utf8(text).unwrap();
+        let lines: Vec<_> = text
+            .lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect();
+        let hanging = [
+            "2 calls or bios have not ended",
+            "age level op process path",
+            "9.00 s VFS fsync a 7 /db",
+            "1.10 s BLK write - (journal and metadata)",
+        ];
+        assert_eq!(lines[..4], hanging);
+        assert!(lines[6].starts_with("- 10 B") && lines[6].ends_with("/db"), "{text}");
+    }
 }

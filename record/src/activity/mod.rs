@@ -1,12 +1,14 @@
-//! What has happened on each path since the last update, and what has not ended.
+//! The live view of a recording: each path's rates since the last look, and what has not ended.
+//!
+//! [`Activity`] is the sink that `top` records into. Its memory is bounded, however long it runs.
 
-use super::{
-    Row, Unfinished,
-    names::{Process, RecentNames},
-};
+mod names;
+
 use hdrhistogram::Histogram;
 use iotracer_trace::{Cache, Definition, Event, Field, Level, Op, Sink};
+use names::{Process, RecentNames};
 use rustc_hash::FxHashMap;
+use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc, time::Duration};
 
 /// The most processes that are named for one path.
@@ -17,10 +19,52 @@ const MAX_ROWS: usize = 4096;
 const MIN_UNFINISHED_NS: u64 = 500_000_000;
 
 const OTHER_FILES: &str = "(other files)";
-pub(super) const NO_FILE: &str = "(journal and metadata)";
+/// What stands for the path of the events that are on no file.
+pub const NO_FILE: &str = "(journal and metadata)";
 
+/// One path's rates, each per second.
+#[derive(Default, Serialize)]
+pub struct Row {
+    /// The path, made printable.
+    pub path: String,
+    /// Bytes read by calls.
+    pub vfs_read_bytes: u64,
+    /// Bytes written by calls.
+    pub vfs_write_bytes: u64,
+    /// Bytes read by bios.
+    pub blk_read_bytes: u64,
+    /// Bytes written by bios.
+    pub blk_write_bytes: u64,
+    /// Calls of any kind.
+    pub calls: u64,
+    /// The share of buffered reads that hit the page cache, if there were any.
+    pub hit_ratio: Option<f64>,
+    /// The 99th percentile of the calls' latency.
+    pub p99_ns: Option<u64>,
+    /// The first few callers, each as `COMM PID`.
+    pub processes: Vec<String>,
+}
+
+/// A call or bio that hangs.
+#[derive(Default, Serialize)]
+pub struct Unfinished {
+    /// The name of its operation.
+    pub op: &'static str,
+    /// The path of its file, made printable.
+    pub path: Option<String>,
+    /// The process that began it.
+    pub pid: Option<u32>,
+    /// How long ago it began.
+    pub pending_ns: u64,
+    /// The name of its level.
+    pub level: &'static str,
+    /// The name of the thread that began it.
+    pub comm: Option<String>,
+}
+
+/// A [`Sink`] that sums events by path.
 #[derive(Default)]
-pub(crate) struct Activity {
+pub struct Activity {
     names: RecentNames,
     paths: FxHashMap<Option<Rc<str>>, Totals>,
     /// By id, and so oldest first.
@@ -142,7 +186,7 @@ impl Activity {
     }
 
     /// The rates over the time since the last call.
-    pub(crate) fn take_rows(&mut self, elapsed: Duration) -> Vec<Row> {
+    pub fn take_rows(&mut self, elapsed: Duration) -> Vec<Row> {
         let rate = |amount: u64| (amount as f64 / elapsed.as_secs_f64()).ceil() as u64;
         let row = |(path, totals): (Option<Rc<str>>, Totals)| {
             let [vfs_read_bytes, vfs_write_bytes, blk_read_bytes, blk_write_bytes] =
@@ -164,7 +208,7 @@ impl Activity {
     }
 
     /// The calls and bios that hang at `now_ns` on the recording's clock, oldest first.
-    pub(crate) fn unfinished(&self, now_ns: u64) -> Vec<Unfinished> {
+    pub fn unfinished(&self, now_ns: u64) -> Vec<Unfinished> {
         let describe = |running: &Running| Unfinished {
             op: running.op.name(),
             path: running.path.as_deref().map(String::from),
@@ -180,8 +224,7 @@ impl Activity {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::live::{Update, names::FORGOTTEN};
+    use super::{names::FORGOTTEN, *};
     use iotracer_trace::{FileKind, FileName, Task};
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -230,22 +273,10 @@ mod tests {
         assert_eq!(serde_json::json!(activity.unfinished(9_000_000_000)), expected);
 
         activity.amend(&write);
-        let (unfinished, files) = (activity.unfinished(10_000_000_000), activity.take_rows(SECOND));
-        let mut text = Vec::new();
-        Update { unfinished, files, ..Update::default() }.write(&mut text, [9; 2], 100).unwrap();
-        let text = String::from_utf8(text).unwrap();
-        let lines: Vec<_> = text
-            .lines()
-            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-            .collect();
-        let hanging = [
-            "2 calls or bios have not ended",
-            "age level op process path",
-            "9.00 s VFS fsync a 7 /db",
-            "1.10 s BLK write - (journal and metadata)",
-        ];
-        assert_eq!(lines[..4], hanging);
-        assert!(lines[6].starts_with("- 10 B") && lines[6].ends_with("/db"), "{text}");
+        let unfinished = activity.unfinished(10_000_000_000);
+        let left: Vec<_> = unfinished.iter().map(|u| (u.level, u.op, u.pending_ns)).collect();
+        assert_eq!(left, [("VFS", "fsync", 9_000_000_000), ("BLK", "write", 1_100_000_000)]);
+        assert_eq!(written(&mut activity), [("/db".into(), 10)].into());
     }
 
     #[test]

@@ -1,21 +1,23 @@
 //! `iotracectl top`.
 
+mod screen;
+mod update;
+
 use super::arguments;
-use crate::{
-    live::{Activity, Order, Screen, Update},
-    signals::Signals,
-};
 use anyhow::Result;
 use clap::Args;
 use iotracer_display::{units::display_path, warn_all};
-use iotracer_record as record;
-use iotracer_record::{POLL_INTERVAL, Plan, Prepared, backend::BackendChoice};
+use iotracer_record::{
+    BackendChoice, POLL_INTERVAL, Plan, Prepared, Signals, activity::Activity, check_roots,
+};
 use iotracer_trace::input::device_caveat;
+use screen::Screen;
 use std::{
     io::{self, Write},
     path::PathBuf,
     time::{Duration, Instant},
 };
+use update::{Order, Update};
 
 #[derive(Debug, Args)]
 pub(crate) struct Top {
@@ -51,7 +53,7 @@ pub(crate) struct Top {
 impl Top {
     pub(crate) fn run(&self, backend: BackendChoice) -> Result<()> {
         iotracer_bpf::requirements::privileges()?;
-        let roots = record::check_roots(&self.paths, || {})?;
+        let roots = check_roots(&self.paths, || {})?;
         let signals = Signals::block()?;
         let prepared = Prepared::new(Plan { backend, roots, ..Plan::default() })?;
         warn_all(&prepared.header.warnings);
@@ -62,7 +64,8 @@ impl Top {
         let (start, mut order, mut updates) = (Instant::now(), self.sort, 0);
         // `origin` is the recording's time 0, which is a little before `start`.
         let (mut since, mut origin, mut update) = (start, start, Update::default());
-        while self.count.is_none_or(|most| updates < most) && signals.wait(POLL_INTERVAL)?.is_none()
+        while self.count.is_none_or(|count| updates < count)
+            && signals.wait(POLL_INTERVAL)?.is_none()
         {
             if let Some(elapsed) = recording.poll()? {
                 origin = origin.min(Instant::now() - elapsed);

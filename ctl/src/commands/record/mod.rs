@@ -1,9 +1,10 @@
-//! `iotracectl record`.
+//! `iotracectl record`: runs a recording and its command, and says how it goes.
 
-use super::arguments::{self, LevelChoice};
-use crate::{signals::Signals, spool::Spool};
+mod arguments;
+
+use super::write_trace::WriteTrace;
 use anyhow::{Context, Result, anyhow};
-use clap::{ArgGroup, Args};
+pub(crate) use arguments::Record;
 use iotracer_display::{
     notice,
     progress::StatusLine,
@@ -11,12 +12,10 @@ use iotracer_display::{
     warn_all,
 };
 use iotracer_export::output_file::OutputFile;
-use iotracer_record as record;
 use iotracer_record::{
-    Filter, POLL_INTERVAL, Plan, Prepared, Recording,
-    backend::BackendChoice,
-    probes,
+    BackendChoice, POLL_INTERVAL, Prepared, Recording, Signals, check_links,
     processes::{self, Identity},
+    spool::Spool,
 };
 use iotracer_trace::{Writer, input::device_caveat};
 use nix::{
@@ -24,7 +23,6 @@ use nix::{
     unistd::Pid,
 };
 use std::{
-    ffi::OsString,
     fmt::Display,
     io::{self, ErrorKind, Write},
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
@@ -34,77 +32,7 @@ use std::{
 };
 
 /// How long a command gets to end once it has been asked to.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Args)]
-#[command(group(ArgGroup::new("subject").args(["paths", "pid", "command"]).required(true).multiple(true)))]
-#[command(group(ArgGroup::new("processes").args(["pid", "command"]).multiple(true)))]
-pub(crate) struct Record {
-    /// The files, directories and block devices to record; by default the files that COMMAND or
-    /// --pid uses
-    #[arg(value_name = "PATH")]
-    paths: Vec<PathBuf>,
-
-    /// The trace file to write
-    #[arg(short, long, value_name = "FILE", default_value = "iotracer.trace")]
-    output: PathBuf,
-
-    /// Overwrite that file if it exists
-    #[arg(long)]
-    force: bool,
-
-    /// Stop after so long: seconds, or such as 500ms or 2m
-    #[arg(long, value_name = "D", value_parser = arguments::duration)]
-    duration: Option<Duration>,
-
-    /// Only this process and its children
-    #[arg(long, value_delimiter = ',')]
-    pid: Vec<u32>,
-
-    /// Only the threads with this name
-    #[arg(long, value_name = "NAME")]
-    comm: Vec<OsString>,
-
-    /// Only these levels
-    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true)]
-    level: Vec<LevelChoice>,
-
-    /// Only these operations, such as write,fsync
-    #[arg(long, value_delimiter = ',')]
-    op: Vec<String>,
-
-    /// Keep one request in N, whole with its children
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    sample: Option<u64>,
-
-    /// Add stat, lseek, readahead, fadvise, mkdir and xattr calls
-    #[arg(long)]
-    metadata: bool,
-
-    /// Add io_uring's requests
-    #[arg(long)]
-    uring: bool,
-
-    /// Add the C library's file calls
-    #[arg(long, requires = "processes")]
-    libc: bool,
-
-    /// Add a function of a program or library
-    #[arg(long, value_name = "BINARY:SYMBOL", requires = "processes")]
-    probe: Vec<String>,
-
-    /// The size of the kernel's buffers, such as 64M [default: 16M for each CPU, at most 256M]
-    #[arg(long, value_name = "SIZE", value_parser = arguments::size)]
-    buffer: Option<u64>,
-
-    /// Whom COMMAND runs as, and who owns the trace [default: the user who called sudo]
-    #[arg(long, value_name = "USER")]
-    run_as: Option<String>,
-
-    /// The command to run; the recording ends with it
-    #[arg(last = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
-}
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a recording has ended.
 enum Ending {
@@ -126,7 +54,8 @@ impl Record {
         let (plan, identity) = (self.plan(backend)?, Identity::choose(self.run_as.as_deref())?);
         OutputFile::check(&self.output, self.force)?;
         let (signals, roots) = (Signals::block()?, plan.roots.clone());
-        let spool = Spool::start(&self.output, self.force, identity.as_ref())?;
+        let writer = WriteTrace::command(&self.output, self.force, identity.as_ref());
+        let spool = Spool::start(&self.output, writer)?;
         let mut prepared = Prepared::new(plan)?;
         prepared.header.command =
             self.command.iter().map(|word| printable(word.as_bytes())).collect();
@@ -195,63 +124,6 @@ impl Record {
         }
     }
 
-    fn plan(&self, backend: BackendChoice) -> Result<Plan> {
-        self.pid.iter().try_for_each(|&pid| processes::check_pid(pid))?;
-        let mut probes: Vec<_> =
-            self.probe.iter().map(|probe| probes::named(probe)).collect::<Result<_>>()?;
-        if self.libc {
-            probes.extend(probes::of_libc(self.pid.first().copied())?);
-        }
-        let is_known = |op: &&String| {
-            self.uring
-                || iotracer_trace::Op::ALL.iter().any(|o| o.name() == *op)
-                || probes.iter().any(|p| p.name == **op)
-        };
-        if let Some(op) = self.op.iter().find(|op| !is_known(op)) {
-            return Err(arguments::usage(format!("--op: there is no operation {op}")));
-        }
-        // The kernel keeps only so much of a name.
-        let comms = self.comm.iter().map(|comm| comm.as_bytes().iter().take(15).copied().collect());
-        Ok(Plan {
-            backend,
-            roots: record::check_roots(&self.paths, || {
-                drop(OutputFile::check(&self.output, self.force));
-            })?,
-            pids: self.pid.clone(),
-            spawns: !self.command.is_empty(),
-            filter: Filter {
-                levels: self.level.iter().map(|&level| level.into()).collect(),
-                ops: self.op.clone(),
-                comms: comms.collect(),
-                sample: self.sample.filter(|&every| every > 1),
-                ..Filter::default()
-            },
-            metadata: self.metadata,
-            uring: self.uring,
-            probes,
-            buffer: self.buffer,
-        })
-    }
-
-    fn filters(&self) -> Vec<String> {
-        let pids = self.pid.iter().map(|pid| format!("--pid {pid}"));
-        let comms = self.comm.iter().map(|comm| format!("--comm {}", printable(comm.as_bytes())));
-        let levels = self.level.iter().map(|level| format!("--level {level:?}").to_lowercase());
-        pids.chain(comms)
-            .chain(levels)
-            .chain(self.op.iter().map(|op| format!("--op {op}")))
-            .collect()
-    }
-
-    fn subject(&self) -> String {
-        match (&self.paths[..], self.command.first()) {
-            ([], Some(program)) => format!("the files of {}", printable(program.as_bytes())),
-            ([], None) => format!("the files of process {}", self.pid[0]),
-            ([path], _) => display_path(path),
-            (paths, _) => format!("{} paths", paths.len()),
-        }
-    }
-
     fn write_failure(&self, error: impl Display) -> anyhow::Error {
         anyhow!(
             "cannot write {}: {error}; it holds the events until then",
@@ -312,8 +184,7 @@ impl Record {
         recording: &mut Recording<Writer<&Spool>>,
         roots: &[PathBuf],
     ) -> Result<Summary> {
-        let moved =
-            self.paths.iter().zip(roots).filter_map(|(path, root)| record::check_links(path, root));
+        let moved = self.paths.iter().zip(roots).filter_map(|(path, root)| check_links(path, root));
         moved.for_each(|caveat| recording.add_caveat(caveat));
         let (trailer, checks) = recording.finish()?;
         recording
@@ -341,7 +212,7 @@ impl Record {
 fn await_end(mut child: Child, signals: &Signals) -> Result<()> {
     let start = Instant::now();
     while child.try_wait()?.is_none() {
-        if start.elapsed() > COMMAND_PATIENCE {
+        if start.elapsed() > COMMAND_TIMEOUT {
             notice(format_args!("the command is still running, as process {}", child.id()));
             break;
         }

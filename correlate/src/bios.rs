@@ -58,8 +58,9 @@ impl<S: Sink, W: Resolver> Correlator<S, W> {
         };
         let cache = (op == Op::Flush || bits & (bio::PREFLUSH | bio::FUA) != 0)
             .then(|| self.resolver.write_cache(iotracer_common::abi::DevT(device)));
+        let key = if bits & bio::BORROWS != 0 { record.bio } else { record.vector };
         if op == Op::Flush && cache == Some(WriteCache::None) {
-            return;
+            return self.abandon_bio(key);
         }
         let thread = self.threads.get(record.thread);
         thread.describe(
@@ -69,7 +70,7 @@ impl<S: Sink, W: Resolver> Correlator<S, W> {
         );
         thread.calls.iter_mut().for_each(|call| call.access.has_bios = true);
         let Some(Purpose { above, cause, place, origin }) = self.purpose(record, op) else {
-            return;
+            return self.abandon_bio(key);
         };
 
         let (thread, filter) = (self.threads.get(record.thread), &self.out.filter);

@@ -222,6 +222,14 @@ impl<S: Sink, W: Resolver> Correlator<S, W> {
         let own = self.files.get(begin.file).filter(|file| is_plain && file.overlay == 0);
         let (own, mut attempt) = (own.map(|file| file.name), None);
         let Some(name) = own.or_else(|| self.place_call(&mut call, begin, &mut attempt)) else {
+            let calls = &self.threads.get(begin.thread).calls;
+            if call.silent
+                && begin.callback != 0
+                && calls.iter().all(|outer| outer.other != begin.other)
+                && let Some(stale) = self.transfers.remove(&begin.other)
+            {
+                self.finish_transfer(&stale, None);
+            }
             if site != Site::Close {
                 self.push_call(begin.thread, call);
             }

@@ -1,0 +1,18 @@
+//! The correlator through its public interface. What is expected comes from `docs/recording.md`,
+//! `docs/export.md` and `docs/user-level.md`.
+
+mod bios;
+mod cache;
+mod calls;
+mod causes;
+mod caveats;
+mod faults;
+mod filters;
+mod limits;
+mod losses;
+mod names;
+mod properties;
+mod support;
+mod transfers;
+mod uring;
+mod user;

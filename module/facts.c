@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * What the compiler knows of this kernel's structures, for each Fact of
- * common/src/hooks/facts.rs. Like asm-offsets.c, this is only compiled to assembly, from which
+ * What the compiler knows of this kernel's structures, for each Constant of
+ * common/src/hooks/layout.rs. Like asm-offsets.c, this is only compiled to assembly, from which
  * Kbuild takes the marked lines as Rust.
  */
 
@@ -14,12 +14,12 @@
 #include <linux/uio.h>
 #include <linux/version.h>
 
-#define FACT(name, value, bytes)                                     \
-	asm volatile("\n.ascii \"->(Fact::" #name ", %c0, %c1),\"" \
+#define CONSTANT(name, value, bytes)                                 \
+	asm volatile("\n.ascii \"->(Constant::" #name ", %c0, %c1),\"" \
 		     : : "i"(value), "i"(bytes))
 #define FIELD(name, type, member) \
-	FACT(name, offsetof(struct type, member), sizeof_field(struct type, member))
-#define VALUE(name, value) FACT(name, (__force u64)(value), 0)
+	CONSTANT(name, offsetof(struct type, member), sizeof_field(struct type, member))
+#define VALUE(name, value) CONSTANT(name, (__force u64)(value), 0)
 
 /*
  * How struct mount begins, which no header shows to a module. It is only read without faulting, and
@@ -32,7 +32,7 @@ struct mount_start {
 	struct vfsmount mnt;
 };
 
-static void __used facts(void)
+static void __used layout(void)
 {
 	FIELD(KI_POS, kiocb, ki_pos);
 	FIELD(KI_FLAGS, kiocb, ki_flags);
@@ -69,7 +69,7 @@ static void __used facts(void)
 	FIELD(MNT_ROOT, vfsmount, mnt_root);
 	FIELD(MOUNT_PARENT, mount_start, mnt_parent);
 	FIELD(MOUNT_POINT, mount_start, mnt_mountpoint);
-	FACT(MOUNT_VFSMOUNT, offsetof(struct mount_start, mnt), sizeof(void *));
+	CONSTANT(MOUNT_VFSMOUNT, offsetof(struct mount_start, mnt), sizeof(void *));
 	FIELD(RENAME_FROM, renamedata, old_dentry);
 	FIELD(RENAME_TO, renamedata, new_dentry);
 	FIELD(FAULT_AREA, vm_fault, vma);
@@ -108,8 +108,8 @@ static void __used facts(void)
 	FIELD(TASK_PID, task_struct, pid);
 	FIELD(TASK_TGID, task_struct, tgid);
 	FIELD(TASK_FLAGS, task_struct, flags);
-	FACT(TASK_COMM_START, offsetof(struct task_struct, comm[0]), TASK_COMM_LEN / 2);
-	FACT(TASK_COMM_END, offsetof(struct task_struct, comm[8]), TASK_COMM_LEN / 2);
+	CONSTANT(TASK_COMM_START, offsetof(struct task_struct, comm[0]), TASK_COMM_LEN / 2);
+	CONSTANT(TASK_COMM_END, offsetof(struct task_struct, comm[8]), TASK_COMM_LEN / 2);
 	FIELD(KI_FILE, kiocb, ki_filp);
 	FIELD(F_MAPPING, file, f_mapping);
 	FIELD(MAPPING_HOST, address_space, host);

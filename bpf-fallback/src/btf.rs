@@ -1,9 +1,12 @@
 //! What the running kernel's BTF says of its structures and functions.
 
-use crate::sys;
+use crate::{prototypes, sys};
 use anyhow::{Context, Result, anyhow};
 use btf_rs::{Btf, BtfType, Struct, Type};
-use iotracer_common::hooks::facts::{self, Answer};
+use iotracer_common::hooks::{
+    layout::{self, Definition},
+    probes::{Attach, ProbePoint},
+};
 use rustc_hash::FxHashMap;
 use std::{
     cell::OnceCell, collections::hash_map::Entry, fs, os::fd::OwnedFd, path::Path, sync::LazyLock,
@@ -46,29 +49,29 @@ impl Types {
         Ok(Self { kernel, enumerators: OnceCell::new(), modules: FxHashMap::default() })
     }
 
-    /// Answers for a name of the kind that [`facts`] has.
-    pub(crate) fn ask(&self, name: &str) -> Option<Answer> {
+    /// Looks up a name of the kind that [`layout`] has.
+    pub(crate) fn look_up(&self, name: &str) -> Option<Definition> {
         let mut path = name.split('.');
         let Some(mut structure) = self.structure(path.next()?) else {
-            return Some(Answer { value: *self.enumerators().get(name)?, bytes: 4 });
+            return Some(Definition { value: *self.enumerators().get(name)?, bytes: 4 });
         };
         if !name.contains('.') {
-            return Some(Answer { value: structure.size() as u64, bytes: 0 });
+            return Some(Definition { value: structure.size() as u64, bytes: 0 });
         }
-        let mut answer = Answer { value: 0, bytes: 0 };
+        let mut found = Definition { value: 0, bytes: 0 };
         for name in path {
             let (offset, member) = self.member(&structure, name)?;
-            answer = Answer { value: answer.value + offset, bytes: self.size(&member)? };
+            found = Definition { value: found.value + offset, bytes: self.size(&member)? };
             if let Type::Struct(inner) | Type::Union(inner) = member {
                 structure = inner;
             }
         }
-        Some(answer)
+        Some(found)
     }
 
     /// The offset of the first of some alternatives that the kernel has.
     pub(crate) fn offset(&self, names: &str) -> Result<u64> {
-        facts::find(names, 0, &mut |name| self.ask(name)).ok_or_else(|| missing(names))
+        layout::find(names, 0, &mut |name| self.look_up(name)).ok_or_else(|| missing(names))
     }
 
     fn structure(&self, name: &str) -> Option<Struct> {
@@ -98,10 +101,7 @@ impl Types {
 
     /// The type that `user` refers to, without its aliases and qualifiers.
     fn plain(&self, user: &impl BtfType) -> Option<Type> {
-        self.kernel.chained_type_iter(user).find(|found| {
-            use Type::{Const, Restrict, TypeTag, Typedef, Volatile};
-            !matches!(found, Typedef(_) | Const(_) | Volatile(_) | Restrict(_) | TypeTag(_))
-        })
+        self.kernel.chained_type_iter(user).find(|found| !prototypes::is_alias(found))
     }
 
     fn size(&self, of: &Type) -> Option<u64> {
@@ -128,29 +128,39 @@ impl Types {
         })
     }
 
-    /// A function in the core kernel, or else in `module` if that is loaded.
-    pub(crate) fn function(&mut self, module: &str, name: &str) -> Result<Option<Target<'_>>> {
-        let is_function = |found: &Type| matches!(found, Type::Func(_));
-        if module.is_empty() || !is_loaded(module) {
-            return Ok(find(self.kernel, name, is_function).map(|id| Target { id, module: None }));
-        }
-        let (btf, fd) = match self.modules.entry(module.to_owned()) {
+    /// A tracepoint, or a function in the core kernel or else in `module` if that is loaded. Fails if
+    /// its prototype is not what `point` relies on.
+    pub(crate) fn target(
+        &mut self,
+        point: &ProbePoint,
+        module: &str,
+        name: &str,
+    ) -> Result<Option<Target<'_>>> {
+        let kernel = self.kernel;
+        let (btf, fd) = if module.is_empty() || !is_loaded(module) {
+            (kernel, None)
+        } else {
+            self.module(module).map(|(btf, fd)| (btf, Some(fd)))?
+        };
+        let id = if point.attach == Attach::Tracepoint {
+            find(btf, &format!("btf_trace_{name}"), |found| matches!(found, Type::Typedef(_)))
+        } else {
+            find(btf, name, |found| matches!(found, Type::Func(_)))
+        };
+        let Some(id) = id else { return Ok(None) };
+        prototypes::check(btf, id, name, point)?;
+        Ok(Some(Target { id, module: fd.filter(|_| kernel.resolve_type_by_id(id).is_err()) }))
+    }
+
+    fn module(&mut self, module: &str) -> Result<&(Btf, OwnedFd)> {
+        Ok(match self.modules.entry(module.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let failure = || format!("the kernel has no BTF for its {module} module");
                 let btf = read(module, Some(self.kernel)).with_context(failure)?;
                 place.insert((btf, sys::module_btf(module).with_context(failure)?))
             }
-        };
-        let in_kernel = |id| self.kernel.resolve_type_by_id(id).is_ok();
-        let target = |id| Target { id, module: (!in_kernel(id)).then_some(&*fd) };
-        Ok(find(btf, name, is_function).map(target))
-    }
-
-    pub(crate) fn tracepoint(&self, name: &str) -> Option<Target<'static>> {
-        let is_typedef = |found: &Type| matches!(found, Type::Typedef(_));
-        let id = find(self.kernel, &format!("btf_trace_{name}"), is_typedef)?;
-        Some(Target { id, module: None })
+        })
     }
 }
 
@@ -164,6 +174,13 @@ pub(crate) fn is_loaded(module: &str) -> bool {
 fn find(btf: &Btf, name: &str, is_wanted: impl Fn(&Type) -> bool) -> Option<u32> {
     let ids = btf.resolve_ids_by_name(name).ok()?.into_iter();
     ids.filter(|&id| btf.resolve_type_by_id(id).is_ok_and(|found| is_wanted(&found))).max()
+}
+
+pub(crate) fn missing_target(point: &ProbePoint, name: &str) -> anyhow::Error {
+    match point.attach {
+        Attach::Tracepoint => anyhow!("this kernel is not supported: it has no tracepoint {name}"),
+        _ => anyhow!("this kernel is not supported: its BTF has no function {name}"),
+    }
 }
 
 pub(crate) fn missing(names: &str) -> anyhow::Error {

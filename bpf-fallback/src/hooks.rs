@@ -1,21 +1,15 @@
-//! Which program goes where.
+//! The hooks of a tree or a recording: which rows of the table of probe points are attached when.
 
 use crate::{
     btf,
     operations::{Inspector, Symbol},
-    programs::{Programs, Runnable},
+    programs::{Programs, Runnable, text},
 };
-use anyhow::{Context, Result, ensure};
-use iotracer_capture::{Geometry, Hooks, Rings, Settings};
+use anyhow::{Context, Result};
+use iotracer_capture::{Backend, Config, Geometry, Rings};
 use iotracer_common::{
-    abi::records::callback,
-    hooks::{
-        control::Verb,
-        filesystems::FILESYSTEMS,
-        kernel::{Function, INODE_FREED, OTHER_COMPLETIONS, SUBMIT_BIO, URING_COMPLETIONS},
-        option,
-        sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, MOUNT_USED, Place, Scope, Site},
-    },
+    abi::{CallKind, Command, Completion, Magic, Options, Scope, ioctl::Descriptor},
+    hooks::probes::{self, Attach, Event, Group, ProbePoint, TABLE, filesystems::FILESYSTEMS},
 };
 use rustc_hash::FxHashMap;
 use std::os::fd::BorrowedFd;
@@ -28,129 +22,77 @@ const ADAPTERS: [&str; 3] =
 pub struct BpfHooks {
     programs: Programs,
     inspector: Inspector,
-    ask: Runnable,
+    run_command: Runnable,
     scope: Scope,
-    /// The programs for functions in modules that have not been loaded yet.
-    awaited: Vec<(&'static str, Function)>,
+    /// The functions in modules that have not been loaded yet.
+    awaited: Vec<(&'static ProbePoint, probes::Symbol)>,
     /// By address: the name of each `ki_complete` function that has been seen.
     callbacks: FxHashMap<u64, String>,
 }
 
-fn text(name: &'static std::ffi::CStr) -> &'static str {
-    name.to_str().unwrap_or_default()
-}
-
-fn entry_program(site: Site) -> String {
-    format!("enter_{site:?}").to_lowercase()
-}
-
 impl BpfHooks {
     /// Attaches the hooks that do not depend on a filesystem.
-    pub fn new(settings: &Settings) -> Result<(Self, Rings)> {
-        let (programs, rings) = Programs::new(settings)?;
+    pub fn attach(config: &Config) -> Result<(Self, Rings)> {
+        let (programs, rings) = Programs::new(config)?;
         let mut hooks = Self {
             inspector: Inspector::new(&programs)?,
-            ask: programs.runnable("ask")?,
+            run_command: programs.runnable("run_command")?,
             programs,
-            scope: settings.scope,
+            scope: config.scope,
             awaited: Vec::new(),
             callbacks: FxHashMap::default(),
         };
-        hooks.require("inode_freed", INODE_FREED)?;
-        // A kernel without io_uring or AIO has none of their functions, and no such calls.
-        hooks.programs.hook_tracepoint("result_posted", "io_uring_complete")?;
-        hooks.awaited.extend(URING_COMPLETIONS.map(|function| ("attempt_completed", function)));
-        hooks.awaited.extend(OTHER_COMPLETIONS.map(|function| ("call_completed", function)));
-        if settings.options & option::RECORD != 0 {
-            hooks.hook_recording()?;
-        }
-        hooks.require("bio_submitted", SUBMIT_BIO)?;
-        for (program, function) in std::mem::take(&mut hooks.awaited) {
-            let (module, name) = (text(function.module), text(function.name));
-            if !hooks.programs.hook_function(program, module, name)? && !module.is_empty() {
-                hooks.awaited.push((program, function));
+        let records = config.options.contains(Options::RECORD);
+        let is_wanted = |point: &&&ProbePoint| match point.group {
+            Group::Always => true,
+            Group::Recording | Group::Processes => records,
+            Group::Calls(scope) => {
+                records && scope <= config.scope && point.attach != Attach::Operation
             }
+            _ => false,
+        };
+        for &point in TABLE.iter().filter(is_wanted) {
+            let absent = hooks.programs.attach_point(point)?.into_iter();
+            let in_modules = absent.filter(|symbol| !symbol.module.is_empty());
+            hooks.awaited.extend(in_modules.map(|symbol| (point, symbol)));
         }
         Ok((hooks, rings))
     }
 
-    /// Fails as [`BpfHooks::new`] would on a kernel that cannot run the programs, but attaches
+    /// Fails as [`BpfHooks::attach`] would on a kernel that cannot run the programs, but attaches
     /// nothing.
     pub(crate) fn rehearse() -> Result<()> {
-        let settings =
-            Settings { options: 0, scope: Scope::Data, geometry: Geometry::new(Some(0))? };
-        Programs::new(&settings)?.0.runnable("ask").map(drop)
+        let geometry = Geometry::new(Some(0))?;
+        let config = Config { options: Options::EMPTY, scope: Scope::Data, geometry };
+        Programs::new(&config)?.0.runnable("run_command").map(drop)
     }
 
-    fn hook_recording(&mut self) -> Result<()> {
-        for (program, tracepoint) in [
-            ("bio_ended", "block_bio_complete"),
-            ("request_done", "block_rq_complete"),
-            ("request_issued", "block_rq_issue"),
-        ] {
-            self.programs.require_tracepoint(program, tracepoint)?;
-        }
-        self.programs.follow_processes()?;
-        self.require("cache_missed", CACHE_MISS)?;
-        self.require("mount_used", MOUNT_USED)?;
-        self.require("direct_bio_made", DIRECT_BIO)?;
-        let scope = self.scope;
-        Site::ALL.iter().filter(|site| site.scope() <= scope).try_for_each(|&s| self.hook_core(s))
-    }
-
-    fn require(&mut self, program: &str, function: Function) -> Result<()> {
-        self.require_named(program, text(function.module), text(function.name))
-    }
-
-    fn require_named(&mut self, program: &str, module: &str, name: &str) -> Result<()> {
-        let found = self.programs.hook_function(program, module, name)?;
-        ensure!(found, "this kernel is not supported: its BTF has no function {name}");
-        Ok(())
-    }
-
-    /// Hooks a site, if it is in the core kernel.
-    pub(crate) fn hook_core(&mut self, site: Site) -> Result<()> {
-        match site.place() {
-            Place::Core(name) => self.hook_site(site, "", text(name)),
-            Place::Operation(_) => Ok(()),
-        }
-    }
-
-    /// The return is hooked first, so that no call is seen to begin and never to end.
-    fn hook_site(&mut self, site: Site, module: &str, name: &str) -> Result<()> {
-        let leave = match site {
-            Site::Close => None,
-            Site::Write => Some("leave_write"),
-            Site::Rename => Some("leave_rename"),
-            Site::Link => Some("leave_link"),
-            _ => Some("leave_call"),
-        };
-        let enter = entry_program(site);
-        leave.into_iter().chain([&*enter]).try_for_each(|p| self.require_named(p, module, name))
+    /// Hooks a call whose function is in the core kernel, whatever the scope.
+    pub(crate) fn attach_call(&mut self, kind: CallKind) -> Result<()> {
+        self.programs.attach_point(kind.point()).map(drop)
     }
 
     /// The functions in a `struct file_operations` that are to be hooked.
-    fn wanted_of(&self, table: u64) -> Result<Vec<(Site, Symbol)>> {
+    fn wanted_of(&self, table: u64) -> Result<Vec<(&'static ProbePoint, Symbol)>> {
         let mut wanted = Vec::new();
-        for &site in Site::ALL {
-            if let Place::Operation(member) = site.place()
-                && site.scope() <= self.scope
-                && let Some(symbol) = self.inspector.operation(&self.programs, table, member)?
+        for &point in TABLE {
+            if let (Attach::Operation, [member]) = (point.attach, point.symbols)
+                && point.call_in(self.scope).is_some()
+                && let Some(symbol) =
+                    self.inspector.operation(&self.programs, table, text(member.name))?
                 && !ADAPTERS.contains(&&*symbol.name)
             {
-                wanted.push((site, symbol));
+                wanted.push((point, symbol));
             }
         }
         Ok(wanted)
     }
 
-    fn hook_journal(&mut self, magic: u64) -> Result<()> {
-        for (filesystem, Function { module, name }) in JOURNAL_WAITS {
-            if filesystem == magic && self.scope >= Scope::Record {
-                self.programs.hook_function("journal_awaited", text(module), text(name))?;
-            }
+    fn attach_journal(&mut self, magic: Magic) -> Result<()> {
+        if self.scope < Scope::Record {
+            return Ok(());
         }
-        Ok(())
+        self.programs.attach_group(Group::Journal(magic))
     }
 
     /// Whether the file can be read through `read_iter`, as all but some pseudo-files can.
@@ -164,70 +106,69 @@ impl BpfHooks {
     }
 }
 
-impl Hooks for BpfHooks {
-    fn ask(&self, verb: Verb, mut subject: u64, value: u64) -> Result<u64> {
-        if verb.takes_file() {
-            subject = self.inspector.file(&self.programs, subject)?;
-        }
-        self.programs.ask(&self.ask, &[verb as u64, subject, value])
+impl Backend for BpfHooks {
+    fn command(&self, command: Command<Descriptor>) -> Result<u64> {
+        let command = command.try_map(|file| self.inspector.file(&self.programs, file))?;
+        self.programs.command(&self.run_command, command)
     }
 
-    fn cover(&mut self, file: BorrowedFd<'_>) -> Result<()> {
+    fn attach_file(&mut self, file: BorrowedFd<'_>) -> Result<()> {
         let table = self.inspector.table(&self.programs, file)?;
-        for (site, Symbol { name, module }) in self.wanted_of(table)? {
-            self.hook_site(site, &module, &name)?;
+        for (point, Symbol { name, module }) in self.wanted_of(table)? {
+            if !self.programs.attach_symbol(point, &module, &name)? {
+                return Err(btf::missing_target(point, &name));
+            }
         }
-        self.hook_journal(self.inspector.magic(&self.programs, file)?)
+        self.attach_journal(self.inspector.magic(&self.programs, file)?)
     }
 
-    fn cover_filesystem(&mut self, index: usize) -> Result<()> {
+    fn attach_filesystem(&mut self, index: usize) -> Result<()> {
         let filesystem = FILESYSTEMS.get(index).context("there is no such filesystem")?;
         let (module, scope) = (text(filesystem.module), self.scope);
-        for &(site, names) in filesystem.functions.iter().filter(|(site, _)| site.scope() <= scope)
-        {
-            for name in names.iter().map(|&name| text(name)) {
-                if self.programs.types.function(module, name)?.is_some() {
-                    self.hook_site(site, module, name)?;
+        let calls = filesystem.functions.iter().map(|&(kind, names)| (kind.point(), names));
+        for (point, names) in calls.filter(|(point, _)| point.call_in(scope).is_some()) {
+            for &name in names {
+                if self.programs.attach_symbol(point, module, text(name))? {
                     break;
                 }
             }
         }
-        self.hook_journal(filesystem.magic)
+        self.attach_journal(filesystem.magic)
     }
 
-    fn is_covered(&self, operations: u64) -> Result<bool> {
-        let is_hooked = |(site, symbol): &(Site, Symbol)| {
-            self.programs.is_attached(&entry_program(*site), &symbol.name)
-        };
-        Ok(self.wanted_of(operations)?.iter().all(is_hooked))
+    fn is_attached(&self, operations: u64) -> Result<bool> {
+        let wanted = self.wanted_of(operations)?;
+        Ok(wanted
+            .iter()
+            .all(|(point, symbol)| self.programs.is_attached(point.probe, &symbol.name)))
     }
 
     fn catch_up(&mut self) -> Result<()> {
-        let is_loaded = |(_, function): &mut (_, Function)| btf::is_loaded(text(function.module));
-        for (program, function) in self.awaited.extract_if(.., is_loaded) {
-            self.programs.hook_function(program, text(function.module), text(function.name))?;
+        let is_loaded = |(_, symbol): &mut (_, probes::Symbol)| btf::is_loaded(text(symbol.module));
+        for (point, symbol) in self.awaited.extract_if(.., is_loaded) {
+            self.programs.attach_symbol(point, text(symbol.module), text(symbol.name))?;
         }
         Ok(())
     }
 
-    fn classify(&mut self, address: u64, time_ns: u64) -> u64 {
-        if address == callback::NONE {
-            return address;
+    fn classify(&mut self, callback: u64, time_ns: u64) -> Completion {
+        if callback == 0 {
+            return Completion::Synchronous;
         }
-        let name = self.callbacks.entry(address).or_insert_with(|| {
-            self.inspector.symbol(&self.programs, address).map(|s| s.name).unwrap_or_default()
+        let name = self.callbacks.entry(callback).or_insert_with(|| {
+            self.inspector.symbol(&self.programs, callback).map(|s| s.name).unwrap_or_default()
         });
-        match self.programs.hooked_since_ns(name) {
-            Some(since_ns) if since_ns <= time_ns => {
-                let is_uring = URING_COMPLETIONS.iter().any(|function| text(function.name) == name);
-                if is_uring { callback::URING } else { callback::HOOKED }
+        match self.programs.attached_to(name) {
+            Some((probe, since_ns)) if since_ns <= time_ns => {
+                let is_uring = probe == Event::AttemptCompleted.point().probe;
+                if is_uring { Completion::Uring } else { Completion::Hooked }
             }
-            _ => callback::UNSEEN,
+            _ => Completion::Unseen,
         }
     }
 
     fn skipped(&self) -> Result<u64> {
-        self.programs.recursion_misses()
+        self.programs.recursion_misses(|_| true)
     }
 
     fn names(&self) -> Vec<String> {

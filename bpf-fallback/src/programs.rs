@@ -5,24 +5,26 @@ use crate::{
     requirements,
     sys::{self, Map, MapShape, Purpose, Refusal},
 };
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use aya_obj::{
     EbpfSectionKind, Object, ProgramSection,
     btf::BtfFeatures,
     generated::{BPF_F_MMAPABLE, BPF_F_RDONLY_PROG, bpf_attach_type, bpf_prog_type},
 };
-use iotracer_capture::{Rings, Settings, monotonic_ns};
+use iotracer_capture::{Config, Rings, monotonic_ns};
 use iotracer_common::{
+    abi::{Command, Options, RawCommand},
     hooks::{
-        facts::{Fact, Facts},
-        option,
+        layout::{Constant, Layout},
+        probes::{Attach, Group, Probe, ProbePoint, Symbol, TABLE},
     },
     tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
 };
 use nix::unistd::{SysconfVar, sysconf};
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     env,
+    ffi::CStr,
     os::fd::{AsFd, AsRawFd, OwnedFd},
     thread,
 };
@@ -35,6 +37,9 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("PROGRAMS")));
 /// If this is set, a program that is refused gets the verifier's whole log in its error.
 const VERBOSE: &str = "IOTRACER_VERIFIER_LOG";
 
+/// What the names of system calls begin with on each architecture.
+const SYSTEM_CALL_PREFIXES: [&str; 5] = ["__x64_", "__arm64_", "__riscv_", "__s390x_", ""];
+
 /// The programs, with maps of their own.
 pub(crate) struct Programs {
     pub types: Types,
@@ -45,7 +50,7 @@ pub(crate) struct Programs {
 }
 
 struct Attached {
-    program: String,
+    probe: Probe,
     target: String,
     since_ns: u64,
     _link: OwnedFd,
@@ -57,21 +62,21 @@ pub(crate) struct Runnable(OwnedFd);
 
 impl Programs {
     /// Makes the maps. No program is loaded yet.
-    pub(crate) fn new(settings: &Settings) -> Result<(Self, Rings)> {
+    pub(crate) fn new(config: &Config) -> Result<(Self, Rings)> {
         for (_, check) in requirements::FOR_PROGRAMS {
             check()?;
         }
         let types = Types::new()?;
-        let mut facts = Facts::resolve(|name| types.ask(name)).map_err(btf::missing)?;
+        let mut layout = Layout::resolve(|name| types.look_up(name)).map_err(btf::missing)?;
         let page_size = sysconf(SysconfVar::PAGE_SIZE)?.context("the page size is unknown")?;
-        facts.set(Fact::Options, settings.options);
-        facts.set(Fact::RingMask, settings.geometry.data_words as u64 - 1);
-        facts.set(Fact::Salt, settings.geometry.salt);
-        facts.set(Fact::PageShift, page_size.ilog2().into());
-        let facts: Vec<u8> = facts.0.iter().flat_map(|fact| fact.to_ne_bytes()).collect();
+        layout.set(Constant::Options, config.options.bits());
+        layout.set(Constant::RingMask, config.geometry.data_words as u64 - 1);
+        layout.set(Constant::Salt, config.geometry.salt);
+        layout.set(Constant::PageShift, page_size.ilog2().into());
+        let layout: Vec<u8> = layout.0.iter().flat_map(|constant| constant.to_ne_bytes()).collect();
 
         let mut object = Object::parse(&OBJECT.0)?;
-        object.patch_map_data(HashMap::from([("FACTS", (&facts[..], true))]))?;
+        object.patch_map_data(HashMap::from([("LAYOUT", (&layout[..], true))]))?;
         let features = BtfFeatures::new(true, true, true, true, true, true, true, true);
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the programs have no BTF")?;
         let btf = sys::load_btf(&btf.to_bytes()).context("the kernel does not allow eBPF")?;
@@ -79,7 +84,7 @@ impl Programs {
         let definitions = std::mem::take(&mut object.maps);
         let mut maps = HashMap::new();
         for (name, definition) in &definitions {
-            let map = make_map(name, definition, settings)
+            let map = make_map(name, definition, config)
                 .with_context(|| format!("cannot allocate the kernel's tables ({name})"))?;
             maps.insert(name.clone(), map);
         }
@@ -88,81 +93,92 @@ impl Programs {
         object.relocate_maps(places, &code)?;
         object.relocate_calls(&code)?;
 
-        let rings = Rings::map(maps["RINGS"].as_fd(), settings.geometry)?;
+        let rings = Rings::map(maps["RINGS"].as_fd(), config.geometry)?;
         Ok((Self { types, attached: Vec::new(), object, btf, maps }, rings))
     }
 
-    /// Attaches `program` to a function, unless it is attached there already. Returns false if the
-    /// kernel has no such function, or has it in a `module` that is not loaded.
-    pub(crate) fn hook_function(
+    /// Attaches every probe point of a group.
+    pub(crate) fn attach_group(&mut self, group: Group) -> Result<()> {
+        let mut points = TABLE.iter().filter(|point| point.group == group);
+        points.try_for_each(|point| self.attach_point(point).map(drop))
+    }
+
+    /// Attaches a probe point to those of its symbols that the kernel has, and returns the others.
+    pub(crate) fn attach_point(&mut self, point: &ProbePoint) -> Result<Vec<Symbol>> {
+        let mut absent = Vec::new();
+        for &symbol in point.symbols {
+            let (module, name) = (text(symbol.module), text(symbol.name));
+            let is_system_call = point.attach != Attach::Tracepoint && name.starts_with("sys_");
+            let mut is_found = false;
+            for prefix in if is_system_call { &SYSTEM_CALL_PREFIXES[..] } else { &[""] } {
+                is_found |= self.attach_symbol(point, module, &format!("{prefix}{name}"))?;
+            }
+            absent.extend((!is_found).then_some(symbol));
+        }
+        match absent.first() {
+            Some(first) if point.is_required && absent.len() == point.symbols.len() => {
+                Err(btf::missing_target(point, text(first.name)))
+            }
+            _ => Ok(absent),
+        }
+    }
+
+    /// Attaches a probe point's programs to one target, unless they are attached there already.
+    /// Returns false if the kernel has no such target, or has it in a `module` that is not loaded.
+    pub(crate) fn attach_symbol(
         &mut self,
-        program: &str,
+        point: &ProbePoint,
         module: &str,
         name: &str,
     ) -> Result<bool> {
-        if self.is_attached(program, name) {
+        if self.is_attached(point.probe, name) {
             return Ok(true);
         }
-        let Some(target) = self.types.function(module, name)? else { return Ok(false) };
-        let attached = attach(&self.object, &self.btf, program, name, target)?;
-        self.attached.push(attached);
+        let Some(target) = self.types.target(point, module, name)? else { return Ok(false) };
+        let attach = |program: String| {
+            let attached = attach(&self.object, &self.btf, &program, &target);
+            let (fd, link) = attached.with_context(|| format!("cannot hook {name}"))?;
+            let (probe, target, since_ns) = (point.probe, name.to_owned(), monotonic_ns());
+            Ok(Attached { probe, target, since_ns, _link: link, fd })
+        };
+        let attached: Result<Vec<_>> = program_names(point.probe).into_iter().map(attach).collect();
+        self.attached.extend(attached?);
         Ok(true)
     }
 
-    pub(crate) fn is_attached(&self, program: &str, name: &str) -> bool {
-        self.attached.iter().any(|known| known.program == program && known.target == name)
-    }
-
-    /// Attaches `program` to a tracepoint. Returns false if the kernel has no such tracepoint.
-    pub(crate) fn hook_tracepoint(&mut self, program: &str, name: &str) -> Result<bool> {
-        let Some(target) = self.types.tracepoint(name) else { return Ok(false) };
-        self.attached.push(attach(&self.object, &self.btf, program, name, target)?);
-        Ok(true)
-    }
-
-    pub(crate) fn require_tracepoint(&mut self, program: &str, name: &str) -> Result<()> {
-        let found = self.hook_tracepoint(program, name)?;
-        ensure!(found, "this kernel is not supported: it has no tracepoint {name}");
-        Ok(())
-    }
-
-    /// Has the children of followed processes followed too.
-    pub(crate) fn follow_processes(&mut self) -> Result<()> {
-        self.require_tracepoint("task_freed", "sched_process_free")?;
-        self.require_tracepoint("task_forked", "sched_process_fork")
+    pub(crate) fn is_attached(&self, probe: Probe, name: &str) -> bool {
+        self.attached.iter().any(|known| known.probe == probe && known.target == name)
     }
 
     /// Loads a program for probes in user space.
-    pub(crate) fn probe(&self, program: &str) -> Result<OwnedFd> {
+    pub(crate) fn uprobe(&self, program: &str) -> Result<OwnedFd> {
         let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         load(&self.object, &self.btf, program, Purpose { kind, ..Purpose::default() })
     }
 
     /// Loads a program for [`sys::attach_to_uprobes`].
-    pub(crate) fn multi_probe(&self, program: &str) -> Result<OwnedFd> {
+    pub(crate) fn multi_uprobe(&self, program: &str) -> Result<OwnedFd> {
         let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         let attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
         load(&self.object, &self.btf, program, Purpose { kind, attach_type, ..Purpose::default() })
     }
 
-    /// Since when a function has been hooked.
-    pub(crate) fn hooked_since_ns(&self, name: &str) -> Option<u64> {
-        self.attached.iter().find(|known| known.target == name).map(|known| known.since_ns)
+    /// What a function is hooked for, and since when.
+    pub(crate) fn attached_to(&self, name: &str) -> Option<(Probe, u64)> {
+        let known = self.attached.iter().find(|known| known.target == name)?;
+        Some((known.probe, known.since_ns))
     }
 
+    /// The functions and tracepoints that are hooked, each once.
     pub(crate) fn targets(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.attached.iter().map(|known| known.target.clone()).collect();
-        names.dedup();
-        names
+        let mut seen = HashSet::new();
+        let names = self.attached.iter().map(|known| &known.target);
+        names.filter(|&name| seen.insert(name)).cloned().collect()
     }
 
-    pub(crate) fn recursion_misses(&self) -> Result<u64> {
-        self.recursion_misses_of(|_| true)
-    }
-
-    /// Those of the programs whose names are `wanted`.
-    pub(crate) fn recursion_misses_of(&self, wanted: impl Fn(&str) -> bool) -> Result<u64> {
-        let programs = self.attached.iter().filter(|known| wanted(&known.program));
+    /// How often the programs of the `wanted` probes were skipped, because they were running already.
+    pub(crate) fn recursion_misses(&self, wanted: impl Fn(Probe) -> bool) -> Result<u64> {
+        let programs = self.attached.iter().filter(|known| wanted(known.probe));
         programs.map(|known| Ok(sys::recursion_misses(known.fd.as_fd())?)).sum()
     }
 
@@ -179,8 +195,31 @@ impl Programs {
     }
 
     /// Runs a program that answers with a number.
-    pub(crate) fn ask(&self, program: &Runnable, arguments: &[u64]) -> Result<u64> {
+    pub(crate) fn run_for_word(&self, program: &Runnable, arguments: &[u64]) -> Result<u64> {
         Ok(u64::from_ne_bytes(self.run(program, arguments)?[..8].try_into()?))
+    }
+
+    /// Has the program `run_command` carry out a command, whose file is given by its address.
+    pub(crate) fn command(&self, program: &Runnable, command: Command<u64>) -> Result<u64> {
+        let RawCommand { opcode, subject, value } = command.encode();
+        self.run_for_word(program, &[opcode, subject, value])
+    }
+}
+
+/// A name from the table of probe points.
+pub(crate) fn text(name: &'static CStr) -> &'static str {
+    name.to_str().unwrap_or_default()
+}
+
+/// The programs of a probe. That at a call's return comes first, so that no call is seen to begin
+/// and never to end.
+fn program_names(probe: Probe) -> Vec<String> {
+    match probe {
+        Probe::Call(kind) if kind.has_return() => {
+            vec![format!("leave_{kind:?}"), format!("enter_{kind:?}")]
+        }
+        Probe::Call(kind) => vec![format!("enter_{kind:?}")],
+        Probe::Event(event) => vec![format!("on_{event:?}")],
     }
 }
 
@@ -195,7 +234,7 @@ impl Drop for Programs {
     }
 }
 
-fn make_map(name: &str, definition: &aya_obj::Map, settings: &Settings) -> Result<Map> {
+fn make_map(name: &str, definition: &aya_obj::Map, config: &Config) -> Result<Map> {
     let mut shape = MapShape {
         kind: definition.map_type(),
         key_bytes: definition.key_size(),
@@ -203,19 +242,19 @@ fn make_map(name: &str, definition: &aya_obj::Map, settings: &Settings) -> Resul
         entries: definition.max_entries(),
         flags: definition.map_flags(),
     };
-    let has = |option| settings.options & option != 0;
+    let has = |option| config.options.contains(option);
     match name {
         "RINGS" => {
-            shape.value_bytes = settings.geometry.ring_bytes().try_into()?;
-            shape.entries = settings.geometry.rings.try_into()?;
+            shape.value_bytes = config.geometry.ring_bytes().try_into()?;
+            shape.entries = config.geometry.rings.try_into()?;
             shape.flags |= BPF_F_MMAPABLE;
         }
-        "FILES" if has(option::ANY_FILE) => shape.entries = RECORDED_FILES as u32,
+        "FILES" if has(Options::ANY_FILE) => shape.entries = RECORDED_FILES as u32,
         // A recorded path has up to five keys.
-        "FILES" if has(option::RECORD) => shape.entries = 8 * WATCHES as u32,
+        "FILES" if has(Options::RECORD) => shape.entries = 8 * WATCHES as u32,
         // A file on an overlay has up to three inodes.
         "FILES" => shape.entries = 4 * WATCHES as u32,
-        "PROCESSES" if has(option::RECORD) => shape.entries = RECORDED_PROCESSES as u32,
+        "PROCESSES" if has(Options::RECORD) => shape.entries = RECORDED_PROCESSES as u32,
         _ => {}
     }
     let map = Map::new(name, shape)?;
@@ -247,31 +286,49 @@ fn load(object: &Object, btf: &OwnedFd, program: &str, purpose: Purpose<'_>) -> 
     })
 }
 
+/// Loads a program for a target and attaches it. Returns the program and its link.
 fn attach(
     object: &Object,
     btf: &OwnedFd,
     program: &str,
-    name: &str,
-    target: Target<'_>,
-) -> Result<Attached> {
-    let attempt = || {
-        let section = object.programs.get(program).map(|program| &program.section);
-        ensure!(section.is_some(), "there is no eBPF program {program}");
-        let attach_type = match section {
-            Some(ProgramSection::FEntry { .. }) => bpf_attach_type::BPF_TRACE_FENTRY,
-            Some(ProgramSection::FExit { .. }) => bpf_attach_type::BPF_TRACE_FEXIT,
+    target: &Target<'_>,
+) -> Result<(OwnedFd, OwnedFd)> {
+    let section = object.programs.get(program).map(|program| &program.section);
+    let attach_type =
+        match section.with_context(|| format!("there is no eBPF program {program}"))? {
+            ProgramSection::FEntry { .. } => bpf_attach_type::BPF_TRACE_FENTRY,
+            ProgramSection::FExit { .. } => bpf_attach_type::BPF_TRACE_FEXIT,
             _ => bpf_attach_type::BPF_TRACE_RAW_TP,
         };
-        let purpose = Purpose {
-            kind: bpf_prog_type::BPF_PROG_TYPE_TRACING as u32,
-            attach_type: attach_type as u32,
-            target: target.id,
-            module: target.module.map(AsFd::as_fd),
-        };
-        let fd = load(object, btf, program, purpose)?;
-        let link = sys::attach(fd.as_fd())?;
-        let (program, target) = (program.to_owned(), name.to_owned());
-        Ok(Attached { program, target, since_ns: monotonic_ns(), _link: link, fd })
+    let purpose = Purpose {
+        kind: bpf_prog_type::BPF_PROG_TYPE_TRACING as u32,
+        attach_type: attach_type as u32,
+        target: target.id,
+        module: target.module.map(AsFd::as_fd),
     };
-    attempt().with_context(|| format!("cannot hook {name}"))
+    let fd = load(object, btf, program, purpose)?;
+    let link = sys::attach(fd.as_fd())?;
+    Ok((fd, link))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_probe_point_has_programs_that_can_be_attached_to_it() {
+        let object = Object::parse(&OBJECT.0).unwrap();
+        for point in TABLE {
+            for name in program_names(point.probe) {
+                let is_exit = name.starts_with("leave_") || point.attach == Attach::Exit;
+                let fits = match object.programs[&name].section {
+                    ProgramSection::BtfTracePoint => point.attach == Attach::Tracepoint,
+                    ProgramSection::FExit { .. } => is_exit,
+                    ProgramSection::FEntry { .. } => !is_exit && point.attach != Attach::Tracepoint,
+                    _ => false,
+                };
+                assert!(fits, "{name}");
+            }
+        }
+    }
 }

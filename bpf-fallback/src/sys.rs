@@ -58,7 +58,7 @@ fn number(fd: BorrowedFd<'_>) -> u32 {
 fn short_name(name: &str) -> [libc::c_char; 16] {
     let mut short = [0; 16];
     for (to, from) in short.iter_mut().zip(name.bytes().take(15)) {
-        *to = from as libc::c_char;
+        *to = from.to_ascii_lowercase() as libc::c_char;
     }
     short
 }
@@ -68,7 +68,7 @@ fn short_name(name: &str) -> [libc::c_char; 16] {
 /// The addresses in `attributes` must be of what `command` reads or writes there.
 unsafe fn bpf(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<i32> {
     let size = size_of::<bpf_attr>();
-    // SAFETY: As required above.
+    // SAFETY: The union has that size, and the caller vouches for the addresses in it.
     match unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut *attributes, size) } {
         ..0 => Err(io::Error::last_os_error()),
         result => Ok(result as i32),
@@ -79,7 +79,7 @@ unsafe fn bpf(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<i32> {
 ///
 /// As for [`bpf`], and `command` must return a new file descriptor.
 unsafe fn open(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: As required above.
+    // SAFETY: The caller vouches for the addresses, and that nobody else owns the descriptor.
     unsafe { bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
@@ -91,7 +91,8 @@ unsafe fn describe<T>(object: BorrowedFd<'_>, info: &mut T) -> io::Result<()> {
     attributes.info.bpf_fd = number(object);
     attributes.info.info_len = size_of::<T>() as u32;
     attributes.info.info = &raw mut *info as u64;
-    // SAFETY: As required above.
+    // SAFETY: The kernel writes at most `info_len` bytes, and the caller vouches for the addresses
+    // in them.
     unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attributes) }.map(drop)
 }
 

@@ -3,7 +3,7 @@
 use crate::monotonic_ns;
 use anyhow::{Context, Result, anyhow, bail};
 use iotracer_common::abi::{
-    Record, records,
+    Record,
     ring::{
         DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, POSITION_MASK, TAIL, parse_header, ring_words,
     },
@@ -26,7 +26,7 @@ use std::{
 };
 
 /// How long to wait for a writer that was preempted in the middle of a record.
-const WRITER_PATIENCE_NS: u64 = 60_000_000_000;
+const WRITER_TIMEOUT_NS: u64 = 60_000_000_000;
 /// Space is handed back to the writers after so many words.
 const RELEASE_WORDS: u64 = 1 << 12;
 
@@ -37,7 +37,7 @@ pub struct Geometry {
     pub rings: usize,
     /// The words of data in each. It is a power of two.
     pub data_words: usize,
-    /// What disguises the headers of records.
+    /// What the headers of records are salted with.
     pub salt: u64,
 }
 
@@ -69,13 +69,13 @@ struct Mapping {
     words: usize,
 }
 
-// SAFETY: The memory is only used through atomics, or read where the kernel does not write.
+// SAFETY: A mapping belongs to the process, so any thread may use and unmap it.
 unsafe impl Send for Mapping {}
-// SAFETY: As above.
+// SAFETY: The memory is only used through atomics, or read where nobody writes.
 unsafe impl Sync for Mapping {}
 
 impl Geometry {
-    /// The least and the most bytes of one ring.
+    /// The minimum and maximum bytes of one ring.
     pub const RING_BYTES: [u64; 2] = [64 << 10, 256 << 20];
 
     /// Rings of at most `total_bytes` together, as far as [`Self::RING_BYTES`] allows; or by default
@@ -154,14 +154,6 @@ impl Rings {
                 )
             },
         )
-    }
-
-    /// [`Rings::consume`] with records whose fields are plain words.
-    #[inline]
-    pub fn drain(&mut self, mut take: impl FnMut(u64, records::Record)) -> Result<u64> {
-        self.consume_words(|time_ns, kind, words| {
-            records::Record::parse(kind, words, |record| take(time_ns, record))
-        })
     }
 
     /// `take` gets a record's time, its kind and its other words, and fails if they are no record.
@@ -272,7 +264,7 @@ fn wait_for<T>(header: impl Fn() -> Option<T>) -> Result<T> {
         }
         match monotonic_ns() - start_ns {
             ..20_000 => std::hint::spin_loop(),
-            WRITER_PATIENCE_NS.. => bail!("the kernel did not finish a record within a minute"),
+            WRITER_TIMEOUT_NS.. => bail!("the kernel did not finish a record within a minute"),
             _ => thread::sleep(Duration::from_micros(200)),
         }
     }

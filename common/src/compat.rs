@@ -1,37 +1,401 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The paths and names of release 0.1, for programs that were written against it.
+//! The paths, names and signatures of release 0.1, for programs that were written against it.
+//! Kbuild does not compile this file.
 
-macro_rules! moved {
-    ($($old:ident => $($new:ident)::+,)*) => {$(
+#![expect(deprecated, reason = "these are the deprecated items")]
+
+/// Declares items that are deprecated and hidden.
+macro_rules! released {
+    ($($item:item)*) => {$(
         #[deprecated = "see the modules `abi`, `hooks` and `tree`"]
         #[doc(hidden)]
-        pub mod $old {
-            pub use crate::$($new)::+::*;
-        }
+        $item
     )*};
 }
 
-moved! {
-    capture => hooks,
-    command => tree::command,
-    event => tree::event,
-    frame => tree::frame,
-    kernel => hooks::kernel,
-    limits => tree::limits,
-    log => tree::log,
-    names => tree::names,
-    snapshot => tree::snapshot,
-    sort => tree::sort,
-    text => tree::text,
-    transfer => tree::transfer,
+macro_rules! moved_to_tree {
+    ($($name:ident)*) => { released! { $(pub mod $name { pub use crate::tree::$name::*; })* } };
 }
 
-#[deprecated = "see the module `abi`"]
-#[doc(hidden)]
-pub mod raw {
-    pub use crate::abi::records::*;
+/// Declares flags as numbers.
+macro_rules! bits {
+    ($flags:ident as $type:ty: $($name:ident)*) => {
+        $(pub const $name: $type = crate::abi::$flags::$name.bits();)*
+    };
+}
 
-    #[deprecated = "use the typed records, `abi::Record`, which `Rings::consume` gives"]
-    pub type Record = crate::abi::records::Record;
+/// Declares numbers that count up from 0.
+macro_rules! numbers {
+    ($type:ty: $($name:ident)*) => { numbers!($type, 0, $($name)*); };
+    ($type:ty, $next:expr, $($name:ident $($rest:ident)*)?) => {
+        $(pub const $name: $type = $next; numbers!($type, $name + 1, $($rest)*);)?
+    };
+}
+
+moved_to_tree!(command event frame limits log names snapshot sort text transfer);
+
+released! {
+    pub mod raw {
+        pub use crate::abi::records::*;
+    }
+
+    pub mod kernel {
+        pub use crate::hooks::kernel::*;
+        use crate::abi::Magic;
+
+        pub const EXT_MAGIC: u64 = Magic::EXT.0 as u64;
+        pub const XFS_MAGIC: u64 = Magic::XFS.0 as u64;
+        pub const BTRFS_MAGIC: u64 = Magic::BTRFS.0 as u64;
+
+        pub fn has_lasting_inodes(magic: u64) -> bool {
+            u32::try_from(magic).is_ok_and(|magic| Magic(magic).has_persistent_inodes())
+        }
+        pub fn is_pseudo_filesystem(magic: u64) -> bool {
+            Magic(magic as u32).is_pseudo()
+        }
+    }
+
+    pub mod capture {
+        pub use super::traits::{Kernel, Word};
+        pub use crate::hooks::{State, set};
+
+        pub mod option {
+            bits!(Options as u64: RECORD ANY_FILE ONLY_FOLLOWED FOLLOW_SPAWNED);
+        }
+
+        pub mod ring {
+            pub use crate::{compat::traits::Ring, hooks::ring::{begin, describe, end, lose}};
+        }
+
+        pub mod bios {
+            pub use crate::hooks::{bios::on_submit, requests::{on_done, on_ended, on_issue}};
+        }
+
+        pub mod calls {
+            pub use crate::hooks::{
+                calls::{Moved, Pending, abandon, on_call, on_iter, on_moved, on_return},
+                markers::{on_direct_bio, on_journal_wait},
+                processes::{is_followed, on_fork, on_task_freed},
+            };
+            use crate::hooks::{Kernel, Ptr, calls, markers, types::Kiocb};
+
+            pub fn on_complete<K: Kernel>(k: K, kiocb: K::Trusted<Kiocb>, result: u64, uring: bool) {
+                calls::on_complete(k, kiocb, result as i64, uring);
+            }
+            pub fn on_posted(k: impl Kernel, request: u64) {
+                calls::on_posted(k, Ptr::new(request));
+            }
+            pub fn on_cache_miss(k: impl Kernel, readahead: u64) {
+                markers::on_cache_miss(k, Ptr::new(readahead));
+            }
+        }
+
+        pub mod files {
+            pub use crate::hooks::filter::on_inode_freed;
+            use crate::abi::{FileMode, WatchKey};
+
+            pub const TYPE: u64 = FileMode(u16::MAX).file_type().0 as u64;
+            pub const REGULAR: u64 = FileMode::REGULAR.0 as u64;
+            pub const DIRECTORY: u64 = FileMode::DIRECTORY.0 as u64;
+            pub const BLOCK_DEVICE: u64 = FileMode::BLOCK_DEVICE.0 as u64;
+
+            pub fn process_key(pid: u64) -> u64 {
+                WatchKey::process(pid as u32).0
+            }
+            pub mod role {
+                bits!(WatchFlags as u64: WATCHED TREE PARENT EXCLUDED LAYER ROOT);
+            }
+        }
+
+        pub mod paths {
+            pub fn name_key(directory: u64, name: &[u8]) -> u64 {
+                crate::hooks::paths::name_key(crate::abi::WatchKey(directory), name).0
+            }
+        }
+
+        pub mod user {
+            pub mod step {
+                pub const KIND: u32 = 3;
+                numbers!(u32: ENTERED RETURNED LEFT);
+                pub const AFTER_BLIND_JUMP: u32 = 1 << 2;
+                pub const DEPTH_SHIFT: u32 = 8;
+            }
+        }
+
+        pub mod levels {
+            use crate::{
+                abi::{Uring, UringStep, User, UserStep},
+                hooks::{Kernel, Ptr, layout as f, processes, ring, uring},
+            };
+
+            pub fn on_uring(k: impl Kernel, kind: u32, [ring, request, detail, value]: [u64; 4]) {
+                let (Some(step), detail) = (UringStep::from_number(kind.into()), detail as u32) else { return };
+                if request == 0 {
+                    return uring::on_ring(k, step, Ptr::new(ring), detail, value);
+                }
+                let ring = k.read(Ptr::new(request), f::REQUEST_RING).address();
+                uring::write(k, Uring { step, ring, request, detail, value, ..Uring::default() });
+            }
+            pub fn on_work(k: impl Kernel, work: u64) {
+                uring::on_work(k, Ptr::new(work));
+            }
+            #[inline(always)]
+            pub fn on_user(k: impl Kernel, probe: u64, returns: bool, registers: u64) {
+                if !processes::is_followed(k) {
+                    return;
+                }
+                let (thread, comm, cgroup) = (k.thread(), k.comm(k.current()), k.cgroup());
+                let (function, stack) = (probe as u32, k.read(Ptr::new(registers), f::STACK_REGISTER));
+                let record = User { thread, function, stack, comm, cgroup, ..User::default() };
+                if returns {
+                    let result = k.read(Ptr::new(registers), f::RESULT_REGISTER);
+                    ring::end(k, || User { step: UserStep::Returned, result, ..record });
+                } else {
+                    ring::begin(k, || record);
+                }
+            }
+        }
+
+        pub mod sites {
+            pub use crate::abi::{CallKind as Site, Scope};
+            use crate::{hooks::probes::Event, kernel::{EXT_MAGIC, Function, XFS_MAGIC}};
+
+            #[derive(Clone, Copy, Debug)]
+            pub enum Place {
+                Operation(&'static str),
+                Core(&'static core::ffi::CStr),
+            }
+            pub const CACHE_MISS: Function = Event::CacheMissed.point().symbols[0];
+            pub const DIRECT_BIO: Function = Event::DirectBioMade.point().symbols[0];
+            pub const JOURNAL_WAITS: [(u64, Function); 3] = [
+                (EXT_MAGIC, Event::Jbd2Awaited.point().symbols[0]),
+                (XFS_MAGIC, Event::XfsLogAwaited.point().symbols[0]),
+                (XFS_MAGIC, Event::XfsLogAwaited.point().symbols[1]),
+            ];
+        }
+
+        pub mod control {
+            use crate::{abi::{Command, RawCommand}, hooks::{Kernel, commands}};
+
+            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+            pub enum Verb { Identify, WatchDevices, Roles, SetRoles, Forget, Adopt, IdentifyLastingly }
+
+            impl Verb {
+                pub fn numbered(number: u64) -> Option<Self> {
+                    use Verb::*;
+                    let all = [Identify, WatchDevices, Roles, SetRoles, Forget, Adopt, IdentifyLastingly];
+                    all.into_iter().find(|&verb| verb as u64 == number)
+                }
+                pub fn takes_file(self) -> bool {
+                    matches!(self, Self::Identify | Self::IdentifyLastingly | Self::WatchDevices)
+                }
+            }
+            pub fn answer(k: impl Kernel, verb: Verb, subject: u64, value: u64) -> u64 {
+                let command = Command::decode(RawCommand { opcode: verb as u64, subject, value });
+                command.map_or(0, |command| commands::run(k, command))
+            }
+            pub mod device {
+                pub use crate::abi::ioctl::NUMBER as IOCTL;
+                pub type Message = [u64; 16];
+                numbers!(u64: START ASK COVER CLASSIFY SKIPPED NAME);
+            }
+        }
+
+        pub mod jobs {
+            pub use crate::hooks::subprograms::Words;
+            use crate::hooks::{Kernel, subprograms::Subprogram};
+
+            macro_rules! jobs {
+                ($($old:ident = $new:ident),*) => {
+                    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+                    pub enum Job { $($old),* }
+
+                    impl Job {
+                        pub fn run(self, k: impl Kernel, words: &mut Words) -> u64 {
+                            match self { $(Self::$old => Subprogram::$new.run(k, words)),* }
+                        }
+                        pub(crate) fn of(new: Subprogram) -> Option<Self> {
+                            match new { $(Subprogram::$new => Some(Self::$old),)* _ => None }
+                        }
+                    }
+                };
+            }
+            jobs!(
+                Decide = Decide, Announce = DescribeFile, AddDevice = AddDevice, Climb = Climb,
+                WriteName = WriteName, ExaminePage = ExaminePage, EndOfEntry = EndOfEntry, NextPiece = NextBio
+            );
+        }
+
+        pub mod facts {
+            pub use crate::hooks::layout::{
+                BI_DEVICE, Constant as Fact, Definition as Answer, F_MAPPING, KI_FILE, Layout as Facts,
+                Link, MAPPING_HOST, RQ_BIO, find,
+            };
+            use crate::hooks::layout;
+
+            pub mod types {
+                pub use crate::hooks::types::{
+                    AddressSpace as Mapping, Bio, BioVec, BlockDevice as Device, Dentry, File, Inode,
+                    IovIter as Iter, Kiocb, Page, Request, Task, Void as Other,
+                };
+            }
+            pub type Number<T> = layout::Field<T, u64>;
+
+            pub trait Field {
+                fn offset(&self) -> Fact;
+                fn bytes(&self) -> u8;
+            }
+            impl<T, V, const LINK: bool> Field for layout::Field<T, V, LINK> {
+                fn offset(&self) -> Fact { self.offset() }
+                fn bytes(&self) -> u8 { self.bytes() }
+            }
+            macro_rules! untyped {
+                ($($owner:ident: $($name:ident)*;)*) => {
+                    $($(pub const $name: Number<types::$owner> = layout::$name.cast();)*)*
+                };
+            }
+            untyped! {
+                Kiocb: KI_POS KI_FLAGS KI_COMPLETE; Iter: ITER_COUNT; Request: RQ_FLAGS;
+                File: F_FLAGS F_IOCB_FLAGS F_MODE F_INODE F_DENTRY;
+                Inode: I_MODE I_INO I_GENERATION I_NLINK I_RDEV I_SB I_ALIASES;
+                Dentry: D_PARENT D_INODE D_SB D_NAME D_LENGTH D_NEXT_ALIAS;
+                Bio: BI_NEXT BI_OPF BI_FLAGS BI_STATUS BI_REMAINING BI_SECTOR BI_SIZE BI_INDEX BI_DONE
+                    BI_VECTOR BI_COUNT BI_CAPACITY BI_PRIVATE;
+                BioVec: BV_PAGE BV_LENGTH BV_OFFSET; Device: BD_DEV BD_HOLDER;
+                Page: PAGE_FLAGS PAGE_HEAD PAGE_MAPPING PAGE_INDEX;
+                Task: TASK_PID TASK_TGID TASK_FLAGS TASK_COMM_START TASK_COMM_END;
+                Other: USER_DENTRY S_DEV S_MAGIC S_ROOT S_TYPE S_FS_INFO PATH_DENTRY RENAME_FROM RENAME_TO
+                    FAULT_AREA FAULT_PAGE FAULT_FLAGS AREA_FILE READAHEAD_MAPPING REQUEST_RING
+                    REQUEST_OPCODE REQUEST_DATA REQUEST_RESULT REQUEST_WORK STACK_REGISTER RESULT_REGISTER;
+            }
+        }
+    }
+}
+
+impl crate::abi::CallKind {
+    #[deprecated = "use `point`"]
+    #[doc(hidden)]
+    pub fn place(self) -> capture::sites::Place {
+        use {crate::hooks::probes::Attach, capture::sites::Place};
+        let name = self.point().symbols[0].name;
+        match self.point().attach {
+            Attach::Operation => Place::Operation(name.to_str().unwrap_or_default()),
+            _ => Place::Core(name),
+        }
+    }
+
+    #[deprecated = "use `point`"]
+    #[doc(hidden)]
+    pub fn scope(self) -> crate::abi::Scope {
+        use crate::abi::Scope;
+        let mut scopes = Scope::ALL.iter().copied();
+        scopes.find(|&scope| self.point().call_in(scope).is_some()).unwrap_or(Scope::Metadata)
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn of(call: u64) -> Option<Self> {
+        Self::from_number(call & 0xff)
+    }
+}
+
+/// What a backend implemented. Whatever does so has today's traits too.
+#[doc(hidden)]
+#[rustfmt::skip]
+mod traits {
+    use super::capture::{facts::{Fact, Field, Link, Number, types::Task}, jobs::{Job, Words}};
+    use crate::{
+        abi::{Scalar, WatchFlags, WatchKey, ring::{DATA, MAX_RECORD_WORDS}},
+        hooks::{self, Memory, Ptr, State, subprograms::Subprogram},
+    };
+
+    pub trait Word {
+        fn get(&self) -> u64;
+        fn set(&self, value: u64);
+        fn publish(&self, value: u64);
+        fn replace(&self, old: u64, new: u64) -> bool;
+        fn add(&self, amount: u64);
+    }
+
+    impl<W: Word> hooks::AtomicWord for W {
+        fn load(&self) -> u64 { self.get() }
+        fn store(&self, value: u64) { self.set(value) }
+        fn xchg(&self, value: u64) { self.publish(value) }
+        fn cmpxchg(&self, old: u64, new: u64) -> bool { self.replace(old, new) }
+        fn atomic_add(&self, amount: u64) { self.add(amount) }
+    }
+
+    pub trait Ring {
+        type Word: Word;
+        fn control(&self) -> &[Self::Word; DATA];
+        fn record(&self, position: u64) -> &[Self::Word; MAX_RECORD_WORDS];
+    }
+
+    impl<R: Ring> hooks::ring::Ring for R {
+        type Word = R::Word;
+        fn control(&self) -> &[R::Word; DATA] { Ring::control(self) }
+        fn record(&self, at: u64) -> &[R::Word; MAX_RECORD_WORDS] { Ring::record(self, at) }
+    }
+
+    pub trait Kernel: Copy {
+        type Word: Word;
+        type Held<T>: Copy;
+        fn fact(self, fact: Fact) -> u64;
+        fn address<T>(self, held: Self::Held<T>) -> u64;
+        fn number<T>(self, held: Self::Held<T>, field: Number<T>) -> u64;
+        fn follow<T, U>(self, held: Self::Held<T>, link: Link<T, U>) -> Option<Self::Held<U>>;
+        fn peek(self, address: u64, bytes: u8) -> u64;
+        fn task(self) -> Self::Held<Task>;
+        fn cgroup(self) -> u64;
+        fn now(self) -> u64;
+        fn perform(self, job: Job, words: &mut Words) -> u64;
+        fn repeat(self, job: Job, limit: u32, words: &mut Words);
+        fn state(&self) -> &State<Self::Word>;
+        fn ring(&self) -> Option<impl Ring<Word = Self::Word>>;
+        fn roles(self, key: u64) -> u64;
+        fn set_roles(self, key: u64, roles: u64) -> bool;
+        fn read(self, address: u64, field: impl Field) -> u64 {
+            self.peek(address.wrapping_add(self.fact(field.offset())), field.bytes())
+        }
+        fn has(self, option: u64) -> bool { self.fact(Fact::Options) & option != 0 }
+        fn thread(self) -> u64 { Memory::thread(self).0 }
+        fn thread_of(self, task: Self::Held<Task>) -> u64 { Memory::thread_of(self, task).0 }
+        fn comm(self, task: Self::Held<Task>) -> (u64, u64) { Memory::comm(self, task).0.into() }
+    }
+
+    impl<K: Kernel> Memory for K {
+        type Trusted<T> = K::Held<T>;
+        fn constant(self, constant: Fact) -> u64 { self.fact(constant) }
+        fn address<T>(self, held: K::Held<T>) -> Ptr<T> { Ptr::new(Kernel::address(self, held)) }
+        fn load_word<T>(self, held: K::Held<T>, field: Number<T>) -> u64 { self.number(held, field) }
+        fn follow<T, U>(self, held: K::Held<T>, link: Link<T, U>) -> Option<K::Held<U>> {
+            Kernel::follow(self, held, link)
+        }
+        fn probe_read(self, address: u64, bytes: u8) -> u64 { self.peek(address, bytes) }
+        fn current(self) -> K::Held<Task> { self.task() }
+        fn now(self) -> u64 { Kernel::now(self) }
+    }
+
+    impl<K: Kernel> hooks::Kernel for K {
+        type Word = K::Word;
+        fn cgroup(self) -> u64 { Kernel::cgroup(self) }
+        fn call(self, new: Subprogram, words: &mut Words) -> u64 {
+            match Job::of(new) { Some(job) => self.perform(job, words), None => new.run(self, words) }
+        }
+        fn call_loop(self, new: Subprogram, limit: u32, words: &mut Words) {
+            match Job::of(new) {
+                Some(job) => self.repeat(job, limit, words),
+                None => _ = (0..limit).any(|_| new.run(self, words) == 0),
+            }
+        }
+        fn state(&self) -> &State<K::Word> { Kernel::state(self) }
+        fn ring(&self) -> Option<impl hooks::ring::Ring<Word = K::Word>> { Kernel::ring(self) }
+        fn watch_flags(self, key: impl Into<WatchKey>) -> WatchFlags {
+            WatchFlags::from_word(self.roles(key.into().0))
+        }
+        fn set_watch_flags(self, key: impl Into<WatchKey>, flags: WatchFlags) -> bool {
+            self.set_roles(key.into().0, flags.bits())
+        }
+    }
 }

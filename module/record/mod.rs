@@ -4,15 +4,11 @@
 
 use crate::{
     common::{
-        abi::records::{self as raw, callback},
-        hooks::{
-            control::{
-                self, Verb,
-                device::{self, Message},
-            },
-            filesystems::FILESYSTEMS,
-            sites::Scope,
+        abi::{
+            self,
+            ioctl::{self, BadRequest, Message, Request, Start},
         },
+        hooks::{Ptr, commands, probes::filesystems::FILESYSTEMS},
     },
     sys::{
         self,
@@ -33,7 +29,7 @@ use kernel::{
     uaccess::UserSlice,
 };
 
-/// The least and the most words of data in a ring.
+/// The minimum and maximum words of data in a ring.
 const DATA_WORDS: core::ops::RangeInclusive<usize> = 1 << 13..=1 << 25;
 
 #[pin_data]
@@ -61,68 +57,62 @@ impl MiscDevice for Recorder {
     }
 
     fn ioctl(this: Pin<&Self>, _: &File, command: u32, argument: usize) -> Result<isize> {
-        if command != device::IOCTL {
+        if command != ioctl::NUMBER {
             return Err(ENOTTY);
         }
         let user = UserSlice::new(UserPtr::from_addr(argument), size_of::<Message>());
         let (mut reader, mut writer) = user.reader_writer();
-        let answer = this.answer(reader.read()?)?;
-        writer.write(&answer)?;
+        let answer = this.answer(&Message(reader.read()?))?;
+        writer.write(&answer.0)?;
         Ok(0)
     }
 }
 
 impl Recorder {
-    fn answer(&self, message: Message) -> Result<Message> {
-        let [request, first, second, third, ..] = message;
-        let mut recording = self.recording.lock();
-        if request == device::START && recording.is_none() {
-            *recording = Some(start(&message)?);
-            return Ok(message);
-        }
-        let recording = (*recording).as_mut().ok_or(EINVAL)?;
-        let mut answer = Message::default();
-        answer[0] = match request {
-            device::ASK => {
-                let verb = Verb::numbered(first).ok_or(EINVAL)?;
-                let file = verb.takes_file().then(|| OpenFile::new(second)).transpose()?;
-                let subject = file.as_ref().map_or(second, OpenFile::address);
-                control::answer(recording.capture(), verb, subject, third)
+    fn answer(&self, message: &Message) -> Result<Message> {
+        let request = Request::decode(message).map_err(|bad| match bad {
+            BadRequest::Version => sys::error(bindings::EPROTO),
+            BadRequest::Invalid => EINVAL,
+        })?;
+        let mut guard = self.recording.lock();
+        let Some(recording) = &mut *guard else {
+            let Request::Start(settings) = request else { return Err(EINVAL) };
+            *guard = Some(start(settings)?);
+            return Ok(*message);
+        };
+        Ok(Message::from_number(match request {
+            Request::Start(_) => return Err(EINVAL),
+            Request::Command(command) => {
+                // The file must stay open while the command uses its address.
+                let mut held = None;
+                let open =
+                    |file| OpenFile::new(file).map(|file| Ptr::new(held.insert(file).address()));
+                let command = command.try_map(open)?;
+                commands::run(recording.capture(), command)
             }
-            device::COVER => recording.cover(&OpenFile::new(first)?).map(|()| 0)?,
-            device::COVER_FILESYSTEM => {
-                let filesystem = FILESYSTEMS.get(usize::try_from(first)?).ok_or(EINVAL)?;
+            Request::AttachFile(file) => recording.cover(&OpenFile::new(file)?).map(|()| 0)?,
+            Request::AttachFilesystem(index) => {
+                let filesystem = FILESYSTEMS.get(usize::try_from(index)?).ok_or(EINVAL)?;
                 recording.cover_filesystem(filesystem).map(|()| 0)?
             }
-            device::IS_COVERED => recording.is_covered(first).into(),
-            device::CLASSIFY => match recording.classify(first) {
-                Completion::Synchronous => callback::NONE,
-                Completion::Uring => callback::URING,
-                Completion::Hooked => callback::HOOKED,
-                Completion::Unseen => callback::UNSEEN,
-            },
-            device::SKIPPED => recording.skipped(),
-            device::NAME => {
-                let name: [u8; size_of::<Message>()] =
-                    recording.name(first.try_into()?).ok_or(ENOENT)?;
-                for (word, bytes) in answer.iter_mut().zip(name.chunks(8)) {
-                    *word = u64::from_ne_bytes(bytes.try_into().map_err(|_| EINVAL)?);
-                }
-                return Ok(answer);
+            Request::IsAttached(operations) => recording.is_covered(operations).into(),
+            Request::Classify(callback) => {
+                (match recording.classify(callback) {
+                    Completion::Synchronous => abi::Completion::Synchronous,
+                    Completion::Uring => abi::Completion::Uring,
+                    Completion::Hooked => abi::Completion::Hooked,
+                    Completion::Unseen => abi::Completion::Unseen,
+                }) as u64
             }
-            _ => return Err(EINVAL),
-        };
-        Ok(answer)
+            Request::Skipped => recording.skipped(),
+            Request::HookName(index) => {
+                return Ok(Message::from_name(&recording.name(index.try_into()?).ok_or(ENOENT)?));
+            }
+        }))
     }
 }
 
-fn start(message: &Message) -> Result<Recording> {
-    let &[_, version, options, scope, rings, data_words, salt, ..] = message;
-    if version != raw::VERSION {
-        return Err(sys::error(bindings::EPROTO));
-    }
-    let scopes = [Scope::Data, Scope::Record, Scope::Metadata];
-    let scope = scopes.into_iter().find(|&known| known as u64 == scope).ok_or(EINVAL)?;
+fn start(Start { options, scope, rings, data_words, salt }: Start) -> Result<Recording> {
     let data_words = usize::try_from(data_words)?;
     if rings != u64::from(kernel::cpu::nr_cpu_ids())
         || !DATA_WORDS.contains(&data_words)

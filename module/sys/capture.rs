@@ -5,14 +5,17 @@
 use super::{glue, monotonic_ns};
 use crate::{
     common::{
-        abi::records::{DATA, MOST_WORDS, ring_words},
+        abi::{
+            Options, WatchFlags, WatchKey,
+            ring::{DATA, MAX_RECORD_WORDS, ring_words},
+        },
         hooks::{
-            Kernel, State, Word,
-            facts::{Fact, Facts, Field, Link, Number, types},
-            jobs::{Job, Words},
-            option,
+            AtomicWord, Kernel, Memory, Ptr, State,
+            layout::{Constant, Field, Layout, Link},
             ring::Ring,
             set::Set,
+            subprograms::{Subprogram, Words},
+            types::Task,
         },
         tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
     },
@@ -29,7 +32,7 @@ use core::{
 };
 use kernel::{cpu::CpuId, error::to_result, mm::virt::VmaNew, prelude::*, sync::Arc};
 
-const FACTS: Facts = Facts::compiled(&include!(env!("IOTRACER_FACTS")));
+const LAYOUT: Layout = Layout::compiled(&include!(env!("IOTRACER_FACTS")));
 
 /// How many rings there are, and how large.
 #[derive(Clone, Copy)]
@@ -47,14 +50,14 @@ pub(crate) struct Geometry {
 /// `rings` is from `iotracer_shared_new` and has `geometry.bytes()` bytes. Each ring takes
 /// `ring_words` words, and `ring_mask` is less than the words of its data.
 pub(crate) struct Capture {
-    options: u64,
+    options: Options,
     user_dentry: u64,
     rings: NonNull<Cell>,
     geometry: Geometry,
     ring_words: usize,
     ring_mask: usize,
     zeroed: VBox<Zeroed>,
-    files: Table<u64>,
+    files: Table<WatchFlags>,
 }
 
 struct Zeroed {
@@ -75,7 +78,11 @@ pub(crate) struct Cell(AtomicU64);
 /// # Invariants
 ///
 /// The address is that of the structure that `T` stands for, which is in use during `'a`.
-pub(crate) struct Held<'a, T>(usize, PhantomData<(&'a (), *const T)>);
+pub(crate) struct Trusted<'a, T>(usize, PhantomData<(&'a (), *const T)>);
+
+/// The kernel's memory, as a hook that runs during `'a` can read it. Its settings are all 0.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct KernelMemory<'a>(PhantomData<&'a ()>);
 
 struct CpuRing<'a> {
     first: NonNull<Cell>,
@@ -89,7 +96,7 @@ impl Geometry {
     }
 }
 
-impl<T> Held<'_, T> {
+impl<T> Trusted<'_, T> {
     /// # Safety
     ///
     /// The invariant must hold.
@@ -98,23 +105,24 @@ impl<T> Held<'_, T> {
     }
 }
 
-impl<T> Clone for Held<'_, T> {
+impl<T> Clone for Trusted<'_, T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Held<'_, T> {}
+impl<T> Copy for Trusted<'_, T> {}
 
 impl Capture {
-    pub(crate) fn new(options: u64, geometry: Geometry) -> Result<Arc<Self>> {
+    pub(crate) fn new(options: Options, geometry: Geometry) -> Result<Arc<Self>> {
         let ring_mask = geometry.data_words.checked_sub(1).ok_or(EINVAL)?;
         let user_dentry = glue::iotracer_user_dentry();
         // A recorded path has up to five keys.
-        let most_files = if options & option::ANY_FILE != 0 { RECORDED_FILES } else { 4 * WATCHES };
-        let files = Table::new(2 * most_files)?;
+        let max_files =
+            if options.contains(Options::ANY_FILE) { RECORDED_FILES } else { 4 * WATCHES };
+        let files = Table::new(2 * max_files)?;
         let zeroed = VBox::<Zeroed>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
-        // SAFETY: It is all `Cell`s, which may be 0.
+        // SAFETY: `Zeroed` is all `Cell`s, which may be 0.
         let zeroed = unsafe { zeroed.assume_init() };
         // SAFETY: It takes any size.
         let rings = unsafe { glue::iotracer_shared_new(geometry.bytes()) };
@@ -140,9 +148,9 @@ impl Drop for Capture {
     }
 }
 
-// SAFETY: The rings are only used through atomics, and any thread may free them.
+// SAFETY: The rings belong to no thread, and any may free them.
 unsafe impl Send for Capture {}
-// SAFETY: As above.
+// SAFETY: The rings are only used through atomics, and the other fields are `Sync`.
 unsafe impl Sync for Capture {}
 
 /// Gives the result of an atomic change the order of the kernel's own: nothing that follows passes
@@ -157,29 +165,29 @@ fn fully_ordered<T>(result: T) -> T {
     result
 }
 
-impl Word for Cell {
+impl AtomicWord for Cell {
     #[inline(always)]
-    fn get(&self) -> u64 {
+    fn load(&self) -> u64 {
         self.0.load(Relaxed)
     }
 
     #[inline(always)]
-    fn set(&self, value: u64) {
+    fn store(&self, value: u64) {
         self.0.store(value, Relaxed);
     }
 
     #[inline(always)]
-    fn publish(&self, value: u64) {
+    fn xchg(&self, value: u64) {
         fully_ordered(self.0.swap(value, SeqCst));
     }
 
     #[inline(always)]
-    fn replace(&self, old: u64, new: u64) -> bool {
+    fn cmpxchg(&self, old: u64, new: u64) -> bool {
         fully_ordered(self.0.compare_exchange(old, new, SeqCst, Relaxed).is_ok())
     }
 
     #[inline(always)]
-    fn add(&self, amount: u64) {
+    fn atomic_add(&self, amount: u64) {
         fully_ordered(self.0.fetch_add(amount, SeqCst));
     }
 }
@@ -194,36 +202,32 @@ impl Ring for CpuRing<'_> {
     }
 
     #[inline(always)]
-    fn record(&self, position: u64) -> &[Cell; MOST_WORDS] {
+    fn record(&self, position: u64) -> &[Cell; MAX_RECORD_WORDS] {
         // SAFETY: The mask keeps the start inside the data, which is followed by enough slack.
         unsafe { self.first.add(DATA).add(position as usize & self.mask).cast().as_ref() }
     }
 }
 
-impl<'a> Kernel for &'a Capture {
-    type Word = Cell;
-    type Held<T> = Held<'a, T>;
+impl<'a> Memory for KernelMemory<'a> {
+    type Trusted<T> = Trusted<'a, T>;
 
     #[inline(always)]
-    fn fact(self, fact: Fact) -> u64 {
-        match fact {
-            Fact::Options => self.options,
-            Fact::RingMask => self.ring_mask as u64,
-            Fact::Salt => self.geometry.salt,
-            Fact::USER_DENTRY => self.user_dentry,
-            _ => FACTS.0[fact as usize],
+    fn constant(self, constant: Constant) -> u64 {
+        match constant {
+            Constant::USER_DENTRY => glue::iotracer_user_dentry(),
+            _ => LAYOUT.0[constant as usize],
         }
     }
 
     #[inline(always)]
-    fn address<T>(self, held: Held<'a, T>) -> u64 {
-        held.0 as u64
+    fn address<T>(self, trusted: Trusted<'a, T>) -> Ptr<T> {
+        Ptr::new(trusted.0 as u64)
     }
 
     #[inline(always)]
-    fn number<T>(self, held: Held<'a, T>, field: Number<T>) -> u64 {
-        let place = held.0.wrapping_add(self.fact(field.offset()) as usize);
-        // SAFETY: The structure is in use, and `Facts::compiled` has checked that it has so many bytes
+    fn load_word<T>(self, trusted: Trusted<'a, T>, field: Field<T, u64>) -> u64 {
+        let place = trusted.0.wrapping_add(self.offset(field) as usize);
+        // SAFETY: The structure is in use, and `Layout::compiled` has checked that it has so many bytes
         // at that offset. Others may be writing them, so this is C's `READ_ONCE`.
         unsafe {
             match field.bytes() {
@@ -237,18 +241,18 @@ impl<'a> Kernel for &'a Capture {
     }
 
     #[inline(always)]
-    fn follow<T, U>(self, held: Held<'a, T>, link: Link<T, U>) -> Option<Held<'a, U>> {
-        let place = held.0.wrapping_add(self.fact(link.offset()) as usize);
+    fn follow<T, U>(self, trusted: Trusted<'a, T>, link: Link<T, U>) -> Option<Trusted<'a, U>> {
+        let place = trusted.0.wrapping_add(self.offset(link) as usize);
         // SAFETY: The structure is in use and has a pointer there. What a `Link` points to stays in
         // use as long as the structure does.
         unsafe {
             let next = (place as *const usize).read_volatile();
-            (next != 0).then(|| Held::at(next))
+            (next != 0).then(|| Trusted::at(next))
         }
     }
 
     #[inline]
-    fn peek(self, address: u64, bytes: u8) -> u64 {
+    fn probe_read(self, address: u64, bytes: u8) -> u64 {
         let (mut word, bytes) = ([0; 8], usize::from(bytes).min(8));
         let start = if cfg!(target_endian = "big") { 8 - bytes } else { 0 };
         // SAFETY: There is room for so many bytes, and a bad address only makes it fail.
@@ -259,29 +263,78 @@ impl<'a> Kernel for &'a Capture {
     }
 
     #[inline(always)]
-    fn task(self) -> Held<'a, types::Task> {
+    fn current(self) -> Trusted<'a, Task> {
         // SAFETY: The running task is in use until the hook, which cannot pass this on, is over.
-        unsafe { Held::at(kernel::task::Task::current_raw() as usize) }
-    }
-
-    #[inline(always)]
-    fn cgroup(self) -> u64 {
-        glue::iotracer_cgroup()
+        unsafe { Trusted::at(kernel::task::Task::current_raw() as usize) }
     }
 
     #[inline(always)]
     fn now(self) -> u64 {
         monotonic_ns()
     }
+}
+
+impl<'a> Memory for &'a Capture {
+    type Trusted<T> = Trusted<'a, T>;
 
     #[inline(always)]
-    fn repeat(self, job: Job, limit: u32, words: &mut Words) {
-        let _ended_early = (0..limit).any(|_| self.perform(job, words) == 0);
+    fn constant(self, constant: Constant) -> u64 {
+        match constant {
+            Constant::Options => self.options.bits(),
+            Constant::RingMask => self.ring_mask as u64,
+            Constant::Salt => self.geometry.salt,
+            Constant::USER_DENTRY => self.user_dentry,
+            _ => KernelMemory::default().constant(constant),
+        }
+    }
+
+    #[inline(always)]
+    fn address<T>(self, trusted: Trusted<'a, T>) -> Ptr<T> {
+        KernelMemory::default().address(trusted)
+    }
+
+    #[inline(always)]
+    fn load_word<T>(self, trusted: Trusted<'a, T>, field: Field<T, u64>) -> u64 {
+        KernelMemory::default().load_word(trusted, field)
+    }
+
+    #[inline(always)]
+    fn follow<T, U>(self, trusted: Trusted<'a, T>, link: Link<T, U>) -> Option<Trusted<'a, U>> {
+        KernelMemory::default().follow(trusted, link)
+    }
+
+    #[inline(always)]
+    fn probe_read(self, address: u64, bytes: u8) -> u64 {
+        KernelMemory::default().probe_read(address, bytes)
+    }
+
+    #[inline(always)]
+    fn current(self) -> Trusted<'a, Task> {
+        KernelMemory::default().current()
+    }
+
+    #[inline(always)]
+    fn now(self) -> u64 {
+        KernelMemory::default().now()
+    }
+}
+
+impl Kernel for &Capture {
+    type Word = Cell;
+
+    #[inline(always)]
+    fn cgroup(self) -> u64 {
+        glue::iotracer_cgroup()
     }
 
     #[inline(never)]
-    fn perform(self, job: Job, words: &mut Words) -> u64 {
-        job.run(self, words)
+    fn call(self, subprogram: Subprogram, words: &mut Words) -> u64 {
+        subprogram.run(self, words)
+    }
+
+    #[inline(always)]
+    fn call_loop(self, subprogram: Subprogram, limit: u32, words: &mut Words) {
+        let _ended_early = (0..limit).any(|_| self.call(subprogram, words) == 0);
     }
 
     #[inline(always)]
@@ -300,28 +353,30 @@ impl<'a> Kernel for &'a Capture {
     }
 
     #[inline]
-    fn roles(self, key: u64) -> u64 {
-        if key & 1 != 0 {
-            return self.zeroed.processes.contains(key << 1).into();
+    fn watch_flags(self, key: impl Into<WatchKey>) -> WatchFlags {
+        let key = key.into();
+        if key.is_process() {
+            return WatchFlags::WATCHED.when(self.zeroed.processes.contains(key.0 << 1));
         }
-        let mut roles = 0;
-        self.files.for_each(key, |found| roles = *found);
-        roles
+        let mut flags = WatchFlags::EMPTY;
+        self.files.for_each(key.0, |found| flags = *found);
+        flags
     }
 
-    fn set_roles(self, key: u64, roles: u64) -> bool {
-        if key & 1 != 0 {
+    fn set_watch_flags(self, key: impl Into<WatchKey>, flags: WatchFlags) -> bool {
+        let key @ WatchKey(word) = key.into();
+        if key.is_process() {
             let processes = &self.zeroed.processes;
-            if roles == 0 {
-                processes.take(key << 1);
+            if flags.is_empty() {
+                processes.take(word << 1);
             }
-            return roles == 0 || processes.insert(key << 1);
+            return flags.is_empty() || processes.insert(word << 1);
         }
         let mut found = false;
-        self.files.visit(key, |entry| {
-            (found, *entry) = (true, Some(roles).filter(|&roles| roles != 0));
+        self.files.visit(word, |entry| {
+            (found, *entry) = (true, Some(flags).filter(|flags| !flags.is_empty()));
         });
-        found || roles == 0 || (key != 0 && self.files.insert(key, roles).is_ok())
+        found || flags.is_empty() || (word != 0 && self.files.insert(word, flags).is_ok())
     }
 }
 

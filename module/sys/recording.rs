@@ -3,7 +3,7 @@
 //! The hooks of a recording. Each hands over at once to [`crate::common::hooks`].
 
 use super::{
-    capture::{Capture, Held},
+    capture::{Capture, Trusted},
     completions::{Completion, CompletionObserver, Completions},
     file_probe::is_adapter,
     glue::{self, BeginHandler, EntryHandler},
@@ -13,15 +13,18 @@ use super::{
     monotonic_ns,
     probe::{CallProbe, CallTarget, EntryProbe, TracepointProbe, find_function, function_name},
 };
-use crate::common::hooks::{
-    Kernel, bios,
-    calls::{self, Moved, Pending},
-    facts::{KI_POS, types},
-    files,
-    filesystems::Filesystem,
-    kernel::{Function, INODE_FREED, SUBMIT_BIO},
-    mounts,
-    sites::{CACHE_MISS, DIRECT_BIO, JOURNAL_WAITS, MOUNT_USED, Place, Scope, Site},
+use crate::common::{
+    abi::{CallKind, Magic, Scope},
+    hooks::{
+        Arguments, Memory,
+        calls::{self, Moved, Pending},
+        layout::KI_POS,
+        probes::{
+            Attach, Event, Expected, Group, Probe, Symbol, TABLE, filesystems::Filesystem,
+            for_each_probe,
+        },
+        types,
+    },
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -41,7 +44,7 @@ pub(crate) struct Recording {
 /// What the handlers around a site need.
 struct Context {
     capture: Arc<Capture>,
-    site: Site,
+    site: CallKind,
     /// When the probe was made, which no earlier probe at the same place in memory shares.
     stamp: u64,
     _module: Option<ModuleReference>,
@@ -73,41 +76,31 @@ impl Recording {
             scope,
         };
         recording.completions.attach(|_| true).map_err(|e| explain(c"asynchronous I/O", e))?;
-        let tracepoints: [(_, EntryHandler, _); 6] = [
-            (c"block_bio_complete", bio_ended, true),
-            (c"block_rq_complete", request_done, true),
-            (c"block_rq_issue", request_issued, true),
-            (c"sched_process_free", task_freed, true),
-            (c"sched_process_fork", task_forked, true),
-            (c"io_uring_complete", result_posted, cfg!(CONFIG_IO_URING)),
-        ];
-        for (name, handler, _) in tracepoints.into_iter().filter(|&(_, _, wanted)| wanted) {
-            // SAFETY: Each handler is written for the words that `probes.c` gives it.
-            unsafe { recording.tracepoints.add(name, handler) }.map_err(|e| explain(name, e))?;
-        }
-        let entries: [(_, EntryHandler); 5] = [
-            (INODE_FREED, inode_freed),
-            (CACHE_MISS, cache_missed),
-            (DIRECT_BIO, direct_bio_made),
-            (MOUNT_USED, mount_used),
-            (SUBMIT_BIO, bio_submitted),
-        ];
-        for (function, handler) in entries {
-            // SAFETY: Each handler is written for its function.
-            unsafe { recording.hook_entry(function, handler) }?;
-        }
         let mut targets = KVec::new();
-        for &site in Site::ALL.iter().filter(|site| site.scope() <= scope) {
-            match site.place() {
-                Place::Core(name) if site == Site::Close => {
-                    // SAFETY: The handler only peeks.
-                    unsafe { recording.hook_entry(Function { module: c"", name }, closed) }?;
+        for point in TABLE.iter().filter(|point| point.attach != Attach::Operation) {
+            let [symbol @ Symbol { name, .. }] = *point.symbols else { continue };
+            match (point.probe, point.group) {
+                (Probe::Event(Event::ResultPosted), _) if !cfg!(CONFIG_IO_URING) => {}
+                (Probe::Event(event), Group::Always | Group::Recording | Group::Processes) => {
+                    let handler = handler(event).ok_or(EINVAL)?;
+                    if point.attach == Attach::Tracepoint {
+                        // SAFETY: The handler is the row's, and `probes.c` passes on its arguments.
+                        let added = unsafe { recording.tracepoints.add(name, handler) };
+                        added.map_err(|error| explain(name, error))?;
+                    } else {
+                        // SAFETY: The handler and the function are of one row.
+                        unsafe { recording.hook_entry(symbol, handler) }?;
+                    }
                 }
-                Place::Core(name) => {
+                (Probe::Call(CallKind::Close), Group::Calls(least)) if least <= scope => {
+                    // SAFETY: The handler only makes probe reads.
+                    unsafe { recording.hook_entry(symbol, closed) }?;
+                }
+                (Probe::Call(site), Group::Calls(least)) if least <= scope => {
                     let function = find_function(name).map_err(|error| explain(name, error))?;
                     recording.add_target(&mut targets, site, function, None)?;
                 }
-                Place::Operation(_) => {}
+                _ => {}
             }
         }
         recording.hook_calls(targets).map_err(|error| explain(c"the VFS's functions", error))?;
@@ -119,11 +112,11 @@ impl Recording {
     }
 
     /// The functions that are to be hooked of the `struct file_operations` that may be at `table`.
-    fn wanted_of(&self, table: u64) -> impl Iterator<Item = (Site, usize)> + '_ {
-        let sites = Site::ALL.iter().filter(|site| site.scope() <= self.scope);
-        sites.filter_map(move |&site| {
+    fn wanted_of(&self, table: u64) -> impl Iterator<Item = (CallKind, usize)> + '_ {
+        let sites = TABLE.iter().filter_map(|point| point.call_in(self.scope));
+        sites.filter_map(move |site| {
             let place = table.wrapping_add(operation_offset(site)? as u64);
-            let function = self.capture().peek(place, 8) as usize;
+            let function = self.capture().probe_read(place, 8) as usize;
             (function != 0 && !is_adapter(function)).then_some((site, function))
         })
     }
@@ -140,7 +133,7 @@ impl Recording {
         for (site, function) in self.wanted_of(file.operations()) {
             self.add_target(&mut targets, site, function, Some(superblock.module()?))?;
         }
-        self.hook_filesystem(targets, superblock.magic())
+        self.hook_filesystem(targets, Magic(superblock.magic() as u32))
     }
 
     /// Hooks a filesystem's functions by their names, unless they are hooked already.
@@ -150,7 +143,7 @@ impl Recording {
             // The module must stay from before its function is looked up.
             let module = ModuleReference::of_filesystem(filesystem.types.first().ok_or(EINVAL)?)?;
             let mut functions = names.iter().filter_map(|name| find_function(name).ok());
-            if let Some(function) = (site.scope() <= self.scope).then(|| functions.next()).flatten()
+            if let Some(function) = site.point().call_in(self.scope).and_then(|_| functions.next())
             {
                 self.add_target(&mut targets, site, function, Some(module))?;
             }
@@ -158,15 +151,18 @@ impl Recording {
         self.hook_filesystem(targets, filesystem.magic)
     }
 
-    fn hook_filesystem(&mut self, targets: KVec<CallTarget<Context>>, magic: u64) -> Result {
-        let keeps_module = targets.iter().any(|target| target.context.site == Site::Sync);
+    fn hook_filesystem(&mut self, targets: KVec<CallTarget<Context>>, magic: Magic) -> Result {
+        let keeps_module = targets.iter().any(|target| target.context.site == CallKind::Sync);
         self.hook_calls(targets).map_err(|error| explain(c"the filesystem's operations", error))?;
-        for (its_magic, function) in JOURNAL_WAITS {
-            let is_new = !self.entry_names.contains(&function.name);
-            if keeps_module && its_magic == magic && is_new && find_function(function.name).is_ok()
-            {
-                // SAFETY: The handler uses no argument.
-                unsafe { self.hook_entry(function, journal_awaited) }?;
+        for point in
+            TABLE.iter().filter(|point| keeps_module && point.group == Group::Journal(magic))
+        {
+            let Probe::Event(event) = point.probe else { continue };
+            for &symbol in point.symbols {
+                if !self.entry_names.contains(&symbol.name) && find_function(symbol.name).is_ok() {
+                    // SAFETY: The handler and the function are of one row.
+                    unsafe { self.hook_entry(symbol, handler(event).ok_or(EINVAL)?) }?;
+                }
             }
         }
         Ok(())
@@ -175,7 +171,7 @@ impl Recording {
     /// # Safety
     ///
     /// `handler` must be sound to call with a pointer to a `Capture` and `function`'s arguments.
-    unsafe fn hook_entry(&mut self, function: Function, handler: EntryHandler) -> Result {
+    unsafe fn hook_entry(&mut self, function: Symbol, handler: EntryHandler) -> Result {
         self.entry_names.reserve(1, GFP_KERNEL)?;
         // SAFETY: The caller vouches for `handler`.
         unsafe { hook(&mut self.entries, function, handler) }?;
@@ -186,7 +182,7 @@ impl Recording {
     fn add_target(
         &self,
         targets: &mut KVec<CallTarget<Context>>,
-        site: Site,
+        site: CallKind,
         function: usize,
         module: Option<ModuleReference>,
     ) -> Result {
@@ -238,8 +234,8 @@ impl Recording {
 impl CompletionObserver for Capture {
     fn call_completes(&self, kiocb: &Kiocb, result: i64, uring: bool) {
         // SAFETY: The view shows that the kiocb is in use.
-        let kiocb = unsafe { Held::at(kiocb.raw() as usize) };
-        calls::on_complete(self, kiocb, result as u64, uring);
+        let kiocb = unsafe { Trusted::at(kiocb.raw() as usize) };
+        calls::on_complete(self, kiocb, result, uring);
     }
 }
 
@@ -268,12 +264,12 @@ unsafe extern "C" fn begin_iter(
 ) -> bool {
     // SAFETY: As required above.
     let (context, held, iter) =
-        unsafe { (&*context.cast::<Context>(), Held::at(kiocb), Held::at(iter)) };
+        unsafe { (&*context.cast::<Context>(), Trusted::at(kiocb), Trusted::at(iter)) };
     let address = || frame_address(registers, data);
     let pending = calls::on_iter(&*context.capture, context.site, address(), held, iter);
     if pending.is_some() {
         let (address, &Context { site, stamp, .. }) = (address(), context);
-        let kiocb = if site == Site::Write { kiocb } else { 0 };
+        let kiocb = if site == CallKind::Write { kiocb } else { 0 };
         // SAFETY: As required above.
         unsafe {
             data.cast::<Frame>().write(Frame { stamp, address, kiocb, pending, moved: None })
@@ -299,7 +295,7 @@ unsafe extern "C" fn begin(
     let (k, &Context { site, stamp, .. }) = (&*context.capture, context);
     let address = frame_address(registers, data);
     let pending = calls::on_call(k, site, address, argument);
-    let moved = matches!(site, Site::Rename | Site::Link).then(|| Moved::of(k, site, argument));
+    let moved = site.is_rename_or_link().then(|| Moved::of(k, site, argument));
     // SAFETY: As required above.
     unsafe { data.cast::<Frame>().write(Frame { stamp, address, kiocb: 0, pending, moved }) };
     pending.is_some() || moved.is_some()
@@ -322,7 +318,7 @@ unsafe extern "C" fn end(context: *const c_void, result: isize, data: *mut c_voi
     }
     let position = if frame.kiocb != 0 && result > 0 {
         // SAFETY: A call that returns a count was not queued, so its caller still has the kiocb.
-        k.number(unsafe { Held::<types::Kiocb>::at(frame.kiocb) }, KI_POS)
+        k.load(unsafe { Trusted::<types::Kiocb>::at(frame.kiocb) }, KI_POS)
     } else {
         0
     };
@@ -331,64 +327,64 @@ unsafe extern "C" fn end(context: *const c_void, result: isize, data: *mut c_voi
     }
 }
 
-/// Declares handlers whose first argument is their `Capture`. `held` marks the argument, if there
-/// is one, that is a structure which stays in use while the handler runs.
-macro_rules! handlers {
-    ($(fn $name:ident($k:ident, $($argument:ident: $type:ty),*) $(held $held:ident)? $body:block)*) => {$(
-        /// # Safety
-        ///
-        /// `capture` points to a `Capture`, and the rest are the arguments of the function or
-        /// tracepoint that [`Recording`] attaches this to.
-        unsafe extern "C" fn $name(capture: *const c_void, $($argument: $type),*) {
-            // SAFETY: As required above.
-            let $k = unsafe { &*capture.cast::<Capture>() };
-            $(
-                // SAFETY: As required above.
-                let $held = unsafe { Held::at($held) };
-            )?
-            $body
-        }
-    )*};
+/// What an [`EntryHandler`] is given of a probe point's arguments.
+///
+/// # Invariants
+///
+/// They are those of a function or tracepoint that is running, and go only to its row's handler.
+struct EntryArguments([usize; 3]);
+
+impl<'a> Arguments<&'a Capture> for EntryArguments {
+    #[inline(always)]
+    fn word(&self, index: usize) -> u64 {
+        self.0[index.min(2)] as u64
+    }
+
+    #[inline(always)]
+    fn trusted<T>(&self, index: usize) -> Trusted<'a, T> {
+        // SAFETY: The row's handler asks only for what its prototype says is a `T` in use.
+        unsafe { Trusted::at(self.0[index.min(2)]) }
+    }
 }
 
-handlers! {
-    fn bio_submitted(k, bio: usize, _second: usize, _fourth: usize) held bio {
-        bios::on_submit(k, bio);
+/// Whether a recording has a handler for `event`. The build fails if that needs an argument which
+/// an [`EntryHandler`] is not given.
+const fn is_handled(event: Event) -> bool {
+    let point = event.point();
+    let is_handled = !matches!(point.group, Group::Overlay | Group::Uring | Group::User);
+    let (mut index, last) = (2, if matches!(point.attach, Attach::Tracepoint) { 2 } else { 3 });
+    while is_handled && index < point.prototype.len() {
+        assert!(index == last || matches!(point.prototype[index], Expected::Anything));
+        index += 1;
     }
-    fn inode_freed(k, inode: usize, _second: usize, _fourth: usize) held inode {
-        files::on_inode_freed(k, inode);
-    }
-    fn cache_missed(k, readahead: usize, _second: usize, _fourth: usize) {
-        calls::on_cache_miss(k, readahead as u64);
-    }
-    fn direct_bio_made(k, _first: usize, _second: usize, offset: usize) {
-        calls::on_direct_bio(k, offset as u64);
-    }
-    fn mount_used(k, mount: usize, _second: usize, _fourth: usize) {
-        mounts::on_mount_used(k, mount as u64);
-    }
-    fn journal_awaited(k, _first: usize, _second: usize, _fourth: usize) {
-        calls::on_journal_wait(k);
-    }
-    fn closed(k, file: usize, _second: usize, _fourth: usize) {
-        calls::on_call(k, Site::Close, &raw const file as u64, |_| file as u64);
-    }
-    fn request_issued(k, request: usize, _second: usize, _third: usize) held request {
-        bios::on_issue(k, request);
-    }
-    fn request_done(k, request: usize, status: usize, bytes: usize) held request {
-        bios::on_done(k, request, status as u8, bytes as u32);
-    }
-    fn bio_ended(k, queue: usize, bio: usize, _third: usize) held bio {
-        bios::on_completion_traced(k, queue as u64, bio);
-    }
-    fn task_forked(k, _parent: usize, child: usize, _third: usize) held child {
-        calls::on_fork(k, child);
-    }
-    fn task_freed(k, task: usize, _second: usize, _third: usize) held task {
-        calls::on_task_freed(k, task);
-    }
-    fn result_posted(k, _ring: usize, request: usize, _cqe: usize) {
-        calls::on_posted(k, request as u64);
-    }
+    is_handled
+}
+
+macro_rules! handlers {
+    ($(Event $event:ident $attach:ident $symbols:tt $prototype:tt;)* ) => {
+        /// The handler of a row, which takes a pointer to a `Capture` and that row's arguments.
+        fn handler(event: Event) -> Option<EntryHandler> {
+            match event {$(
+                Event::$event => {
+                    unsafe extern "C" fn fire(capture: *const c_void, a: usize, b: usize, c: usize) {
+                        // SAFETY: It is registered with a `Capture`, which outlives the registration.
+                        let capture = unsafe { &*capture.cast::<Capture>() };
+                        Event::$event.fire(capture, &EntryArguments([a, b, c]));
+                    }
+                    if const { is_handled(Event::$event) } { Some(fire) } else { None }
+                }
+            )*}
+        }
+    };
+}
+
+for_each_probe!(Event, handlers);
+
+/// # Safety
+///
+/// `capture` points to a `Capture`.
+unsafe extern "C" fn closed(capture: *const c_void, file: usize, _: usize, _: usize) {
+    // SAFETY: The caller vouches for `capture`.
+    let capture = unsafe { &*capture.cast::<Capture>() };
+    calls::on_call(capture, CallKind::Close, &raw const file as u64, |_| file as u64);
 }

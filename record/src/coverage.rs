@@ -3,9 +3,9 @@
 use super::{caveats::Caveats, roots::open_cached};
 use crate::mounts::Mount;
 use anyhow::{Result, ensure};
-use iotracer_capture::{Hooks, monotonic_ns, open_path};
+use iotracer_capture::{Backend, monotonic_ns, open_path};
 use iotracer_common::abi::{DevT, Magic};
-use iotracer_common::capture::filesystems::FILESYSTEMS;
+use iotracer_common::hooks::probes::filesystems::FILESYSTEMS;
 use iotracer_correlate::FileUse;
 use iotracer_display::units::{display_path, duration};
 use nix::{
@@ -93,16 +93,16 @@ pub(super) fn find_sample(top: &Path, mounts: &[Mount]) -> Result<Option<File>> 
 
 impl Coverage {
     /// Hooks a filesystem by name, unless that has been tried.
-    pub(super) fn hook(&mut self, hooks: &mut dyn Hooks, index: usize) -> Result<()> {
+    pub(super) fn hook(&mut self, hooks: &mut dyn Backend, index: usize) -> Result<()> {
         if self.tried.insert(index) {
-            let outcome = hooks.cover_filesystem(index);
-            self.hooked_ns.insert(FILESYSTEMS[index].magic as u32, monotonic_ns());
+            let outcome = hooks.attach_filesystem(index);
+            self.hooked_ns.insert(FILESYSTEMS[index].magic.0, monotonic_ns());
             outcome?;
         }
         Ok(())
     }
 
-    pub(super) fn note_use(&mut self, hooks: &dyn Hooks, used: &FileUse<'_>) {
+    pub(super) fn note_use(&mut self, hooks: &dyn Backend, used: &FileUse<'_>) {
         let &FileUse {
             operations: address,
             magic: Magic(magic),
@@ -111,7 +111,7 @@ impl Coverage {
             time_ns,
         } = used;
         let table = self.tables.entry(address).or_insert_with(|| {
-            let is_hooked = hooks.is_covered(address).unwrap_or(false);
+            let is_hooked = hooks.is_attached(address).unwrap_or(false);
             let since_ns = is_hooked.then(|| self.hooked_ns.get(&magic).copied().unwrap_or(0));
             Table { magic, since_ns, first_missed: None, sample: None, attempts: 0, failure: None }
         });
@@ -125,7 +125,7 @@ impl Coverage {
     }
 
     /// Hooks the operations that have been found missing.
-    pub(super) fn catch_up(&mut self, hooks: &mut dyn Hooks) {
+    pub(super) fn catch_up(&mut self, hooks: &mut dyn Backend) {
         let wanted = self.tables.iter_mut();
         let wanted: Vec<_> =
             wanted.filter_map(|(&at, t)| Some((at, t.magic, t.sample.take()?))).collect();
@@ -141,16 +141,16 @@ impl Coverage {
 
     fn hook_table(
         &mut self,
-        hooks: &mut dyn Hooks,
+        hooks: &mut dyn Backend,
         (address, magic): (u64, u32),
         path: &Path,
         is_on_disk: bool,
     ) -> Result<()> {
         // This needs no open file, which would make an unmount fail meanwhile.
-        if let Some(index) = FILESYSTEMS.iter().position(|known| known.magic == u64::from(magic)) {
+        if let Some(index) = FILESYSTEMS.iter().position(|known| known.magic.0 == magic) {
             self.hook(hooks, index)?;
         }
-        if hooks.is_covered(address)? {
+        if hooks.is_attached(address)? {
             return Ok(());
         }
         let file = match open_cached(path) {
@@ -158,8 +158,8 @@ impl Coverage {
             Err(error) if error.kind() == ErrorKind::WouldBlock && !is_on_disk => open_path(path),
             opened => opened,
         }?;
-        hooks.cover(file.as_fd())?;
-        ensure!(hooks.is_covered(address)?, "{} is another file by now", display_path(path));
+        hooks.attach_file(file.as_fd())?;
+        ensure!(hooks.is_attached(address)?, "{} is another file by now", display_path(path));
         Ok(())
     }
 
@@ -185,7 +185,7 @@ impl Coverage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use iotracer_common::capture::control::Verb;
+    use iotracer_common::abi::{Command, Completion};
     use std::{fs, os::fd::BorrowedFd};
 
     /// Has table 1 hooked by the name of ext4, and table 2 by a file unless it `refuses`.
@@ -195,26 +195,26 @@ mod tests {
         refuses: bool,
     }
 
-    impl Hooks for Fake {
-        fn cover(&mut self, _: BorrowedFd<'_>) -> Result<()> {
+    impl Backend for Fake {
+        fn attach_file(&mut self, _: BorrowedFd<'_>) -> Result<()> {
             ensure!(!self.refuses, "refused");
             self.hooked.push(2);
             Ok(())
         }
-        fn cover_filesystem(&mut self, index: usize) -> Result<()> {
-            self.hooked.extend((FILESYSTEMS[index].magic == u64::from(EXT4)).then_some(1));
+        fn attach_filesystem(&mut self, index: usize) -> Result<()> {
+            self.hooked.extend((FILESYSTEMS[index].magic.0 == EXT4).then_some(1));
             Ok(())
         }
-        fn is_covered(&self, operations: u64) -> Result<bool> {
+        fn is_attached(&self, operations: u64) -> Result<bool> {
             Ok(self.hooked.contains(&operations))
         }
-        fn ask(&self, _: Verb, _: u64, _: u64) -> Result<u64> {
+        fn command(&self, _: Command<u64>) -> Result<u64> {
             unreachable!()
         }
         fn catch_up(&mut self) -> Result<()> {
             unreachable!()
         }
-        fn classify(&mut self, _: u64, _: u64) -> u64 {
+        fn classify(&mut self, _: u64, _: u64) -> Completion {
             unreachable!()
         }
         fn skipped(&self) -> Result<u64> {

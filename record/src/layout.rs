@@ -2,7 +2,7 @@
 
 use super::{coverage::known_filesystem, devices::BlockDevice, roots::process_of};
 use crate::mounts::Mount;
-use iotracer_common::capture::filesystems::FILESYSTEMS;
+use iotracer_common::hooks::probes::filesystems::FILESYSTEMS;
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},

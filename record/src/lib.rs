@@ -27,16 +27,9 @@ use audit::Audit;
 use backend::Attached;
 pub use backend::{BackendChoice, MODULE_ROOT};
 use iotracer_bpf::Levels;
-use iotracer_capture::{Rings, Settings, monotonic_ns};
-use iotracer_common::{
-    abi::{DevT, FileKey},
-    capture::{
-        control::Verb,
-        files::{process_key, role},
-        option,
-        sites::Scope as Sites,
-    },
-    raw::Loss,
+use iotracer_capture::{Config, Rings, monotonic_ns};
+use iotracer_common::abi::{
+    self, Command, DevT, FileKey, Options, WatchFlags, WatchKey, ring::Loss,
 };
 use iotracer_correlate::Correlator;
 pub use iotracer_correlate::Filter;
@@ -136,27 +129,24 @@ impl Prepared {
         plan.filter.only_followed = plan.roots.is_empty() || !plan.pids.is_empty();
         plan.filter.narrowed =
             !plan.filter.comms.is_empty() || !(plan.pids.is_empty() || plan.roots.is_empty());
-        let options = [
-            (option::RECORD, true),
-            (option::ANY_FILE, plan.roots.is_empty()),
-            (option::ONLY_FOLLOWED, plan.filter.only_followed),
-            (option::FOLLOW_SPAWNED, plan.spawns),
-        ];
-        let settings = Settings {
-            options: options.iter().filter(|option| option.1).map(|option| option.0).sum(),
-            scope: if plan.metadata { Sites::Metadata } else { Sites::Record },
+        let config = Config {
+            options: Options::RECORD
+                | Options::ANY_FILE.when(plan.roots.is_empty())
+                | Options::ONLY_FOLLOWED.when(plan.filter.only_followed)
+                | Options::FOLLOW_SPAWNED.when(plan.spawns),
+            scope: if plan.metadata { abi::Scope::Metadata } else { abi::Scope::Record },
             geometry: limits::choose_rings(plan.buffer, 1 + u64::from(has_levels))?,
         };
-        let Attached { backend, hooks, mut rings } = backend::attach(plan.backend, &settings)?;
-        hooks.ask(Verb::Adopt, 0, 0)?;
+        let Attached { backend, hooks, mut rings } = backend::attach(plan.backend, &config)?;
+        hooks.command(Command::SetRecorder)?;
         let mut scope = Scope::new(hooks, plan.roots.clone(), &plan.pids)?;
         let mut names = scope.hooks.names();
 
         let mut levels = None;
         if has_levels {
-            let (mut upper, more) = Levels::new(&settings)?;
+            let (mut upper, more) = Levels::attach(&config)?;
             rings.join(more);
-            upper.ask(Verb::Adopt, 0, 0)?;
+            upper.command(Command::SetRecorder)?;
             if plan.uring {
                 upper.hook_uring()?;
             }
@@ -202,11 +192,11 @@ impl Prepared {
         let devices = scope.watch()?;
         audits.iter_mut().for_each(|(audit, _)| audit.begin());
         processes::follow_all(&plan.pids, |pid| {
-            let key = process_key(pid.into());
-            levels
-                .iter()
-                .try_for_each(|levels| levels.ask(Verb::SetRoles, key, role::WATCHED).map(drop))?;
-            scope.hooks.add_roles(key, role::WATCHED)
+            let key = WatchKey::process(pid);
+            levels.iter().try_for_each(|levels| {
+                levels.command(Command::SetFlags(key, WatchFlags::WATCHED)).map(drop)
+            })?;
+            scope.hooks.add_watch_flags(key, WatchFlags::WATCHED)
         })?;
         let mut correlator = Correlator::new(
             sink(&header)?,
@@ -216,7 +206,7 @@ impl Prepared {
         );
         for device in devices {
             correlator.add_device(
-                device.keys.map(FileKey),
+                device.keys,
                 DevT(device.number),
                 device.path.as_os_str().as_bytes(),
             );
@@ -308,8 +298,10 @@ impl<S: Sink> Recording<S> {
     /// The command, whose process had that id, has ended.
     pub fn check_survivors(&mut self, command: u32) {
         let hooks = &self.correlator.resolver.scope.hooks;
-        let roles = |pid: u32| hooks.ask(Verb::Roles, process_key(pid.into()), 0);
-        let caveat = processes::check_survivors(command, |pid| roles(pid).is_ok_and(|r| r != 0));
+        let flags = |pid| hooks.watch_flags(WatchKey::process(pid));
+        let caveat = processes::check_survivors(command, |pid| {
+            flags(pid).is_ok_and(|flags| !flags.is_empty())
+        });
         caveat.into_iter().for_each(|caveat| self.add_caveat(caveat));
     }
 

@@ -2,10 +2,7 @@
 
 use super::{devices::BlockDevice, probes::Probe, processes, scope::Scope};
 use iotracer_capture::path_to;
-use iotracer_common::{
-    abi::{Completion, DevT},
-    capture::control::Verb,
-};
+use iotracer_common::abi::{Command, Completion, DevT};
 use iotracer_correlate::{FileUse, Location, ResolvedPath, Resolver, WriteCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
@@ -85,7 +82,6 @@ impl Resolver for Machine {
         }
         if self.callback.0 != address {
             let answer = self.scope.hooks.classify(address, time_ns);
-            let answer = Completion::from_number(answer).unwrap_or(Completion::Unseen);
             self.callback = (if answer == Completion::Unseen { 0 } else { address }, answer);
         }
         self.callback.1
@@ -105,7 +101,7 @@ impl Resolver for Machine {
 
     fn reannounce_files(&mut self) {
         // If this fails, the calls on files that are forgotten are counted as lost.
-        let _ = self.scope.hooks.ask(Verb::Forget, 0, 0);
+        let _ = self.scope.hooks.command(Command::Invalidate);
     }
 
     fn cgroup(&mut self, id: u64) -> Vec<u8> {

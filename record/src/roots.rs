@@ -3,7 +3,7 @@
 use crate::mounts::Mount;
 use anyhow::{Context, Result, bail};
 use iotracer_capture::{open_path, path_to};
-use iotracer_common::kernel::is_pseudo_filesystem;
+use iotracer_common::abi::Magic;
 use iotracer_display::{notice, units::display_path};
 use nix::{
     fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2},
@@ -80,7 +80,7 @@ pub(super) fn check_root(path: &Path) -> Result<PathBuf> {
         if !(kind.is_file() || kind.is_dir() || kind.is_block_device()) {
             bail!("it is not a file, a directory or a block device");
         }
-        if is_pseudo_filesystem((fstatfs(&file)?.filesystem_type().0 as u32).into()) {
+        if Magic(fstatfs(&file)?.filesystem_type().0 as u32).is_pseudo() {
             bail!("it is an interface of the kernel's, and holds no data");
         }
         let (seen, given) = (path_of(&file)?, std::path::absolute(path)?);

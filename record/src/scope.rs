@@ -18,23 +18,18 @@ use crate::{
     blind_spots,
     mounts::{Mount, Mounts},
 };
-use anyhow::{Context, Result, ensure};
-use iotracer_capture::{Hooks, Pins, open_path};
+use anyhow::{Context, Result};
+use iotracer_capture::{Backend, Pins, open_path};
 use iotracer_common::{
-    capture::{
-        control::{self, Verb, locate},
-        files::role,
-        filesystems::FILESYSTEMS,
-        paths::name_key,
-    },
-    kernel::has_lasting_inodes,
+    abi::{Command, FileKey, Locate, PathScope, WatchFlags, WatchKey},
+    hooks::{paths::name_key, probes::filesystems::FILESYSTEMS},
 };
 use iotracer_display::units::display_path;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::AsFd,
         unix::{
             ffi::OsStrExt,
             fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
@@ -44,7 +39,7 @@ use std::{
 };
 
 pub(super) struct Scope {
-    pub hooks: Box<dyn Hooks>,
+    pub hooks: Box<dyn Backend>,
     pub mounts: Mounts,
     /// If it has no roots, any file is watched.
     pub naming: Naming,
@@ -62,7 +57,7 @@ pub(super) struct Scope {
 /// A block device that is watched as a whole.
 pub(super) struct Device {
     /// Of its own inode, and of its node.
-    pub keys: [u64; 2],
+    pub keys: [FileKey; 2],
     /// The kernel's number for it.
     pub number: u32,
     pub path: PathBuf,
@@ -144,7 +139,7 @@ pub(super) fn look_into(roots: &[PathBuf], pids: &[u32]) -> Result<Findings> {
 
 impl Scope {
     /// Hooks the filesystems that `roots` need. Nothing is watched yet.
-    pub(super) fn new(hooks: Box<dyn Hooks>, roots: Vec<PathBuf>, pids: &[u32]) -> Result<Self> {
+    pub(super) fn new(hooks: Box<dyn Backend>, roots: Vec<PathBuf>, pids: &[u32]) -> Result<Self> {
         let mounts = Mounts::new().context("cannot read the mount table")?;
         let (swap_files, found) = (SwapFiles::new(), look_into(&roots, pids)?);
         let mut scope = Self {
@@ -161,7 +156,7 @@ impl Scope {
         };
         found.caveats.into_iter().for_each(|caveat| scope.caveats.add(caveat));
         for (file, path) in found.samples {
-            let outcome = scope.hooks.cover(file.as_fd());
+            let outcome = scope.hooks.attach_file(file.as_fd());
             scope.note_hooking(&path, outcome, true)?;
         }
         scope.take_in_mounts(true)?;
@@ -251,19 +246,15 @@ impl Scope {
         }
     }
 
-    fn locate(&self, file: &File, part: u64) -> Result<u64> {
-        self.hooks.ask(Verb::Locate, file.as_raw_fd().try_into()?, part)
-    }
-
     /// Learns which of the paths that calls come by mean the same to this process.
     fn find_home(&mut self) -> Result<()> {
         let top = open_path(Path::new("/"))?;
-        let namespace = self.locate(&top, locate::NAMESPACE)?;
+        let namespace = self.hooks.locate(top.as_fd(), Locate::Namespace)?;
         if namespace == 0 {
             let text = "the hooks cannot follow this kernel's mounts, so what is mounted during the recording is missing";
             self.caveats.add(text.into());
-        } else if self.locate(&top, locate::DEPTH)? == 0 {
-            self.naming.home = (namespace, self.locate(&top, locate::ANCHOR)?);
+        } else if self.hooks.locate(top.as_fd(), Locate::Depth)? == 0 {
+            self.naming.home = (namespace, self.hooks.locate(top.as_fd(), Locate::Anchor)?);
         }
         Ok(())
     }
@@ -273,9 +264,12 @@ impl Scope {
     pub(super) fn exclude(&self, file: &File) -> Result<u64> {
         let device = Mount::holding(self.mounts.present(), file).map(|mount| mount.device);
         let is_counted = self.layout().whole_devices().iter().any(|whole| Some(whole.1) == device);
-        let key = self.hooks.identify(file.as_fd())?;
-        self.hooks.add_roles(key, role::EXCLUDED | if is_counted { role::LAYER } else { 0 })?;
-        Ok(key)
+        let key = self.hooks.file_key(file.as_fd())?;
+        self.hooks.add_watch_flags(
+            key.into(),
+            WatchFlags::EXCLUDED | WatchFlags::LAYER.when(is_counted),
+        )?;
+        Ok(key.0)
     }
 
     /// Starts watching the roots.
@@ -294,7 +288,7 @@ impl Scope {
             let watch = || {
                 let Ok(file) = open_path(&mount.point) else { return Ok(()) };
                 self.hooks.watch_devices(file.as_fd())?;
-                self.give(&file, &mount.point, role::TREE).map(drop)
+                self.give(&file, &mount.point, WatchFlags::TREE).map(drop)
             };
             watch().with_context(|| format!("cannot record {}", display_path(&mount.point)))?;
         }
@@ -303,33 +297,34 @@ impl Scope {
         let mounted = mounts.into_values().flat_map(BlockDevice::of_mount);
         let all: BTreeSet<_> = mounted.chain(self.devices.iter().map(|named| named.0)).collect();
         self.stuck = StuckDevices::new(all);
-        self.hooks.ask(Verb::Forget, 0, 0)?;
+        self.hooks.command(Command::Invalidate)?;
         Ok(devices)
     }
 
-    /// Gives the file at `path` roles, and returns the key that they are under.
-    fn give(&self, file: &File, path: &Path, roles: u64) -> Result<u64> {
+    /// Gives the file at `path` watch flags, and returns the key that they are under.
+    fn give(&self, file: &File, path: &Path, flags: WatchFlags) -> Result<WatchKey> {
         let table = if process_of(path).is_some() {
             &self.naming.foreign_mounts
         } else {
             self.mounts.present()
         };
         let filesystem = Mount::along(table, path).pop().and_then(known_filesystem);
-        let key = if filesystem.is_some_and(|index| has_lasting_inodes(FILESYSTEMS[index].magic)) {
-            self.hooks.identify_lastingly(file.as_fd())?
-        } else {
-            self.pin(file)?
-        };
-        self.hooks.add_roles(key, roles)?;
+        let key =
+            if filesystem.is_some_and(|index| FILESYSTEMS[index].magic.has_persistent_inodes()) {
+                self.hooks.persistent_key(file.as_fd())?
+            } else {
+                self.pin(file)?.into()
+            };
+        self.hooks.add_watch_flags(key, flags)?;
         Ok(key)
     }
 
     /// Keeps a file in memory, and returns the key by which records name it.
-    fn pin(&self, file: &File) -> Result<u64> {
+    fn pin(&self, file: &File) -> Result<FileKey> {
         self.pins
             .add(file.as_fd())
             .context("cannot keep it in memory; raise fs.inotify.max_user_watches")?;
-        self.hooks.identify(file.as_fd())
+        self.hooks.file_key(file.as_fd())
     }
 
     fn watch_root(&mut self, path: &Path) -> Result<Option<Device>> {
@@ -337,30 +332,32 @@ impl Scope {
         let metadata = file.metadata()?;
         if metadata.file_type().is_block_device() {
             let device = open_device(path)?;
-            let keys = [self.hooks.identify(device.as_fd())?, self.pin(&file)?];
-            keys.iter().try_for_each(|&key| self.hooks.add_roles(key, role::WATCHED))?;
+            let keys = [self.hooks.file_key(device.as_fd())?, self.pin(&file)?];
+            keys.iter()
+                .try_for_each(|&key| self.hooks.add_watch_flags(key.into(), WatchFlags::WATCHED))?;
             self.hooks.watch_devices(device.as_fd())?;
             return Ok(Some(Device { keys, number: device_number(&metadata), path: path.into() }));
         }
         self.hooks.watch_devices(file.as_fd())?;
-        self.give(&file, path, if metadata.is_dir() { role::TREE } else { role::WATCHED })?;
+        self.give(
+            &file,
+            path,
+            if metadata.is_dir() { WatchFlags::TREE } else { WatchFlags::WATCHED },
+        )?;
 
         // Whatever comes to have its name is watched as well: in its directory, wherever that moves
         // to, in its filesystem, and through whatever is mounted.
         if let Some((above, name)) = path.parent().zip(path.file_name()) {
-            let parent = self.give(&open_path(above)?, above, role::PARENT)?;
-            self.hooks.add_roles(name_key(parent, name.as_bytes()), role::WATCHED)?;
+            let parent = self.give(&open_path(above)?, above, WatchFlags::PARENT)?;
+            self.hooks.add_watch_flags(name_key(parent, name.as_bytes()), WatchFlags::WATCHED)?;
         }
-        let namespace = self.locate(&file, locate::NAMESPACE)?;
+        let namespace = self.hooks.locate(file.as_fd(), Locate::Namespace)?;
         let is_foreign = process_of(path).is_some();
-        let through_mounts =
-            if is_foreign { control::path::PRIVATE } else { control::path::SHARED };
-        for which in [control::path::IN_FILESYSTEM]
-            .into_iter()
-            .chain((namespace != 0).then_some(through_mounts))
+        let through_mounts = if is_foreign { PathScope::Private } else { PathScope::Shared };
+        for which in
+            [PathScope::Filesystem].into_iter().chain((namespace != 0).then_some(through_mounts))
         {
-            let room = self.hooks.ask(Verb::WatchPath, file.as_raw_fd().try_into()?, which)?;
-            ensure!(room != 0, "too many paths are watched, or it has too many components");
+            self.hooks.watch_path(file.as_fd(), which)?;
         }
         if is_foreign {
             let root = ForeignRoot { namespace, seen: path_of(&file)?, path: path.into() };

@@ -3,15 +3,8 @@
 use crate::backend::{self, Attached, BackendChoice};
 use anyhow::{Context, Result, anyhow};
 use io_uring::{IoUring, opcode, types::Fd};
-use iotracer_capture::{Geometry, Settings};
-use iotracer_common::{
-    capture::{
-        files::role,
-        option,
-        sites::{Scope, Site},
-    },
-    raw::{Record, landmark, stage},
-};
+use iotracer_capture::{Config, Geometry};
+use iotracer_common::abi::{CallKind, MarkerKind, Options, Record, Scope, Stage, WatchFlags};
 use nix::{
     fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise},
     sys::{sendfile::sendfile, stat::major},
@@ -41,8 +34,8 @@ struct Bench {
 /// Whether a record is one that a test is after.
 type Sign<'a> = &'a dyn Fn(&Record) -> bool;
 
-fn call(site: Site) -> impl Fn(&Record) -> bool {
-    move |record| matches!(record, Record::Begin(begin) if Site::of(begin.call) == Some(site))
+fn call(site: CallKind) -> impl Fn(&Record) -> bool {
+    move |record| matches!(record, Record::Begin(begin) if begin.kind == site)
 }
 
 fn returns(result: usize) -> impl Fn(&Record) -> bool {
@@ -54,18 +47,18 @@ fn is_data_bio(record: &Record) -> bool {
 }
 
 fn is_bio_end(record: &Record) -> bool {
-    matches!(record, Record::Piece(piece) if piece.status_stage as u32 != stage::ISSUED)
+    matches!(record, Record::BioProgress(progress) if progress.stage != Stage::Issued)
 }
 
 impl Bench {
     /// Does `work`, after which each of `signs` must have been seen.
     fn expect(&mut self, signs: &[Sign<'_>], work: impl FnOnce() -> io::Result<()>) -> Outcome {
-        self.attached.rings.drain(|_, _| {})?;
+        self.attached.rings.consume(|_, _| {})?;
         if let Err(error) = work() {
             return Ok(Err(format!("it cannot be tried here: {error}")));
         }
         let mut seen = vec![false; signs.len()];
-        self.attached.rings.drain(|_, record| {
+        self.attached.rings.consume(|_, record| {
             seen.iter_mut().zip(signs).for_each(|(seen, sign)| *seen |= sign(&record));
         })?;
         let all = seen.iter().all(|&seen| seen);
@@ -93,11 +86,13 @@ fn test_hooks(
     let open = |flags| File::options().read(true).write(true).custom_flags(flags).open(&path);
     let (file, parent) = (open(libc::O_CREAT)?, File::open(scratch.path())?);
     let geometry = Geometry::new(Some(4 << 20))?;
-    let settings = Settings { options: option::RECORD, scope: Scope::Record, geometry };
-    let mut attached = backend::attach(choice, &settings)?;
-    attached.hooks.cover(file.as_fd())?;
+    let config = Config { options: Options::RECORD, scope: Scope::Record, geometry };
+    let mut attached = backend::attach(choice, &config)?;
+    attached.hooks.attach_file(file.as_fd())?;
     attached.hooks.watch_devices(file.as_fd())?;
-    attached.hooks.add_roles(attached.hooks.identify(parent.as_fd())?, role::TREE)?;
+    attached
+        .hooks
+        .add_watch_flags(attached.hooks.file_key(parent.as_fd())?.into(), WatchFlags::TREE)?;
     outcomes.push(("hooks", Ok(Ok(format!("{} attached", attached.hooks.names().len())))));
 
     let mut bench = Bench { attached };
@@ -115,17 +110,21 @@ fn test_hooks(
     let on_disk = || on_disk.clone().map_err(io::Error::other);
 
     let is_named = |record: &Record| matches!(record, Record::Name(_));
-    test("open, close", &[&is_named, &call(Site::Open), &call(Site::Close)], &mut || {
+    test("open, close", &[&is_named, &call(CallKind::Open), &call(CallKind::Close)], &mut || {
         open(0).map(drop)
     });
-    test("write", &[&call(Site::Write), &returns(SIZE)], &mut || file.write_all_at(&block.0, 0));
+    test("write", &[&call(CallKind::Write), &returns(SIZE)], &mut || {
+        file.write_all_at(&block.0, 0)
+    });
     test("writeback", &[&is_data_bio, &is_bio_end], &mut || {
         on_disk().and_then(|()| file.sync_all())
     });
-    test("fsync", &[&call(Site::Sync)], &mut || file.sync_data());
-    test("read", &[&call(Site::Read), &returns(SIZE)], &mut || file.read_exact_at(&mut block.0, 0));
+    test("fsync", &[&call(CallKind::Sync)], &mut || file.sync_data());
+    test("read", &[&call(CallKind::Read), &returns(SIZE)], &mut || {
+        file.read_exact_at(&mut block.0, 0)
+    });
     let is_miss =
-        |r: &Record| matches!(r, Record::Landmark(l) if l.landmark == landmark::CACHE_MISS);
+        |r: &Record| matches!(r, Record::Marker(marker) if marker.kind == MarkerKind::CacheMiss);
     test("cache miss", &[&is_miss, &is_data_bio], &mut || {
         on_disk().and_then(|()| chill()).and_then(|()| file.read_exact_at(&mut block.0, 0))
     });
@@ -133,22 +132,24 @@ fn test_hooks(
         on_disk().and_then(|()| open(libc::O_DIRECT)?.write_all_at(&block.0, 0))
     });
     let is_posted = |record: &Record| matches!(record, Record::Posted(_));
-    test("io_uring", &[&call(Site::Read), &is_posted], &mut || {
+    test("io_uring", &[&call(CallKind::Read), &is_posted], &mut || {
         read_through_uring(&open(libc::O_DIRECT).or_else(|_| open(0))?, &mut block)
     });
-    let is_sent = |record: &Record| call(Site::SpliceRead)(record) || call(Site::Read)(record);
+    let is_sent =
+        |record: &Record| call(CallKind::SpliceRead)(record) || call(CallKind::Read)(record);
     test("sendfile", &[&is_sent], &mut || {
         let (_reader, writer) = io::pipe()?;
         Ok(sendfile(writer, &file, Some(&mut 0), SIZE).map(drop)?)
     });
-    let is_fault = |record: &Record| call(Site::MapPages)(record) || call(Site::Fault)(record);
+    let is_fault =
+        |record: &Record| call(CallKind::MapPages)(record) || call(CallKind::Fault)(record);
     test("mmap", &[&is_fault], &mut || touch_mapping(&file));
-    test("truncate", &[&call(Site::Truncate)], &mut || file.set_len(0));
-    test("fallocate", &[&call(Site::Fallocate)], &mut || {
+    test("truncate", &[&call(CallKind::Truncate)], &mut || file.set_len(0));
+    test("fallocate", &[&call(CallKind::Fallocate)], &mut || {
         Ok(fallocate(&file, FallocateFlags::empty(), 0, SIZE as libc::off_t)?)
     });
-    test("rename", &[&call(Site::Rename)], &mut || fs::rename(&path, &renamed));
-    test("unlink", &[&call(Site::Unlink)], &mut || fs::remove_file(&renamed));
+    test("rename", &[&call(CallKind::Rename)], &mut || fs::rename(&path, &renamed));
+    test("unlink", &[&call(CallKind::Unlink)], &mut || fs::remove_file(&renamed));
     Ok(())
 }
 

@@ -1,45 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The programs at the entries and returns of calls.
+//! Matching a call's return with its entry.
 
-use crate::kernel::{Bpf, Cell, argument, held, scalar};
-use aya_ebpf::{
-    EbpfContext,
-    helpers::generated::bpf_get_func_ret,
-    macros::{fentry, fexit},
-    programs::{FEntryContext, FExitContext},
-};
+use crate::kernel::{Bpf, Cell, Context, scalar};
 use iotracer_common::{
-    abi::records::Loss,
+    abi::{CallKind, ring::Loss},
     hooks::{
-        Kernel,
+        Arguments, Memory,
         calls::{self, Moved, Pending},
-        facts::{KI_POS, types},
+        layout::KI_POS,
         ring,
         set::Set,
-        sites::Site,
+        types::Kiocb,
     },
 };
 
 /// The frames of the calls whose return is awaited, plus 1 if the call is busy. The programs at a
 /// call's entry and return get their arguments at the same place on the stack.
-// SAFETY: It is all `Cell`s, which may be 0.
+// SAFETY: A set is all `Cell`s, which may be 0.
 static FRAMES: Set<Cell, 4, { 1 << 14 }> = unsafe { core::mem::zeroed() };
 
 #[inline(always)]
-fn take_frame(context: &impl EbpfContext) -> (u64, Option<Pending>) {
-    let frame = scalar(context.as_ptr() as u64);
-    (frame, FRAMES.take(frame).map(|entry| Pending { busy: entry & 1 != 0 }))
+fn take(frame: u64) -> Option<Pending> {
+    FRAMES.take(frame).map(|entry| Pending { busy: entry & 1 != 0 })
 }
 
-/// Runs an entry hook, and sees to it that the return is passed on if the hook wants that.
+/// Runs the hook at a call's entry, and sees to it that the return is passed on if it wants that.
 #[inline(always)]
-pub fn enter(context: &FEntryContext, hook: impl FnOnce(u64) -> Option<Pending>) {
-    let (frame, skipped) = take_frame(context);
-    if let Some(earlier) = skipped {
-        calls::abandon(Bpf, earlier);
+pub fn enter(context: &Context, kind: CallKind) {
+    let frame = scalar(context.0 as u64);
+    if kind.has_return()
+        && let Some(skipped) = take(frame)
+    {
+        calls::abandon(Bpf, skipped);
     }
-    if let Some(pending) = hook(frame)
+    if let Some(pending) = calls::on_entry(Bpf, kind, frame, context)
+        && kind.has_return()
         && !FRAMES.push(frame | u64::from(pending.busy))
     {
         calls::abandon(Bpf, pending);
@@ -47,87 +43,17 @@ pub fn enter(context: &FEntryContext, hook: impl FnOnce(u64) -> Option<Pending>)
     }
 }
 
+/// Runs the hooks at a call's return.
 #[inline(always)]
-fn leave(context: &FExitContext, position: impl FnOnce() -> u64) {
-    let (frame, Some(pending)) = take_frame(context) else { return };
-    let mut result = 0;
-    // SAFETY: The helper writes one word.
-    unsafe { bpf_get_func_ret(context.as_ptr(), &raw mut result) };
-    calls::on_return(Bpf, pending, frame, scalar(result), position());
-}
-
-/// Declares a program for the entry of each site. The loader finds it by the site's name.
-macro_rules! entries {
-    ($hook:ident: $($program:ident = $site:ident),*) => {$(
-        #[fentry]
-        fn $program(context: FEntryContext) {
-            $hook(&context, Site::$site);
-        }
-    )*};
-}
-
-#[inline(always)]
-fn iter_entry(context: &FEntryContext, site: Site) {
-    enter(context, |frame| calls::on_iter(Bpf, site, frame, held(context, 0), held(context, 1)));
-}
-
-#[inline(always)]
-fn entry(context: &FEntryContext, site: Site) {
-    enter(context, |frame| calls::on_call(Bpf, site, frame, |index| argument(context, index)));
-}
-
-#[inline(always)]
-fn lone_entry(context: &FEntryContext, site: Site) {
-    calls::on_call(Bpf, site, scalar(context.as_ptr() as u64), |index| argument(context, index));
-}
-
-entries!(iter_entry: enter_read = Read, enter_write = Write);
-entries!(lone_entry: enter_close = Close);
-entries!(
-    entry: enter_spliceread = SpliceRead,
-    enter_splicewrite = SpliceWrite,
-    enter_copy = Copy,
-    enter_remap = Remap,
-    enter_sync = Sync,
-    enter_syncrange = SyncRange,
-    enter_open = Open,
-    enter_truncate = Truncate,
-    enter_fallocate = Fallocate,
-    enter_unlink = Unlink,
-    enter_rename = Rename,
-    enter_link = Link,
-    enter_mappages = MapPages,
-    enter_fault = Fault,
-    enter_makewritable = MakeWritable,
-    enter_stat = Stat,
-    enter_seek = Seek,
-    enter_advise = Advise,
-    enter_mkdir = Mkdir,
-    enter_getxattr = GetXattr,
-    enter_setxattr = SetXattr,
-    enter_listxattr = ListXattr,
-    enter_removexattr = RemoveXattr
-);
-
-#[fexit]
-fn leave_call(context: FExitContext) {
-    leave(&context, || 0);
-}
-
-/// The kiocb of a call that was queued may be gone, but then its position is not used.
-#[fexit]
-fn leave_write(context: FExitContext) {
-    leave(&context, || Bpf.number::<types::Kiocb>(held(&context, 0), KI_POS));
-}
-
-#[fexit]
-fn leave_rename(context: FExitContext) {
-    calls::on_moved(Bpf, Moved::of(Bpf, Site::Rename, |index| argument(&context, index)));
-    leave(&context, || 0);
-}
-
-#[fexit]
-fn leave_link(context: FExitContext) {
-    calls::on_moved(Bpf, Moved::of(Bpf, Site::Link, |index| argument(&context, index)));
-    leave(&context, || 0);
+pub fn leave(context: &Context, kind: CallKind) {
+    if kind.is_rename_or_link() {
+        calls::on_moved(Bpf, Moved::of(Bpf, kind, |index| context.word(index)));
+    }
+    let frame = scalar(context.0 as u64);
+    let Some(pending) = take(frame) else { return };
+    let result = context.result().unwrap_or(0);
+    // The kiocb of a call that was queued may be gone, but then its position is not used.
+    let position =
+        if kind == CallKind::Write { Bpf.load(context.trusted::<Kiocb>(0), KI_POS) } else { 0 };
+    calls::on_return(Bpf, pending, frame, result, position);
 }

@@ -6,28 +6,32 @@
 //! is `unsafe` here can make a program fail to load, but cannot harm the machine.
 
 use aya_ebpf::{
-    EbpfContext,
     helpers::generated as helpers,
     macros::map,
     maps::{Array, HashMap},
 };
 use core::{arch::asm, cell::UnsafeCell, ffi::c_void, mem};
 use iotracer_common::{
-    abi::records::{DATA, MOST_WORDS},
+    abi::{
+        Scalar, WatchFlags, WatchKey,
+        ring::{DATA, MAX_RECORD_WORDS},
+    },
+    for_each_subprogram,
     hooks::{
-        Kernel, State, Word,
-        facts::{Fact, Facts, Field, Link, Number, types},
-        jobs::{Job, Words},
+        Arguments, AtomicWord, Kernel, Memory, Ptr, State,
+        layout::{Constant, Field, Layout, Link},
         ring::Ring,
+        subprograms::{Subprogram, Words},
+        types::Task,
     },
 };
 
 /// The loader fills this in. The verifier then knows its values, so that `pointer + offset` is an
 /// access to a known field.
 #[unsafe(no_mangle)]
-static FACTS: Facts = Facts::UNKNOWN;
+static LAYOUT: Layout = Layout::UNKNOWN;
 
-// SAFETY: It is all `Cell`s, which may be 0.
+// SAFETY: The state is all `Cell`s, which may be 0.
 static STATE: State<Cell> = unsafe { mem::zeroed() };
 
 /// The loader gives this a ring for each CPU.
@@ -66,42 +70,54 @@ pub fn scalar(mut value: u64) -> u64 {
     value
 }
 
-/// An argument of the function or tracepoint, as the pointer that the verifier knows it to be.
-#[inline(always)]
-pub fn held(context: &impl EbpfContext, index: usize) -> *const u8 {
-    // SAFETY: The verifier checks that there is such an argument.
-    unsafe { context.as_ptr().cast::<*const u8>().add(index).read_volatile() }
-}
+/// What a program at a function or a tracepoint is given.
+pub struct Context(pub *mut c_void);
 
-/// An argument as a number. The high bits of a narrow one are undefined.
-#[inline(always)]
-pub fn argument(context: &impl EbpfContext, index: usize) -> u64 {
-    scalar(held(context, index) as u64)
-}
-
-impl Word for Cell {
+impl Arguments<Bpf> for Context {
     #[inline(always)]
-    fn get(&self) -> u64 {
-        // SAFETY: The word is valid.
+    fn word(&self, index: usize) -> u64 {
+        scalar(self.trusted::<()>(index) as u64)
+    }
+
+    /// The verifier knows its type.
+    #[inline(always)]
+    fn trusted<T>(&self, index: usize) -> *const u8 {
+        // SAFETY: The verifier checks that there is such an argument.
+        unsafe { self.0.cast::<*const u8>().add(index).read_volatile() }
+    }
+
+    #[inline(always)]
+    fn result(&self) -> Option<u64> {
+        let mut result = 0;
+        // SAFETY: The helper takes a program's context, and writes one word.
+        unsafe { helpers::bpf_get_func_ret(self.0, &raw mut result) };
+        Some(scalar(result))
+    }
+}
+
+impl AtomicWord for Cell {
+    #[inline(always)]
+    fn load(&self) -> u64 {
+        // SAFETY: The word is in a map, and one instruction loads it whole.
         unsafe { self.0.get().read_volatile() }
     }
 
     #[inline(always)]
-    fn set(&self, value: u64) {
-        // SAFETY: The word is valid.
+    fn store(&self, value: u64) {
+        // SAFETY: The word is in an `UnsafeCell`, and one instruction stores it whole.
         unsafe { self.0.get().write_volatile(value) }
     }
 
     #[inline(always)]
-    fn publish(&self, value: u64) {
-        // SAFETY: The word is valid.
+    fn xchg(&self, value: u64) {
+        // SAFETY: The instruction changes only this word and the register that is declared.
         unsafe { asm!("{1} = xchg_64({0} + 0, {1})", in(reg) self.0.get(), inout(reg) value => _) }
     }
 
     #[inline(always)]
-    fn replace(&self, old: u64, new: u64) -> bool {
+    fn cmpxchg(&self, old: u64, new: u64) -> bool {
         let found: u64;
-        // SAFETY: The word is valid.
+        // SAFETY: The instruction changes only this word and `r0`, which is declared.
         unsafe {
             asm!(
                 "r0 = cmpxchg_64({} + 0, r0, {})",
@@ -114,8 +130,8 @@ impl Word for Cell {
     }
 
     #[inline(always)]
-    fn add(&self, amount: u64) {
-        // SAFETY: The word is valid.
+    fn atomic_add(&self, amount: u64) {
+        // SAFETY: The addition is atomic, and its fetched value goes to a declared register.
         unsafe {
             asm!(
                 "{1} = atomic_fetch_add((u64 *)({0} + 0), {1})",
@@ -136,42 +152,44 @@ impl Ring for CpuRing {
     }
 
     #[inline(always)]
-    fn record(&self, position: u64) -> &[Cell; MOST_WORDS] {
+    fn record(&self, position: u64) -> &[Cell; MAX_RECORD_WORDS] {
         // SAFETY: The mask keeps the start inside the data, which is followed by enough slack.
-        unsafe { &*self.0.add(DATA + (position & Bpf.fact(Fact::RingMask)) as usize).cast() }
+        unsafe {
+            &*self.0.add(DATA + (position & Bpf.constant(Constant::RingMask)) as usize).cast()
+        }
     }
 }
 
-fn table(key: u64) -> &'static HashMap<u64, u64> {
-    if key & 1 == 0 { &FILES } else { &PROCESSES }
+fn table(key: WatchKey) -> &'static HashMap<u64, u64> {
+    if key.is_process() { &PROCESSES } else { &FILES }
 }
 
 type Step = extern "C" fn(u64, *mut Words) -> u64;
 
-/// Declares a global function for each job, and a callback that runs it as the body of a loop.
-macro_rules! jobs {
-    ($($function:ident = $job:ident),*) => {
+/// Declares a global function for each subprogram, and a callback that runs it as the body of a loop.
+macro_rules! subprograms {
+    ($($name:ident)*) => {
         $(
             /// The verifier wants to see that the pointer is checked.
             #[unsafe(no_mangle)]
             #[inline(never)]
-            extern "C" fn $function(words: *mut Words) -> u64 {
+            extern "C" fn $name(words: *mut Words) -> u64 {
                 // SAFETY: It is only called with a `&mut Words`.
-                unsafe { words.as_mut() }.map_or(0, |words| Job::$job.run(Bpf, words))
+                unsafe { words.as_mut() }.map_or(0, |words| Subprogram::$name.run(Bpf, words))
             }
         )*
 
         #[inline(always)]
-        fn perform(job: Job, words: *mut Words) -> u64 {
-            match job { $(Job::$job => $function(words),)* }
+        fn call(subprogram: Subprogram, words: *mut Words) -> u64 {
+            match subprogram { $(Subprogram::$name => $name(words),)* }
         }
 
         #[inline(always)]
-        fn step(job: Job) -> Step {
-            match job {$(
-                Job::$job => {
+        fn step(subprogram: Subprogram) -> Step {
+            match subprogram {$(
+                Subprogram::$name => {
                     extern "C" fn step(_index: u64, words: *mut Words) -> u64 {
-                        u64::from(scalar($function(words)) == 0)
+                        u64::from(scalar($name(words)) == 0)
                     }
                     step
                 }
@@ -180,40 +198,25 @@ macro_rules! jobs {
     };
 }
 
-jobs!(
-    decide = Decide,
-    announce = Announce,
-    add_device = AddDevice,
-    climb = Climb,
-    examine_page = ExaminePage,
-    end_of_entry = EndOfEntry,
-    write_name = WriteName,
-    next_piece = NextPiece,
-    announce_view = AnnounceView,
-    find_path = FindPath,
-    survey = Survey,
-    strip_name = StripName,
-    last_name = LastName
-);
+for_each_subprogram!(subprograms);
 
-impl Kernel for Bpf {
-    type Word = Cell;
-    type Held<T> = *const u8;
+impl Memory for Bpf {
+    type Trusted<T> = *const u8;
 
     #[inline(always)]
-    fn fact(self, fact: Fact) -> u64 {
+    fn constant(self, constant: Constant) -> u64 {
         // SAFETY: It is a valid reference. Only the compiler must not take it for its first value.
-        unsafe { (&raw const FACTS.0[fact as usize]).read_volatile() }
+        unsafe { (&raw const LAYOUT.0[constant as usize]).read_volatile() }
     }
 
     #[inline(always)]
-    fn address<T>(self, held: *const u8) -> u64 {
-        scalar(held as u64)
+    fn address<T>(self, trusted: *const u8) -> Ptr<T> {
+        Ptr::new(scalar(trusted as u64))
     }
 
     #[inline(always)]
-    fn number<T>(self, held: *const u8, field: Number<T>) -> u64 {
-        let place = held.wrapping_add(self.fact(field.offset()) as usize);
+    fn load_word<T>(self, trusted: *const u8, field: Field<T, u64>) -> u64 {
+        let place = trusted.wrapping_add(self.offset(field) as usize);
         // SAFETY: The verifier checks that the structure has a field there.
         unsafe {
             match field.bytes() {
@@ -226,14 +229,14 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn follow<T, U>(self, held: *const u8, link: Link<T, U>) -> Option<*const u8> {
-        let place = held.wrapping_add(self.fact(link.offset()) as usize);
+    fn follow<T, U>(self, trusted: *const u8, link: Link<T, U>) -> Option<*const u8> {
+        let place = trusted.wrapping_add(self.offset(link) as usize);
         // SAFETY: The verifier checks that the structure has a pointer there.
         Some(unsafe { place.cast::<*const u8>().read_volatile() }).filter(|next| !next.is_null())
     }
 
     #[inline(always)]
-    fn peek(self, address: u64, bytes: u8) -> u64 {
+    fn probe_read(self, address: u64, bytes: u8) -> u64 {
         #[inline(always)]
         fn read<T: Into<u64>>(address: u64) -> u64 {
             let mut value = mem::MaybeUninit::<T>::uninit();
@@ -253,33 +256,38 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
-    fn task(self) -> Self::Held<types::Task> {
-        // SAFETY: It has no preconditions.
+    fn current(self) -> Self::Trusted<Task> {
+        // SAFETY: The helper takes no argument, and there is always a running task.
         unsafe { helpers::bpf_get_current_task_btf() }.cast()
     }
 
     #[inline(always)]
+    fn now(self) -> u64 {
+        // SAFETY: The helper only reads a clock, in a way that any context allows.
+        unsafe { helpers::bpf_ktime_get_ns() }
+    }
+}
+
+impl Kernel for Bpf {
+    type Word = Cell;
+
+    #[inline(always)]
     fn cgroup(self) -> u64 {
-        // SAFETY: It has no preconditions.
+        // SAFETY: The helper takes no argument, and takes the RCU lock itself.
         unsafe { helpers::bpf_get_current_cgroup_id() }
     }
 
     #[inline(always)]
-    fn now(self) -> u64 {
-        // SAFETY: It has no preconditions.
-        unsafe { helpers::bpf_ktime_get_ns() }
-    }
-
-    #[inline(always)]
-    fn perform(self, job: Job, words: &mut Words) -> u64 {
+    fn call(self, subprogram: Subprogram, words: &mut Words) -> u64 {
         // The compiler may know the result's range, which the verifier does not.
-        scalar(perform(job, words))
+        scalar(call(subprogram, words))
     }
 
     #[inline(always)]
-    fn repeat(self, job: Job, limit: u32, words: &mut Words) {
+    fn call_loop(self, subprogram: Subprogram, limit: u32, words: &mut Words) {
+        let step = step(subprogram) as *mut c_void;
         // SAFETY: The helper calls the step with `words`, and only before it returns.
-        unsafe { helpers::bpf_loop(limit, step(job) as *mut c_void, words.as_mut_ptr().cast(), 0) };
+        unsafe { helpers::bpf_loop(limit, step, words.as_mut_ptr().cast(), 0) };
     }
 
     #[inline(always)]
@@ -289,23 +297,26 @@ impl Kernel for Bpf {
 
     #[inline(always)]
     fn ring(&self) -> Option<impl Ring<Word = Cell>> {
-        // SAFETY: It has no preconditions.
+        // SAFETY: A program runs with migration disabled, which is all that the helper needs.
         let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
         RINGS.get_ptr(cpu).map(|words| CpuRing(words.cast()))
     }
 
     #[inline(always)]
-    fn roles(self, key: u64) -> u64 {
-        // SAFETY: The pointer is to a value in the map.
-        table(key).get_ptr(key).map_or(0, |roles| unsafe { roles.read_volatile() })
+    fn watch_flags(self, key: impl Into<WatchKey>) -> WatchFlags {
+        let key = key.into();
+        // SAFETY: The pointer is to a value in the map, whose memory outlives the program's run.
+        let flags = table(key).get_ptr(key.0).map_or(0, |flags| unsafe { flags.read_volatile() });
+        WatchFlags::from_word(flags)
     }
 
     #[inline(always)]
-    fn set_roles(self, key: u64, roles: u64) -> bool {
-        if roles != 0 {
-            return table(key).insert(key, roles, 0).is_ok();
+    fn set_watch_flags(self, key: impl Into<WatchKey>, flags: WatchFlags) -> bool {
+        let key = key.into();
+        if !flags.is_empty() {
+            return table(key).insert(key.0, flags.bits(), 0).is_ok();
         }
-        let _ = table(key).remove(key);
+        let _ = table(key).remove(key.0);
         true
     }
 }

@@ -2,6 +2,9 @@
 
 //! iotracer's eBPF programs. They hand over at once to [`iotracer_common::hooks`].
 //!
+//! `probes.rs` makes one or two for each row of the table of probe points, and `kernel.rs` is what
+//! their handlers run on.
+//!
 //! No program names its target. The loader chooses one, and may load a program several times.
 
 #![no_std]
@@ -9,10 +12,10 @@
 #![feature(asm_experimental_arch)]
 
 mod calls;
-mod control;
-mod events;
+mod commands;
+mod compat;
 mod kernel;
-mod levels;
+mod probes;
 mod user;
 
 #[unsafe(link_section = "license")]

@@ -1,18 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The programs of the USER level.
+//! The program at the USER level's uprobes, and the shadow stacks.
 
-use crate::kernel::{Bpf, Cell, argument, scalar};
+use crate::kernel::{Bpf, Cell, scalar};
 use aya_ebpf::{
     EbpfContext,
     bindings::BPF_F_NO_PREALLOC,
     helpers::generated::{bpf_get_attach_cookie, bpf_get_current_task, bpf_probe_read_user},
-    macros::{btf_tracepoint, map, uprobe},
+    macros::{map, uprobe},
     maps::HashMap,
-    programs::{BtfTracePointContext, ProbeContext},
+    programs::ProbeContext,
 };
 use core::{ffi::c_void, mem};
-use iotracer_common::hooks::user::{self, ShadowStack, UserSpace};
+use iotracer_common::{
+    abi::{Scalar, UprobeCookie},
+    hooks::{
+        Ptr,
+        user::{self, ShadowStack, UserSpace},
+    },
+};
 
 /// By the address of the thread's task. A thread has one from its first probed call until it exits.
 #[map]
@@ -20,12 +26,12 @@ static SHADOW_STACKS: HashMap<u64, ShadowStack<Cell>> =
     HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
 
 /// It is too large to be made on a program's stack.
-// SAFETY: It is all `Cell`s, which may be 0.
+// SAFETY: A shadow stack is all `Cell`s, which may be 0.
 static EMPTY: ShadowStack<Cell> = unsafe { mem::zeroed() };
 
 #[inline(always)]
 fn task_address() -> u64 {
-    // SAFETY: It has no preconditions.
+    // SAFETY: The helper takes no argument, and any tracing program may call it.
     unsafe { bpf_get_current_task() }
 }
 
@@ -48,7 +54,7 @@ impl UserSpace for Bpf {
     }
 
     #[inline(always)]
-    fn peek_user(self, address: u64) -> Option<u64> {
+    fn probe_read_user(self, address: u64) -> Option<u64> {
         let mut word = 0u64;
         // SAFETY: The helper writes so many bytes, and fails for a bad address.
         let error =
@@ -61,16 +67,6 @@ impl UserSpace for Bpf {
 fn probe_hit(context: ProbeContext) -> u32 {
     // SAFETY: This is the program's context.
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
-    user::on_probe(Bpf, cookie, scalar(context.as_ptr() as u64));
+    user::on_probe(Bpf, UprobeCookie::from_word(cookie), Ptr::new(scalar(context.as_ptr() as u64)));
     0
-}
-
-#[btf_tracepoint]
-fn system_called(context: BtfTracePointContext) {
-    user::on_system_call(Bpf, argument(&context, 0));
-}
-
-#[btf_tracepoint]
-fn stack_gone(_context: BtfTracePointContext) {
-    user::on_stack_gone(Bpf);
 }

@@ -6,15 +6,9 @@ use super::{
     writer::{Found, Writer},
 };
 use crate::BpfHooks;
-use iotracer_capture::{Geometry, Hooks, Pins, Rings, Settings, monotonic_ns, path_to};
+use iotracer_capture::{Backend, Config, Geometry, Pins, Rings, monotonic_ns, path_to};
 use iotracer_common::{
-    abi::records::Loss,
-    hooks::{
-        control::Verb,
-        files::role,
-        kernel::OVERLAY_MAGIC,
-        sites::{Scope, Site},
-    },
+    abi::{CallKind, Magic, Options, Scope, WatchFlags, WatchKey, ring::Loss},
     tree::{
         command::RootCommand,
         event::{Event, Level},
@@ -159,7 +153,7 @@ impl Registry {
 
         let mut state = self.current();
         let serial_of = |found: &Found| {
-            let key = state.attachment.as_ref()?.hooks.identify(found.file.as_fd()).ok()?;
+            let key = state.attachment.as_ref()?.hooks.file_key(found.file.as_fd()).ok()?.0;
             state.watches.by_key.get(&key).copied()
         };
         let targets = target.as_ref().and_then(serial_of);
@@ -206,8 +200,10 @@ impl State {
 
     /// Whether a watch's file still exists. The record that says otherwise may have been lost.
     pub(super) fn is_present(&self, key: Option<u64>) -> bool {
-        let roles = |(key, a): (u64, &Attachment)| a.hooks.ask(Verb::Roles, key, 0).ok();
-        key.zip(self.attachment.as_ref()).and_then(roles).is_some_and(|r| r & role::WATCHED != 0)
+        let flags = |(key, a): (u64, &Attachment)| a.hooks.watch_flags(WatchKey(key)).ok();
+        key.zip(self.attachment.as_ref())
+            .and_then(flags)
+            .is_some_and(|flags| flags.contains(WatchFlags::WATCHED))
     }
 
     fn add(&mut self, found: &Found, name: Name<Vec<u8>>, capacity: usize) -> nix::Result<()> {
@@ -228,7 +224,7 @@ impl State {
             Some(attachment) => attachment,
             none => none.insert(Attachment::new().map_err(unhookable)?),
         };
-        let key = attachment.hooks.identify(file).map_err(unhookable)?;
+        let key = attachment.hooks.file_key(file).map_err(unhookable)?.0;
         if !self.is_present(Some(key)) {
             self.watches.forget(key);
         }
@@ -250,16 +246,16 @@ impl State {
         if !hooks.is_traceable(file).map_err(unhookable)? {
             return Err(Errno::EINVAL);
         }
-        let is_on_overlay = magic.0 as u64 == OVERLAY_MAGIC;
-        hooks.cover(file).map_err(unhookable)?;
+        let is_on_overlay = Magic(magic.0 as u32) == Magic::OVERLAY;
+        hooks.attach_file(file).map_err(unhookable)?;
         if is_on_overlay {
-            hooks.hook_core(Site::Open).map_err(unhookable)?;
+            hooks.attach_call(CallKind::Open).map_err(unhookable)?;
         }
         let device = hooks.filesystem_name(file).map_err(unhookable)?;
         let id = names::choose_id(&device, found.inode, |id| self.watches.by_id.contains_key(id));
         hooks.watch_devices(file).map_err(|_| Errno::ENOSPC)?;
         let pin = self.pins.add(file)?;
-        if hooks.add_roles(key, role::WATCHED).is_err() {
+        if hooks.add_watch_flags(WatchKey(key), WatchFlags::WATCHED).is_err() {
             self.pins.remove(pin);
             return Err(Errno::ENOSPC);
         }
@@ -288,8 +284,7 @@ impl State {
         self.pins.remove(watch.pin);
         if let Some((key, Attachment { hooks, .. })) = watch.key.zip(self.attachment.as_ref()) {
             self.watches.by_key.remove(&key);
-            let roles = hooks.ask(Verb::Roles, key, 0).unwrap_or(0);
-            let _ = hooks.ask(Verb::SetRoles, key, roles & !role::WATCHED);
+            let _ = hooks.remove_watch_flags(WatchKey(key), WatchFlags::WATCHED);
         }
         self.watches.by_serial.remove(&serial);
         self.watches.by_layer.retain(|_, serials| {
@@ -308,8 +303,9 @@ impl State {
 
 impl Attachment {
     fn new() -> anyhow::Result<Self> {
-        let settings = Settings { options: 0, scope: Scope::Data, geometry: Geometry::new(None)? };
-        let (hooks, rings) = BpfHooks::new(&settings)?;
+        let config =
+            Config { options: Options::EMPTY, scope: Scope::Data, geometry: Geometry::new(None)? };
+        let (hooks, rings) = BpfHooks::attach(&config)?;
         Ok(Self { hooks, rings, tracer: Tracer::default() })
     }
 }
@@ -354,6 +350,6 @@ impl Logs for (&mut Watches, &mut BpfHooks) {
     }
 
     fn classify(&mut self, callback: u64, time_ns: u64) -> u64 {
-        self.1.classify(callback, time_ns)
+        self.1.classify(callback, time_ns) as u64
     }
 }

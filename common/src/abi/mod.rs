@@ -29,7 +29,7 @@ pub use record::{
     Record, Return, Uring, User,
 };
 pub use word::Scalar;
-use word::{enumeration, flags};
+pub(crate) use word::{enumeration, flags};
 
 /// Changes whenever a record, the ring or a command does.
 pub const VERSION: u64 = 2;

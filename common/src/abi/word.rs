@@ -179,7 +179,8 @@ macro_rules! flags {
     };
 }
 
-/// Declares an enum whose variants are numbered from 0. The first is its default.
+/// Declares an enum whose variants are numbered from 0. The first is its default. `Scalar` must be
+/// in scope.
 macro_rules! enumeration {
     ($(#[$doc:meta])* $vis:vis enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
         $(#[$doc])*
@@ -199,6 +200,18 @@ macro_rules! enumeration {
                     $(_ if number == Self::$variant as u64 => Some(Self::$variant),)*
                     _ => None,
                 }
+            }
+        }
+
+        impl Scalar for Option<$name> {
+            #[inline(always)]
+            fn from_word(word: u64) -> Self {
+                $name::from_number(word & 0xff)
+            }
+
+            #[inline(always)]
+            fn to_word(self) -> u64 {
+                self.map_or(0xff, |known| known as u64)
             }
         }
 

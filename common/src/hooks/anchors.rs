@@ -10,35 +10,20 @@
 //! Nothing has to be told of a mount, an unmount or a rename, so no call is missed after one.
 
 use super::{
-    Kernel, Word, facts as f,
-    files::{key_at, role},
-    jobs::{Job, Words},
-    mix,
+    AtomicWord, Kernel, Ptr,
+    abi::{FileKey, Scalar, WatchFlags, WatchKey},
+    filter::key_at,
+    layout as f, mix,
     mounts::{self, Step},
     paths::{MAX_STEPS, name_hash},
+    subprograms::{Function, Loop, Registers, Words, registers},
+    types::{Dentry, VfsMount},
 };
 
-/// Stands for the dentry of a walk that has come to the top.
-const AT_TOP: u64 = 0;
-/// Stands for the depth of a walk that has met a watched path.
-const MET: u64 = u64::MAX;
 /// The hash of the last name of a path that has none.
 const NO_NAME: u64 = 0;
 
-/// What a walk to the top has found.
-#[derive(Clone, Copy)]
-pub(super) struct Survey {
-    /// The mount at the top, which stands for its namespace.
-    pub(super) namespace: u64,
-    /// The dentry of the directory that has the first name.
-    pub(super) anchor: u64,
-    /// How many names there are.
-    pub(super) depth: u64,
-    /// One of them may be the last of a watched path.
-    is_candidate: bool,
-}
-
-/// The place of a name in the filter of the names that watched paths end with.
+/// The word and the bit of a name in the filter of the names that watched paths end with.
 #[inline(always)]
 fn ending<K: Kernel>(k: &K, name: u64) -> (&K::Word, u64) {
     let endings = &k.state().endings;
@@ -48,122 +33,183 @@ fn ending<K: Kernel>(k: &K, name: u64) -> (&K::Word, u64) {
 #[inline(always)]
 fn may_end(k: impl Kernel, name: u64) -> bool {
     let (word, bit) = ending(&k, name);
-    word.get() & bit != 0
+    word.load() & bit != 0
+}
+
+registers! {
+    /// A walk to the top.
+    pub(super) struct Survey {
+        /// At the top, it stands for its namespace.
+        mount: Ptr<VfsMount>;
+        /// Null at the top.
+        at: Ptr<Dentry>;
+        /// How many names it has passed.
+        depth: u32,
+        /// One of them may be the last of a watched path.
+        is_candidate: bool >> 32;
+        /// The directory that has the highest of them.
+        anchor: Ptr<Dentry>;
+    }
+}
+
+impl Loop for Survey {
+    #[inline(always)]
+    fn step(&mut self, k: impl Kernel) -> bool {
+        match mounts::step(k, &mut self.mount, &mut self.at) {
+            Step::Name(left) => {
+                self.depth = self.depth.wrapping_add(1);
+                self.is_candidate |= may_end(k, name_hash(k, left));
+                self.anchor = self.at;
+                true
+            }
+            Step::Crossed => true,
+            Step::Top => {
+                self.at = Ptr::NULL;
+                false
+            }
+            Step::Outside => false,
+        }
+    }
 }
 
 /// Walks to the top, unless `dentry` is not in `mount`.
 #[inline(always)]
-pub(super) fn survey(k: impl Kernel, mount: u64, dentry: u64) -> Option<Survey> {
-    let mut words = [mount, dentry, may_end(k, NO_NAME).into(), dentry];
-    k.repeat(Job::Survey, MAX_STEPS, &mut words);
-    let [namespace, at, found, anchor] = words;
-    let (depth, is_candidate) = (found >> 1, found & 1 != 0);
-    (at == AT_TOP).then_some(Survey { namespace, anchor, depth, is_candidate })
+pub(super) fn survey(k: impl Kernel, mount: Ptr<VfsMount>, dentry: Ptr<Dentry>) -> Option<Survey> {
+    let is_candidate = may_end(k, NO_NAME);
+    let start = Survey { mount, at: dentry, depth: 0, is_candidate, anchor: dentry };
+    Some(start.iterate(k, MAX_STEPS)).filter(|end| end.at.is_null())
 }
 
-/// `found` is twice the depth, plus 1 for a candidate.
-#[inline(always)]
-pub(super) fn survey_step(k: impl Kernel, [mount, at, found, anchor]: &mut Words) -> bool {
-    match mounts::step(k, mount, at) {
-        Step::Name(left) => {
-            *found = found.wrapping_add(2) | u64::from(may_end(k, name_hash(k, left)));
-            *anchor = *at;
-            true
-        }
-        Step::Crossed => true,
-        Step::Top => {
-            *at = AT_TOP;
-            false
-        }
-        Step::Outside => false,
+registers! {
+    /// A walk that takes each name's term off `key`, until that is the key of a watched path.
+    pub(super) struct StripName {
+        mount: Ptr<VfsMount>;
+        at: Ptr<Dentry>;
+        depth: u32,
+        is_watched: bool >> 32;
+        key: WatchKey;
     }
 }
 
-/// Takes a name's term off `key`, unless that is the key of a watched path.
-#[inline(always)]
-pub(super) fn strip_name(k: impl Kernel, [mount, at, depth, key]: &mut Words) -> bool {
-    if k.roles(*key) & role::PATH != 0 {
-        *depth = MET;
-        return false;
-    }
-    match mounts::step(k, mount, at) {
-        Step::Name(left) => {
-            let term = mix(name_hash(k, left).rotate_left(31) ^ mix(*depth)) & !3;
-            (*key, *depth) = (key.wrapping_sub(term), depth.wrapping_sub(1));
-            true
+impl Loop for StripName {
+    #[inline(always)]
+    fn step(&mut self, k: impl Kernel) -> bool {
+        if k.watch_flags(self.key).contains(WatchFlags::PATH) {
+            self.is_watched = true;
+            return false;
         }
-        Step::Crossed => true,
-        Step::Top | Step::Outside => false,
+        match mounts::step(k, &mut self.mount, &mut self.at) {
+            Step::Name(left) => {
+                let term = mix(name_hash(k, left).rotate_left(31) ^ mix(self.depth.into())) & !3;
+                self.key.0 = self.key.0.wrapping_sub(term);
+                self.depth = self.depth.wrapping_sub(1);
+                true
+            }
+            Step::Crossed => true,
+            Step::Top | Step::Outside => false,
+        }
     }
 }
 
-/// The key of a path, given that of its anchor.
-#[inline(always)]
-fn path_key(k: impl Kernel, [mount, dentry]: [u64; 2], depth: u64, anchor: u64) -> u64 {
-    // Only the keys of paths have the role that ends the walk, and they end in binary 10.
-    let mut words = [mount, dentry, depth, 0];
-    k.repeat(Job::StripName, MAX_STEPS, &mut words);
-    (anchor | 2).wrapping_sub(words[3])
+registers! {
+    /// A dentry in a mount or, with none, in its filesystem. If it has a watched path or is below
+    /// one, the result is the highest dentry in its own mount that does; else it is null.
+    pub(super) struct FindPath {
+        mount: Ptr<VfsMount>;
+        dentry: Ptr<Dentry>;
+    }
 }
 
-/// If `dentry` has a watched path or is below one, the highest dentry in its own mount that does.
-/// It takes the mount, or 0 for the path in the filesystem, and the dentry.
-#[inline(always)]
-pub(super) fn find(k: impl Kernel, &[mount, dentry, ..]: &Words) -> Option<u64> {
-    let survey = survey(k, mount, dentry).filter(|survey| survey.is_candidate)?;
-    // An anchor loses its role when it is freed, so its keys pass to no other.
-    let anchor = key_at(k, k.read(survey.anchor, f::D_INODE));
-    let roles = k.roles(anchor);
-    if roles & (role::ANCHOR | role::PRIVATE_ANCHOR) == 0 {
-        return None;
+impl FindPath {
+    #[inline(always)]
+    fn strip(self, k: impl Kernel, depth: u32, key: WatchKey) -> StripName {
+        let Self { mount, dentry } = self;
+        StripName { mount, at: dentry, depth, is_watched: false, key }.iterate(k, MAX_STEPS)
     }
-    let key = path_key(k, [mount, dentry], survey.depth, anchor);
-    let meet = |role: u64, key| {
-        let mut words = [mount, dentry, survey.depth, key];
-        if roles & role != 0 {
-            k.repeat(Job::StripName, MAX_STEPS, &mut words);
+
+    /// The key of its path, given that of its anchor.
+    #[inline(always)]
+    fn key(self, k: impl Kernel, depth: u32, anchor: FileKey) -> WatchKey {
+        // Only the keys of paths have the flag that ends the walk, and they end in binary 10.
+        WatchKey((anchor.0 | 2).wrapping_sub(self.strip(k, depth, WatchKey(0)).key.0))
+    }
+
+    #[inline(always)]
+    fn find(self, k: impl Kernel) -> Option<Ptr<Dentry>> {
+        let survey = survey(k, self.mount, self.dentry).filter(|survey| survey.is_candidate)?;
+        // An anchor loses its flags when it is freed, so its keys pass to no other.
+        let anchor = key_at(k, k.read(survey.anchor, f::D_INODE));
+        let flags = k.watch_flags(anchor);
+        if !flags.intersects(WatchFlags::ANCHOR | WatchFlags::PRIVATE_ANCHOR) {
+            return None;
         }
-        let [reached, at, depth, _] = words;
-        (depth == MET).then(|| if reached == mount { at } else { k.read(mount, f::MNT_ROOT) })
-    };
-    meet(role::ANCHOR, key).or_else(|| meet(role::PRIVATE_ANCHOR, private_key(key, &survey)))
+        let key = self.key(k, survey.depth, anchor);
+        let meet = |flag, key| {
+            let end = flags.contains(flag).then(|| self.strip(k, survey.depth, key))?;
+            let top =
+                || if end.mount == self.mount { end.at } else { k.read(self.mount, f::MNT_ROOT) };
+            end.is_watched.then(top)
+        };
+        meet(WatchFlags::ANCHOR, key)
+            .or_else(|| meet(WatchFlags::PRIVATE_ANCHOR, private_key(key, &survey)))
+    }
+}
+
+impl Function for FindPath {
+    type Output = Ptr<Dentry>;
+
+    #[inline(always)]
+    fn body(self, k: impl Kernel) -> Ptr<Dentry> {
+        self.find(k).unwrap_or_default()
+    }
 }
 
 /// The key of a path in one namespace, given the one that it has in all with that anchor.
 #[inline(always)]
-fn private_key(key: u64, survey: &Survey) -> u64 {
-    key.wrapping_add(mix(survey.namespace) & !3)
+fn private_key(key: WatchKey, survey: &Survey) -> WatchKey {
+    WatchKey(key.0.wrapping_add(mix(survey.mount.address()) & !3))
 }
 
-/// Watches the path of a dentry in a mount, or with 0 in its filesystem. Unless it `is_private`, that
-/// holds for the copies of the mount's namespace too, to which later mounts are propagated. Fails if
-/// there is no room, or if the walk does not come to the top.
+/// Watches a path. Unless it `is_private`, that holds for the copies of the mount's namespace too, to
+/// which later mounts are propagated. Fails if there is no room, or if the walk does not come to the
+/// top.
 #[inline(always)]
-pub(super) fn add(k: impl Kernel, mount: u64, dentry: u64, is_private: bool) -> Option<()> {
+pub(super) fn add(k: impl Kernel, path: FindPath, is_private: bool) -> Option<()> {
+    let FindPath { mount, dentry } = path;
     let survey = survey(k, mount, dentry)?;
-    let mut last = [mount, dentry, 0, NO_NAME];
-    k.repeat(Job::LastName, MAX_STEPS, &mut last);
-    let (word, bit) = ending(&k, last[3]);
-    word.set(word.get() | bit);
+    let last = LastName { mount, at: dentry, hash: NO_NAME }.iterate(k, MAX_STEPS);
+    let (word, bit) = ending(&k, last.hash);
+    word.store(word.load() | bit);
     let anchor = key_at(k, k.read(survey.anchor, f::D_INODE));
-    let key = path_key(k, [mount, dentry], survey.depth, anchor);
-    let (key, role) = if is_private {
-        (private_key(key, &survey), role::PRIVATE_ANCHOR)
+    let key = path.key(k, survey.depth, anchor);
+    let (key, flag) = if is_private {
+        (private_key(key, &survey), WatchFlags::PRIVATE_ANCHOR)
     } else {
-        (key, role::ANCHOR)
+        (key, WatchFlags::ANCHOR)
     };
-    (k.set_roles(anchor, k.roles(anchor) | role) && k.set_roles(key, role::PATH)).then_some(())
+    let flags = k.watch_flags(anchor) | flag;
+    (k.set_watch_flags(anchor, flags) && k.set_watch_flags(key, WatchFlags::PATH)).then_some(())
 }
 
-/// Crosses mounts until there is a name, and leaves its hash.
-#[inline(always)]
-pub(super) fn last_name(k: impl Kernel, [mount, at, _, name]: &mut Words) -> bool {
-    match mounts::step(k, mount, at) {
-        Step::Name(left) => {
-            *name = name_hash(k, left);
-            false
+registers! {
+    /// A walk that crosses mounts until there is a name.
+    pub(super) struct LastName {
+        mount: Ptr<VfsMount>;
+        at: Ptr<Dentry>;
+        hash: u64;
+    }
+}
+
+impl Loop for LastName {
+    #[inline(always)]
+    fn step(&mut self, k: impl Kernel) -> bool {
+        match mounts::step(k, &mut self.mount, &mut self.at) {
+            Step::Name(left) => {
+                self.hash = name_hash(k, left);
+                false
+            }
+            Step::Crossed => true,
+            Step::Top | Step::Outside => false,
         }
-        Step::Crossed => true,
-        Step::Top | Step::Outside => false,
     }
 }

@@ -2,7 +2,7 @@
 
 //! A set of addresses without a lock.
 
-use super::{Word, mix};
+use super::{AtomicWord, mix};
 
 /// Numbers other than 0, in `BUCKETS` buckets of `WAYS` each. `BUCKETS` is a power of two.
 ///
@@ -10,7 +10,7 @@ use super::{Word, mix};
 #[repr(C, align(64))]
 pub struct Set<W, const WAYS: usize, const BUCKETS: usize>([[W; WAYS]; BUCKETS]);
 
-impl<W: Word, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
+impl<W: AtomicWord, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
     #[inline(always)]
     fn index(number: u64) -> usize {
         (mix(number >> 1) >> (64 - BUCKETS.ilog2())) as usize
@@ -21,23 +21,23 @@ impl<W: Word, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
         &self.0[Self::index(number)]
     }
 
-    /// The first place of a `number` other than 0, of the `WAYS * BUCKETS` that there are.
+    /// The first slot of a `number` other than 0, of the `WAYS * BUCKETS` that there are.
     #[inline(always)]
     pub fn place(&self, number: u64) -> Option<usize> {
-        let way = self.bucket(number).iter().position(|slot| slot.get() == number)?;
+        let way = self.bucket(number).iter().position(|slot| slot.load() == number)?;
         Some(Self::index(number).wrapping_mul(WAYS).wrapping_add(way))
     }
 
-    /// Takes out the number at a place.
+    /// Takes out the number in a slot.
     #[inline(always)]
     pub fn vacate(&self, place: usize) {
-        self.0[place / WAYS % BUCKETS][place % WAYS].set(0);
+        self.0[place / WAYS % BUCKETS][place % WAYS].store(0);
     }
 
     /// Whether `number` is in the set.
     #[inline(always)]
     pub fn contains(&self, number: u64) -> bool {
-        number != 0 && self.bucket(number).iter().any(|slot| slot.get() == number)
+        number != 0 && self.bucket(number).iter().any(|slot| slot.load() == number)
     }
 
     /// Adds `number`, even if it is there already. Returns false if there is no room.
@@ -46,7 +46,7 @@ impl<W: Word, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
         const { assert!(WAYS <= 8) };
         let bucket = self.bucket(number);
         let claim =
-            |way: usize| bucket.get(way).is_some_and(|s| s.get() == 0 && s.replace(0, number));
+            |way: usize| bucket.get(way).is_some_and(|s| s.load() == 0 && s.cmpxchg(0, number));
         // A loop here can come out in a shape that the verifier of 6.1 refuses.
         claim(0) || claim(1) || claim(2) || claim(3) || claim(4) || claim(5) || claim(6) || claim(7)
     }
@@ -61,10 +61,10 @@ impl<W: Word, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKETS> {
     #[inline(always)]
     pub fn take(&self, number: u64) -> Option<u64> {
         self.bucket(number).iter().find_map(|slot| {
-            let held = slot.get();
-            (held & !1 == number).then(|| {
-                slot.set(0);
-                held
+            let found = slot.load();
+            (found & !1 == number).then(|| {
+                slot.store(0);
+                found
             })
         })
     }

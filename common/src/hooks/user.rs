@@ -8,53 +8,37 @@
 //! in some other way once the stack pointer is above that, or its return address has been overwritten.
 
 use super::{
-    Kernel, Word,
-    calls::is_followed,
-    facts as f,
-    raw::{self, Loss, halves, pair},
+    AtomicWord, Kernel, Ptr,
+    abi::{self, Instruction, PidTgid, Scalar, UprobeCookie, UserStep, ring::Loss},
+    layout as f,
+    processes::is_followed,
     ring,
+    types::PtRegs,
 };
 
 /// How many probed calls a thread can be in.
 pub const MAX_DEPTH: usize = 64;
 
-/// What a probed instruction is. A probe's cookie is a [`pair`] of its function's number, if it is an
-/// entry, and these bits.
-pub mod instruction {
-    /// The first of a function.
-    pub const ENTRY: u32 = 1;
-    /// A `ret`.
-    pub const RETURN: u32 = 1 << 1;
-    /// A jump to the entry of a probed function.
-    pub const TAIL_CALL: u32 = 1 << 2;
-    /// A jump to code whose returns may have no probes.
-    pub const BLIND_JUMP: u32 = 1 << 3;
-}
-
-/// The low half of [`raw::User::probe_returns`].
-pub mod step {
-    /// The bits that are one of the three numbers below.
-    pub const KIND: u32 = 3;
-    /// A call begins.
-    pub const ENTERED: u32 = 0;
-    /// Calls return: one, and those that led to it by tail calls.
-    pub const RETURNED: u32 = 1;
-    /// Calls turn out to be over, without a return having been seen.
-    pub const LEFT: u32 = 2;
-    /// The call that begins follows a blind jump, so its result may not be that of the call below it.
-    pub const AFTER_BLIND_JUMP: u32 = 1 << 2;
-    /// The bits from here up count the thread's calls below those that the record is about.
-    pub const DEPTH_SHIFT: u32 = 8;
-}
-
 /// A call in progress.
 #[repr(C)]
-struct Frame<W> {
+struct UserFrame<W> {
     /// The stack pointer at its entry, which is where its return address is.
     stack: W,
     return_address: W,
-    /// Its function's number, and the [`instruction`] bit of the jump that it has just made, or 0.
-    probe_jump: W,
+    /// A [`UprobeCookie`] of its function and of the jump that it has just made, if any.
+    last_probe: W,
+}
+
+impl<W: AtomicWord> UserFrame<W> {
+    #[inline(always)]
+    fn last_probe(&self) -> UprobeCookie {
+        UprobeCookie::from_word(self.last_probe.load())
+    }
+
+    #[inline(always)]
+    fn set_last_probe(&self, function: u32, instruction: Instruction) {
+        self.last_probe.store(UprobeCookie { function, instruction }.to_word());
+    }
 }
 
 /// The probed calls that a thread is in. It begins as zeroes.
@@ -63,7 +47,7 @@ pub struct ShadowStack<W> {
     /// The process and thread id, which `exec` can change.
     thread: W,
     depth: W,
-    frames: [Frame<W>; MAX_DEPTH],
+    frames: [UserFrame<W>; MAX_DEPTH],
 }
 
 /// What a backend provides for this level.
@@ -75,46 +59,45 @@ pub trait UserSpace: Kernel {
     /// Frees it.
     fn remove_shadow_stack(self);
     /// Reads a word of the running thread's memory, unless that would fault.
-    fn peek_user(self, address: u64) -> Option<u64>;
+    fn probe_read_user(self, address: u64) -> Option<u64>;
 }
 
-impl<W: Word> ShadowStack<W> {
+impl<W: AtomicWord> ShadowStack<W> {
     #[inline(always)]
-    fn top(&self) -> Option<&Frame<W>> {
-        self.depth.get().checked_sub(1).map(|index| &self.frames[index as usize % MAX_DEPTH])
+    fn top(&self) -> Option<&UserFrame<W>> {
+        self.depth.load().checked_sub(1).map(|index| &self.frames[index as usize % MAX_DEPTH])
     }
 
     /// The call that began at `stack`, if it is the innermost, is about to jump.
     #[inline(always)]
-    fn note_jump(&self, stack: u64, jump: u32) {
-        let Some(frame) = self.top().filter(|frame| frame.stack.get() == stack) else { return };
-        let below = self.depth.get().checked_sub(2);
+    fn note_jump(&self, stack: u64, jump: Instruction) {
+        let Some(frame) = self.top().filter(|frame| frame.stack.load() == stack) else { return };
+        let below = self.depth.load().checked_sub(2);
         let is_tail_called =
-            below.is_some_and(|at| self.frames[at as usize % MAX_DEPTH].stack.get() == stack);
+            below.is_some_and(|at| self.frames[at as usize % MAX_DEPTH].stack.load() == stack);
         // Calls that only follow each other from one place must not pile up as a chain.
-        if jump != instruction::BLIND_JUMP || !is_tail_called {
-            frame.probe_jump.set(pair(frame.probe_jump.get() >> 32, jump.into()));
+        if jump != Instruction::BLIND_JUMP || !is_tail_called {
+            frame.set_last_probe(frame.last_probe().function, jump);
         }
     }
 
     /// Returns whether there was any such frame.
     #[inline(always)]
-    fn pop_while(&self, is_over: impl Fn(&Frame<W>) -> bool) -> bool {
-        let before = self.depth.get();
+    fn pop_while(&self, is_over: impl Fn(&UserFrame<W>) -> bool) -> bool {
+        let before = self.depth.load();
         for _ in 0..MAX_DEPTH {
             if !self.top().is_some_and(&is_over) {
                 break;
             }
-            self.depth.set(self.depth.get().wrapping_sub(1));
+            self.depth.store(self.depth.load().wrapping_sub(1));
         }
-        self.depth.get() != before
+        self.depth.load() != before
     }
 
     #[inline(always)]
-    fn record(&self, probe: u32, step: u32, stack: u64) -> raw::User {
-        let step = u64::from(step) | (self.depth.get() << step::DEPTH_SHIFT);
-        let probe_returns = pair(probe.into(), step);
-        raw::User { thread: self.thread.get(), probe_returns, stack, ..raw::User::default() }
+    fn record(&self, step: UserStep, stack: u64) -> abi::User {
+        let (thread, depth) = (PidTgid(self.thread.load()), self.depth.load() as u8);
+        abi::User { thread, step, depth, stack, ..abi::User::default() }
     }
 }
 
@@ -125,65 +108,64 @@ fn unwind<K: UserSpace>(k: K, calls: &ShadowStack<K::Word>, stack: u64, entered:
     let has_left = calls.pop_while(
         #[inline(always)]
         |frame| {
-            let (base, (function, jump)) = (frame.stack.get(), halves(frame.probe_jump.get()));
+            let (base, UprobeCookie { function, instruction: jump }) =
+                (frame.stack.load(), frame.last_probe());
             // After a blind jump, the same function is most likely being called again.
-            let replaces =
-                |probe| jump == 0 || (jump == instruction::BLIND_JUMP && probe == function);
+            let replaces = |entered| {
+                jump.is_empty() || (jump == Instruction::BLIND_JUMP && entered == function)
+            };
             stack > base
                 || (stack == base && entered.is_some_and(replaces))
-                || k.peek_user(base).is_some_and(|word| word != frame.return_address.get())
+                || k.probe_read_user(base).is_some_and(|word| word != frame.return_address.load())
         },
     );
     if has_left {
-        ring::end(k, || calls.record(0, step::LEFT, stack));
+        ring::end(k, || calls.record(UserStep::Left, stack));
     }
 }
 
 #[inline(always)]
-fn enter<K: UserSpace>(k: K, calls: &ShadowStack<K::Word>, probe: u32, stack: u64) {
-    let mut step = step::ENTERED;
-    if let Some(caller) = calls.top().filter(|frame| frame.stack.get() == stack) {
-        let (function, jump) = halves(caller.probe_jump.get());
-        caller.probe_jump.set(pair(function.into(), 0));
-        if jump == instruction::BLIND_JUMP {
-            step |= step::AFTER_BLIND_JUMP;
-        } else if function == probe {
+fn enter<K: UserSpace>(k: K, calls: &ShadowStack<K::Word>, function: u32, stack: u64) {
+    let mut after_blind_jump = false;
+    if let Some(caller) = calls.top().filter(|frame| frame.stack.load() == stack) {
+        let last = caller.last_probe();
+        caller.set_last_probe(last.function, Instruction::EMPTY);
+        after_blind_jump = last.instruction == Instruction::BLIND_JUMP;
+        if !after_blind_jump && last.function == function {
             // A loop leads back to the function's first instruction.
             return;
         }
     }
-    let depth = calls.depth.get();
-    let Some(return_address) = k.peek_user(stack).filter(|_| depth < MAX_DEPTH as u64) else {
+    let depth = calls.depth.load();
+    let Some(return_address) = k.probe_read_user(stack).filter(|_| depth < MAX_DEPTH as u64) else {
         return ring::lose(k, Loss::Table);
     };
-    calls.thread.set(k.thread());
+    calls.thread.store(k.thread().0);
     let is_written = ring::begin(
         k,
         #[inline(always)]
-        || {
-            let (comm_start, comm_end) = k.comm(k.task());
-            raw::User {
-                comm_start,
-                comm_end,
-                cgroup: k.cgroup(),
-                ..calls.record(probe, step, stack)
-            }
+        || abi::User {
+            function,
+            after_blind_jump,
+            comm: k.comm(k.current()),
+            cgroup: k.cgroup(),
+            ..calls.record(UserStep::Entered, stack)
         },
     );
     if is_written {
-        let frame = &calls.frames[calls.depth.get() as usize % MAX_DEPTH];
-        frame.stack.set(stack);
-        frame.return_address.set(return_address);
-        frame.probe_jump.set(pair(probe.into(), 0));
-        calls.depth.set(depth.wrapping_add(1));
+        let frame = &calls.frames[calls.depth.load() as usize % MAX_DEPTH];
+        frame.stack.store(stack);
+        frame.return_address.store(return_address);
+        frame.set_last_probe(function, Instruction::EMPTY);
+        calls.depth.store(depth.wrapping_add(1));
     }
 }
 
-/// A thread is about to run a probed instruction. `registers` is the address of its registers.
+/// A thread is about to run a probed instruction.
 #[inline(always)]
-pub fn on_probe(k: impl UserSpace, cookie: u64, registers: u64) {
-    let (probe, bits) = halves(cookie);
-    let is_entry = bits & instruction::ENTRY != 0;
+pub fn on_probe(k: impl UserSpace, cookie: UprobeCookie, registers: Ptr<PtRegs>) {
+    let UprobeCookie { function, instruction } = cookie;
+    let is_entry = instruction.contains(Instruction::ENTRY);
     if k.shadow_stack().is_none() {
         if !is_entry || !is_followed(k) {
             return;
@@ -192,24 +174,25 @@ pub fn on_probe(k: impl UserSpace, cookie: u64, registers: u64) {
     }
     let Some(calls) = k.shadow_stack() else { return ring::lose(k, Loss::Table) };
     let stack = k.read(registers, f::STACK_REGISTER);
-    unwind(k, calls, stack, is_entry.then_some(probe));
+    unwind(k, calls, stack, is_entry.then_some(function));
     if is_entry {
-        enter(k, calls, probe, stack);
+        enter(k, calls, function, stack);
     }
-    let jump = bits & (instruction::TAIL_CALL | instruction::BLIND_JUMP);
-    if jump != 0 {
+    let jump = instruction & (Instruction::TAIL_CALL | Instruction::BLIND_JUMP);
+    if !jump.is_empty() {
         calls.note_jump(stack, jump);
-    } else if bits & instruction::RETURN != 0 && calls.pop_while(|frame| frame.stack.get() == stack)
+    } else if instruction.contains(Instruction::RETURN)
+        && calls.pop_while(|frame| frame.stack.load() == stack)
     {
         let result = k.read(registers, f::RESULT_REGISTER);
-        ring::end(k, || raw::User { result, ..calls.record(0, step::RETURNED, stack) });
+        ring::end(k, || abi::User { result, ..calls.record(UserStep::Returned, stack) });
     }
 }
 
 /// A thread makes a system call, which must not pass for part of a call that it has left.
 #[inline(always)]
-pub fn on_system_call(k: impl UserSpace, registers: u64) {
-    if let Some(calls) = k.shadow_stack().filter(|calls| calls.depth.get() != 0) {
+pub fn on_system_call(k: impl UserSpace, registers: Ptr<PtRegs>) {
+    if let Some(calls) = k.shadow_stack().filter(|calls| calls.depth.load() != 0) {
         unwind(k, calls, k.read(registers, f::STACK_REGISTER), None);
     }
 }
@@ -218,9 +201,9 @@ pub fn on_system_call(k: impl UserSpace, registers: u64) {
 #[inline(always)]
 pub fn on_stack_gone(k: impl UserSpace) {
     let Some(calls) = k.shadow_stack() else { return };
-    if calls.depth.get() != 0 {
-        calls.depth.set(0);
-        ring::end(k, || calls.record(0, step::LEFT, 0));
+    if calls.depth.load() != 0 {
+        calls.depth.store(0);
+        ring::end(k, || calls.record(UserStep::Left, 0));
     }
     k.remove_shadow_stack();
 }

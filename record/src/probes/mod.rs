@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use binary::Binary;
 use exits::Exit;
 use iotracer_bpf::Levels;
-use iotracer_common::{capture::user::instruction, raw::pair};
+use iotracer_common::abi::{Instruction, UprobeCookie};
 use iotracer_display::units::display_path;
 use object::ReadCache;
 use std::{
@@ -115,9 +115,9 @@ pub fn of_libc(pid: Option<u32>) -> Result<Vec<Probe>> {
 }
 
 /// The offset and cookie of each instruction to probe for some numbered functions of one file.
-fn instructions(probes: &[(u32, &Probe)], caveats: &mut Vec<String>) -> Vec<(u64, u64)> {
+fn instructions(probes: &[(u32, &Probe)], caveats: &mut Vec<String>) -> Vec<(u64, UprobeCookie)> {
     let entry_at = |offset| probes.iter().find(|(_, probe)| probe.offset == offset);
-    let mut cookies = BTreeMap::<u64, u64>::new();
+    let mut cookies = BTreeMap::<u64, UprobeCookie>::new();
     for &(number, probe) in probes {
         if let Some((_, first)) = entry_at(probe.offset).filter(|first| first.0 != number) {
             if first.name != probe.name {
@@ -128,15 +128,16 @@ fn instructions(probes: &[(u32, &Probe)], caveats: &mut Vec<String>) -> Vec<(u64
             }
             continue;
         }
-        *cookies.entry(probe.offset).or_default() |= pair(number.into(), instruction::ENTRY.into());
+        let entry = cookies.entry(probe.offset).or_default();
+        (entry.function, entry.instruction) = (number, entry.instruction | Instruction::ENTRY);
         for &(offset, exit) in &probe.exits {
             let bit = match exit {
-                Exit::Return => instruction::RETURN,
-                Exit::Jump { target } if entry_at(target).is_some() => instruction::TAIL_CALL,
+                Exit::Return => Instruction::RETURN,
+                Exit::Jump { target } if entry_at(target).is_some() => Instruction::TAIL_CALL,
                 Exit::Jump { .. } => continue,
-                Exit::BlindJump => instruction::BLIND_JUMP,
+                Exit::BlindJump => Instruction::BLIND_JUMP,
             };
-            *cookies.entry(offset).or_default() |= u64::from(bit);
+            cookies.entry(offset).or_default().instruction |= bit;
         }
         if probe.exits.iter().any(|&(_, exit)| exit == Exit::BlindJump) {
             caveats.push(format!(

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The functions that serve the files of the common filesystems.
+//! The functions that the common filesystems have in their `file_operations`.
 //!
 //! With these, a filesystem is hooked without being looked into, which could hang, and before it has
 //! any file. They need not be complete: a recording compares each watched file's own operations
 //! with what is hooked, and hooks what is missing.
 
-use super::{
-    kernel::{BTRFS_MAGIC, EROFS_MAGIC, EXT_MAGIC, OVERLAY_MAGIC, XFS_MAGIC},
-    sites::Site::{self, Copy, Fault, Read, Remap, Seek, SpliceRead, SpliceWrite, Sync, Write},
+use super::super::abi::{
+    CallKind::{self, Copy, Fault, Read, Remap, Seek, SpliceRead, SpliceWrite, Sync, Write},
+    Magic,
 };
 use core::ffi::CStr;
 
@@ -20,16 +20,16 @@ pub struct Filesystem {
     /// The module that has it, unless it is built in.
     pub module: &'static CStr,
     /// The magic number of its superblocks.
-    pub magic: u64,
+    pub magic: Magic,
     /// It is what a machine keeps its own data on, so that a mount of it may appear anywhere.
     pub is_local: bool,
-    /// Each site with the names that its function has had. The first that the kernel has counts.
-    pub functions: &'static [(Site, &'static [&'static CStr])],
+    /// Each kind of call with the names that its function has had. The first that the kernel has counts.
+    pub functions: &'static [(CallKind, &'static [&'static CStr])],
 }
 
 macro_rules! filesystems {
     ($([$($type:literal),*] in $module:literal, $magic:expr, local: $is_local:literal {
-        $($site:ident: $($name:literal)|*,)*
+        $($kind:ident: $($name:literal)|*,)*
     })*) => {
         /// The drivers that can be hooked by name.
         pub const FILESYSTEMS: &[Filesystem] = &[$(Filesystem {
@@ -37,13 +37,13 @@ macro_rules! filesystems {
             module: $module,
             magic: $magic,
             is_local: $is_local,
-            functions: &[$(($site, &[$($name),*])),*],
+            functions: &[$(($kind, &[$($name),*])),*],
         }),*];
     };
 }
 
 filesystems! {
-    [c"ext4", c"ext3", c"ext2"] in c"ext4", EXT_MAGIC, local: true {
+    [c"ext4", c"ext3", c"ext2"] in c"ext4", Magic::EXT, local: true {
         Read: c"ext4_file_read_iter",
         Write: c"ext4_file_write_iter",
         SpliceRead: c"ext4_file_splice_read",
@@ -51,7 +51,7 @@ filesystems! {
         Seek: c"ext4_llseek",
         Seek: c"ext4_dir_llseek",
     }
-    [c"xfs"] in c"xfs", XFS_MAGIC, local: true {
+    [c"xfs"] in c"xfs", Magic::XFS, local: true {
         Read: c"xfs_file_read_iter",
         Write: c"xfs_file_write_iter",
         SpliceRead: c"xfs_file_splice_read",
@@ -61,7 +61,7 @@ filesystems! {
         Seek: c"xfs_file_llseek",
         Seek: c"generic_file_llseek",
     }
-    [c"btrfs"] in c"btrfs", BTRFS_MAGIC, local: true {
+    [c"btrfs"] in c"btrfs", Magic::BTRFS, local: true {
         Read: c"btrfs_file_read_iter",
         Write: c"btrfs_file_write_iter",
         // The ioctls for compressed extents, which take a kiocb and an iterator too.
@@ -73,7 +73,7 @@ filesystems! {
         Seek: c"btrfs_file_llseek",
         Seek: c"btrfs_dir_llseek" | c"generic_file_llseek",
     }
-    [c"f2fs"] in c"f2fs", 0xf2f5_2010, local: true {
+    [c"f2fs"] in c"f2fs", Magic(0xf2f5_2010), local: true {
         Read: c"f2fs_file_read_iter",
         Write: c"f2fs_file_write_iter",
         SpliceRead: c"f2fs_file_splice_read",
@@ -81,7 +81,7 @@ filesystems! {
         Seek: c"f2fs_llseek",
         Seek: c"generic_file_llseek",
     }
-    [c"tmpfs", c"devtmpfs"] in c"", 0x0102_1994, local: true {
+    [c"tmpfs", c"devtmpfs"] in c"", Magic(0x0102_1994), local: true {
         Read: c"shmem_file_read_iter",
         Write: c"shmem_file_write_iter" | c"generic_file_write_iter",
         SpliceRead: c"shmem_file_splice_read",
@@ -91,14 +91,14 @@ filesystems! {
         // Its faults do not pass through `filemap_fault`.
         Fault: c"shmem_fault",
     }
-    [c"ramfs"] in c"", 0x8584_58f6, local: false {
+    [c"ramfs"] in c"", Magic(0x8584_58f6), local: false {
         Read: c"generic_file_read_iter",
         Write: c"generic_file_write_iter",
         SpliceRead: c"filemap_splice_read",
         Sync: c"noop_fsync",
         Seek: c"generic_file_llseek",
     }
-    [c"overlay"] in c"overlay", OVERLAY_MAGIC, local: false {
+    [c"overlay"] in c"overlay", Magic::OVERLAY, local: false {
         Read: c"ovl_read_iter",
         Write: c"ovl_write_iter",
         SpliceRead: c"ovl_splice_read",
@@ -110,24 +110,24 @@ filesystems! {
         Seek: c"ovl_llseek",
         Seek: c"ovl_dir_llseek",
     }
-    [c"vfat", c"msdos"] in c"fat", 0x4d44, local: false {
+    [c"vfat", c"msdos"] in c"fat", Magic(0x4d44), local: false {
         Read: c"generic_file_read_iter",
         Write: c"generic_file_write_iter",
         SpliceRead: c"filemap_splice_read",
         Sync: c"fat_file_fsync",
         Seek: c"generic_file_llseek",
     }
-    [c"squashfs"] in c"squashfs", 0x7371_7368, local: false {
+    [c"squashfs"] in c"squashfs", Magic(0x7371_7368), local: false {
         Read: c"generic_file_read_iter",
         SpliceRead: c"filemap_splice_read",
         Seek: c"squashfs_llseek" | c"generic_file_llseek",
     }
-    [c"erofs"] in c"erofs", EROFS_MAGIC, local: false {
+    [c"erofs"] in c"erofs", Magic::EROFS, local: false {
         Read: c"erofs_file_read_iter",
         SpliceRead: c"filemap_splice_read",
         Seek: c"erofs_file_llseek" | c"generic_file_llseek",
     }
-    [c"nfs", c"nfs4"] in c"nfs", 0x6969, local: false {
+    [c"nfs", c"nfs4"] in c"nfs", Magic(0x6969), local: false {
         Read: c"nfs_file_read",
         Write: c"nfs_file_write",
         SpliceRead: c"nfs_file_splice_read",
@@ -135,7 +135,7 @@ filesystems! {
         Sync: c"nfs_fsync_dir",
         Seek: c"nfs_file_llseek",
     }
-    [c"fuse", c"fuseblk", c"virtiofs"] in c"fuse", 0x6573_5546, local: false {
+    [c"fuse", c"fuseblk", c"virtiofs"] in c"fuse", Magic(0x6573_5546), local: false {
         Read: c"fuse_file_read_iter",
         Write: c"fuse_file_write_iter",
         SpliceRead: c"fuse_splice_read",
@@ -145,7 +145,7 @@ filesystems! {
         Sync: c"fuse_dir_fsync",
         Seek: c"fuse_file_llseek",
     }
-    [c"9p"] in c"9p", 0x0102_1997, local: false {
+    [c"9p"] in c"9p", Magic(0x0102_1997), local: false {
         Read: c"v9fs_file_read_iter",
         Write: c"v9fs_file_write_iter",
         // 6.1 has these for `cache=mmap`.

@@ -2,16 +2,17 @@
 
 //! The programs that the loader runs itself. They are attached to nothing, and answer in a map.
 
-use crate::kernel::{Bpf, argument};
+use crate::kernel::{Bpf, Context};
 use aya_ebpf::{
+    EbpfContext,
     helpers::generated::bpf_snprintf,
     macros::{map, raw_tracepoint},
     maps::Array,
     programs::RawTracePointContext,
 };
-use iotracer_common::hooks::{
-    Kernel,
-    control::{self, Verb},
+use iotracer_common::{
+    abi::{Command, RawCommand},
+    hooks::{Arguments, Memory, commands, types::Task},
 };
 
 type Answer = [u64; 32];
@@ -27,20 +28,27 @@ fn answer(value: u64) {
     }
 }
 
-/// Takes a verb, its subject and its value.
+#[inline(always)]
+fn argument(context: &RawTracePointContext, index: usize) -> u64 {
+    Context(context.as_ptr()).word(index)
+}
+
+/// Takes a [`RawCommand`].
 #[raw_tracepoint]
-fn ask(context: RawTracePointContext) {
-    if let Some(verb) = Verb::numbered(argument(&context, 0)) {
-        answer(control::answer(Bpf, verb, argument(&context, 1), argument(&context, 2)));
+fn run_command(context: RawTracePointContext) {
+    let [opcode, subject, value] =
+        [argument(&context, 0), argument(&context, 1), argument(&context, 2)];
+    if let Some(command) = Command::decode(RawCommand { opcode, subject, value }) {
+        answer(commands::run(Bpf, command));
     }
 }
 
 /// Answers with the word at an address, or for 0 with the address of the running task.
 #[raw_tracepoint]
-fn peek(context: RawTracePointContext) {
+fn probe_read(context: RawTracePointContext) {
     answer(match argument(&context, 0) {
-        0 => Bpf.address::<()>(Bpf.task()),
-        address => Bpf.peek(address, 8),
+        0 => Bpf.address::<Task>(Bpf.current()).address(),
+        address => Bpf.probe_read(address, 8),
     });
 }
 

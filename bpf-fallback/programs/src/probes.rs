@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! The programs of each row in the table of probe points.
+//!
+//! The loader finds them by their names: `enter_KIND` and `leave_KIND` for a call, and `on_EVENT`.
+
+use crate::{
+    calls,
+    kernel::{Bpf, Context},
+};
+use core::ffi::c_void;
+use iotracer_common::{
+    abi::CallKind,
+    hooks::probes::{Event, for_each_probe},
+};
+
+/// Declares a program. Its section says what it can be attached to.
+macro_rules! program {
+    ($section:literal, $prefix:literal, $row:ident, |$context:ident| $body:expr) => {
+        const _: () = {
+            #[unsafe(export_name = concat!($prefix, stringify!($row)))]
+            #[unsafe(link_section = $section)]
+            #[expect(non_snake_case, reason = "it is named after its row")]
+            extern "C" fn $row(context: *mut c_void) -> i32 {
+                let $context = &Context(context);
+                $body;
+                0
+            }
+        };
+    };
+}
+
+macro_rules! row {
+    (Call $kind:ident $attach:ident) => {
+        program!("fentry", "enter_", $kind, |context| calls::enter(context, CallKind::$kind));
+        program!("fexit", "leave_", $kind, |context| calls::leave(context, CallKind::$kind));
+    };
+    (Event $event:ident Function) => {
+        program!("fentry", "on_", $event, |context| Event::$event.fire_any(Bpf, context));
+    };
+    (Event $event:ident Exit) => {
+        program!("fexit", "on_", $event, |context| Event::$event.fire_any(Bpf, context));
+    };
+    (Event $event:ident Tracepoint) => {
+        program!("tp_btf", "on_", $event, |context| Event::$event.fire_any(Bpf, context));
+    };
+}
+
+macro_rules! rows {
+    ($($probe:ident $name:ident $attach:ident $symbols:tt $prototype:tt;)*) => {
+        $(row!($probe $name $attach);)*
+    };
+}
+
+for_each_probe!(Call, rows);
+for_each_probe!(Event, rows);

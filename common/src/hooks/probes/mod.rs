@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! The probe points of both backends.
+//!
+//! To add a hook, add a row to `table.rs` and write its handler. The eBPF programs, the loader and
+//! the module all follow from the [`TABLE`]. A row's prototype gives its handler typed arguments, and
+//! is checked against the kernel's: by the loader in BTF, and by the module's build in the headers.
+
+pub mod filesystems;
+mod generate;
+mod prototype;
+mod table;
+
+pub use prototype::{Declared, Expected, Parameter, Trusted};
+pub use table::{Event, TABLE, for_each_probe, operands};
+
+use super::abi::{CallKind, Magic, Scope};
+use core::ffi::CStr;
+
+/// A row of the table.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ProbePoint {
+    /// What it reports.
+    pub probe: Probe,
+    /// When it is wanted.
+    pub group: Group,
+    /// What its symbols name.
+    pub attach: Attach,
+    /// All of these that the kernel has are hooked.
+    pub symbols: &'static [Symbol],
+    /// A kernel that has none of them is not supported.
+    pub is_required: bool,
+    /// What its handler relies on.
+    pub prototype: &'static [Expected],
+}
+
+/// What a probe point reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    /// A call: its entry goes to [`on_entry`](super::calls::on_entry), and its return, if it
+    /// [has one](CallKind::has_return), to [`on_return`](super::calls::on_return).
+    Call(CallKind),
+    /// A single moment, which goes to [`Event::fire`].
+    Event(Event),
+}
+
+/// When a probe point is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Group {
+    /// From that scope on.
+    Calls(Scope),
+    /// By the file tree and by every recording.
+    Always,
+    /// By every recording.
+    Recording,
+    /// Wherever processes are followed: by every recording, and by its upper levels.
+    Processes,
+    /// By a recording, with that filesystem, which keeps the symbols' module loaded.
+    Journal(Magic),
+    /// By the module's file tree, with overlayfs.
+    Overlay,
+    /// By the URING level.
+    Uring,
+    /// By the USER level.
+    User,
+}
+
+/// What a probe point's symbols name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attach {
+    /// A member of `struct file_operations`, which each filesystem has a function of its own in.
+    Operation,
+    /// A function, at its entry. The name of a system call lacks its architecture's prefix.
+    Function,
+    /// Likewise, at its exit.
+    Exit,
+    /// A tracepoint.
+    Tracepoint,
+}
+
+/// A name in the kernel, which may be built in, in a module that is loaded later, or not there.
+#[derive(Clone, Copy, Debug)]
+pub struct Symbol {
+    /// The module that has it unless it is built in. Empty if it can only be built in.
+    pub module: &'static CStr,
+    /// Its name.
+    pub name: &'static CStr,
+}
+
+impl ProbePoint {
+    /// The index of the first parameter that the kernel does not declare as the handler relies on,
+    /// with what it should be. `declared` gives those that there are.
+    pub fn mismatch(&self, declared: &[Declared<'_>]) -> Option<(usize, Expected)> {
+        let fits = |&(index, expected): &(usize, Expected)| {
+            expected.accepts(declared.get(index).copied().unwrap_or(Declared::Other))
+        };
+        self.prototype.iter().copied().enumerate().find(|parameter| !fits(parameter))
+    }
+
+    /// The kind of call, if it is one that `scope` includes.
+    pub fn call_in(&self, scope: Scope) -> Option<CallKind> {
+        match (self.probe, self.group) {
+            (Probe::Call(kind), Group::Calls(least)) if least <= scope => Some(kind),
+            _ => None,
+        }
+    }
+}
+
+impl CallKind {
+    /// Whether its return is hooked.
+    #[inline(always)]
+    pub const fn has_return(self) -> bool {
+        !matches!(self, Self::Close)
+    }
+}

@@ -1,7 +1,7 @@
 //! The charts, as SVG.
 
 use super::timeline::{HeatMap, Timeline};
-use crate::report::waits::Latency;
+use crate::report::Latency;
 use iotracer_display::units::{bytes, count, duration};
 use std::fmt::{Result, Write};
 
@@ -16,7 +16,7 @@ const VIEW: &str = "0 0 530 206";
 type Series<'a> = (&'a str, &'a str, Vec<Option<f64>>);
 
 /// Begins a chart. `rows` label its height from the bottom up, and `columns` its width.
-fn frame(page: &mut String, title: &str, rows: &[String], columns: &[String]) -> Result {
+fn begin_chart(page: &mut String, title: &str, rows: &[String], columns: &[String]) -> Result {
     write!(
         page,
         r#"<figure><figcaption>{title}</figcaption><svg viewBox="{VIEW}" role="img" aria-label="{title}">"#
@@ -41,7 +41,7 @@ fn frame(page: &mut String, title: &str, rows: &[String], columns: &[String]) ->
     Ok(())
 }
 
-fn close(page: &mut String, legend: &[(&str, &str)]) -> Result {
+fn end_chart(page: &mut String, legend: &[(&str, &str)]) -> Result {
     page.push_str(r#"</svg><p class="legend">"#);
     legend
         .iter()
@@ -71,7 +71,7 @@ impl Timeline {
 
     /// The values are shares of the plot's height.
     fn lines(&self, page: &mut String, title: &str, rows: &[String], all: &[Series<'_>]) -> Result {
-        frame(page, title, rows, &self.time_labels())?;
+        begin_chart(page, title, rows, &self.time_labels())?;
         let (step, mut legend) = (WIDTH / self.columns.len() as f64, Vec::new());
         for (name, class, values) in
             all.iter().filter(|series| series.2.iter().flatten().any(|&value| value > 0.0))
@@ -88,15 +88,15 @@ impl Timeline {
             page.push_str(r#""/>"#);
             legend.push((*name, *class));
         }
-        close(page, &legend)
+        end_chart(page, &legend)
     }
 
     pub(super) fn throughput(&self, page: &mut String) -> Result {
         let rate = |size: u64| size as f64 * 1e9 / 2f64.powi(self.shift as i32);
-        let most = rate(self.columns.iter().flat_map(|column| column.bytes).max().unwrap_or(0));
-        let most = 2f64.powf(most.max(4.0).log2().ceil());
+        let max = rate(self.columns.iter().flat_map(|column| column.bytes).max().unwrap_or(0));
+        let max = 2f64.powf(max.max(4.0).log2().ceil());
         let rows: Vec<_> = (0..=4)
-            .map(|quarter| format!("{}/s", bytes((most * f64::from(quarter) / 4.0) as u64)))
+            .map(|quarter| format!("{}/s", bytes((max * f64::from(quarter) / 4.0) as u64)))
             .collect();
         let names = [
             ("VFS read", "read"),
@@ -105,7 +105,7 @@ impl Timeline {
             ("BLK write", "write blk"),
         ];
         let series = |at: usize| {
-            self.columns.iter().map(|column| Some(rate(column.bytes[at]) / most)).collect()
+            self.columns.iter().map(|column| Some(rate(column.bytes[at]) / max)).collect()
         };
         let all: Vec<_> = names
             .iter()
@@ -130,15 +130,15 @@ impl Timeline {
             (name, class, values.collect::<Vec<_>>())
         });
         let values = || all.iter().flat_map(|series| series.2.iter().flatten().copied());
-        let Some((least, most)) = values().reduce(f64::min).zip(values().reduce(f64::max)) else {
+        let Some((min, max)) = values().reduce(f64::min).zip(values().reduce(f64::max)) else {
             return Ok(());
         };
-        let (least, most) = (least.floor(), most.floor() + 1.0);
+        let (min, max) = (min.floor(), max.floor() + 1.0);
         all.iter_mut()
             .flat_map(|series| series.2.iter_mut().flatten())
-            .for_each(|value| *value = (*value - least) / (most - least));
+            .for_each(|value| *value = (*value - min) / (max - min));
         let rows: Vec<_> =
-            (least as u32..=most as u32).map(|power| duration(10u64.pow(power))).collect();
+            (min as u32..=max as u32).map(|power| duration(10u64.pow(power))).collect();
         self.lines(page, "Latency", &rows, &all)
     }
 
@@ -148,15 +148,15 @@ impl Timeline {
         let shared = extents.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         for (map, level) in maps.iter_mut().zip(["VFS", "BLK"]) {
             let extent = if map.by_sector { map.extent } else { shared }.unwrap_or((0, 0));
-            let shift = HeatMap::fitting(map.shifts.1, extent);
+            let shift = HeatMap::fitting_shift(map.shifts.1, extent);
             map.rescale((self.shift, shift));
             let (first, rows) = (extent.0 >> shift, (extent.1 >> shift) - (extent.0 >> shift) + 1);
-            let places = labels(first << shift, rows as f64 * 2f64.powi(shift as i32), bytes);
+            let offsets = labels(first << shift, rows as f64 * 2f64.powi(shift as i32), bytes);
             let title =
                 format!("{level}: place in the {}", if map.by_sector { "device" } else { "file" });
-            frame(page, &title, &places, &self.time_labels())?;
+            begin_chart(page, &title, &offsets, &self.time_labels())?;
             let (width, height) = (WIDTH / self.columns.len() as f64, HEIGHT / rows as f64);
-            let most =
+            let max =
                 map.cells.values().map(|counts| counts[0] + counts[1]).max().unwrap_or(1) as f64;
             let mut cells: Vec<_> = map.cells.iter().collect();
             cells.sort_unstable();
@@ -172,13 +172,13 @@ impl Timeline {
                     LEFT + width * column as f64,
                     TOP + HEIGHT - height * (row - first + 1) as f64,
                 );
-                let opacity = 0.35 + 0.65 * ((reads + writes) as f64).ln_1p() / most.ln_1p();
+                let opacity = 0.35 + 0.65 * ((reads + writes) as f64).ln_1p() / max.ln_1p();
                 write!(
                     page,
                     r#"<path class="{class}" opacity="{opacity:.1}" d="M{x:.1} {y:.1}h{width:.1}v{height:.1}h-{width:.1}"/>"#
                 )?;
             }
-            close(page, &[("read", "read"), ("write", "write"), ("both", "both")])?;
+            end_chart(page, &[("read", "read"), ("write", "write"), ("both", "both")])?;
         }
         Ok(())
     }
@@ -188,23 +188,24 @@ impl Timeline {
 pub(super) fn histogram(page: &mut String, latency: &Latency) -> Result {
     let used = |count: &u64| *count > 0;
     let (Some(first), Some(last)) =
-        (latency.octaves.iter().position(used), latency.octaves.iter().rposition(used))
+        (latency.log2_buckets.iter().position(used), latency.log2_buckets.iter().rposition(used))
     else {
         return Ok(());
     };
     let (first, bars) = (first.max(1), (last + 1 - first).next_multiple_of(4));
-    let most = latency.octaves.iter().max().map_or(2, |most| most.next_multiple_of(2));
+    let max = latency.log2_buckets.iter().max().map_or(2, |max| max.next_multiple_of(2));
     let columns: Vec<_> =
         (0..=4).map(|quarter| duration(1 << (first - 1 + bars * quarter / 4))).collect();
-    frame(page, &latency.title(), &[0, most / 2, most].map(count), &columns)?;
+    begin_chart(page, &latency.title(), &[0, max / 2, max].map(count), &columns)?;
     let (width, class) = (
         WIDTH / bars as f64,
         if ["read", "write"].contains(&latency.op) { latency.op } else { "both" },
     );
-    for (index, &calls) in latency.octaves[first..=last].iter().enumerate().filter(|bar| *bar.1 > 0)
+    for (index, &calls) in
+        latency.log2_buckets[first..=last].iter().enumerate().filter(|bar| *bar.1 > 0)
     {
         let (x, height) =
-            (LEFT + width * index as f64 + 1.0, (HEIGHT * calls as f64 / most as f64).max(1.0));
+            (LEFT + width * index as f64 + 1.0, (HEIGHT * calls as f64 / max as f64).max(1.0));
         write!(
             page,
             r#"<rect class="{class}" x="{x:.1}" y="{:.1}" width="{:.1}" height="{height:.1}"><title>{}</title></rect>"#,
@@ -213,5 +214,5 @@ pub(super) fn histogram(page: &mut String, latency: &Latency) -> Result {
             count(calls)
         )?;
     }
-    close(page, &[])
+    end_chart(page, &[])
 }

@@ -3,26 +3,30 @@
 mod charts;
 mod timeline;
 
-use crate::diagnose::{Diagnosis, Rules};
+use crate::diagnose::{Diagnoser, Diagnosis};
 use crate::report::{
     Report, analyse,
-    text::{UNFINISHED, actors},
+    tables::{UNFINISHED_TITLE, task_table},
 };
-use iotracer_display::{table::Table, units::count};
+use iotracer_display::{
+    table::{Table, shorten},
+    units::count,
+};
 use iotracer_trace::input::Input;
 use std::fmt::{self, Display, Write};
 use timeline::Timeline;
 
 /// The most rows in a table, files with heat maps, and histograms.
-const ROWS: usize = 500;
-const MAPPED: usize = 3;
-const HISTOGRAMS: usize = 6;
+const MAX_ROWS: usize = 500;
+const MAX_MAPPED_FILES: usize = 3;
+const MAX_HISTOGRAMS: usize = 6;
 /// The most events that have not ended. The findings come below them.
-const UNFINISHED_ROWS: usize = 10;
+const MAX_UNFINISHED_ROWS: usize = 10;
 /// Longer names lose their start, so that the page stays small.
-const LONGEST_NAME: usize = 300;
+const MAX_NAME_CHARS: usize = 300;
 
 /// The report, the findings and charts, as one HTML page that uses no network.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Page {
     /// The whole document.
@@ -38,13 +42,13 @@ impl Page {
     ///
     /// Fails where [`Report::from_input`] does.
     pub fn from_input(input: Input) -> anyhow::Result<Self> {
-        let (title, mut rules, mut timeline) =
-            (input.name.clone(), Rules::default(), Timeline::default());
-        let (report, summary) = analyse(input, |event, names| {
-            rules.add(event, names);
-            timeline.add(event, names);
+        let (title, mut diagnoser, mut timeline) =
+            (input.name.clone(), Diagnoser::default(), Timeline::default());
+        let (report, summary) = analyse(input, |event| {
+            diagnoser.add(event);
+            timeline.add(event);
         })?;
-        let diagnosis = rules.finish(&report, &summary);
+        let diagnosis = diagnoser.finish(&report, &summary);
         Ok(Self {
             html: render(&title, &report, &diagnosis, timeline)?,
             caveats: summary.caveats(),
@@ -52,10 +56,10 @@ impl Page {
     }
 }
 
-/// Displays text so that HTML takes it for text.
-struct Text<'a>(&'a str);
+/// Displays text with HTML's special characters escaped.
+struct Escaped<'a>(&'a str);
 
-impl Display for Text<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|character| match character {
             '<' => f.write_str("&lt;"),
@@ -74,7 +78,7 @@ fn table(page: &mut String, title: &str, table: &Table, sortable: bool) -> fmt::
     write!(
         page,
         r#"<h2>{}</h2><div class="wide"><table class="{}">"#,
-        Text(title),
+        Escaped(title),
         if sortable { "sortable" } else { "" }
     )?;
     for (index, row) in table.cells().enumerate() {
@@ -83,11 +87,7 @@ fn table(page: &mut String, title: &str, table: &Table, sortable: bool) -> fmt::
         page.push_str(before);
         for (cell, is_number) in row {
             let class = if is_number { r#" class="n""# } else { "" };
-            write!(
-                page,
-                "<{tag}{class}>{}</{tag}>",
-                Text(&iotracer_display::table::shorten(cell, LONGEST_NAME))
-            )?;
+            write!(page, "<{tag}{class}>{}</{tag}>", Escaped(&shorten(cell, MAX_NAME_CHARS)))?;
         }
         page.push_str(after);
     }
@@ -99,7 +99,7 @@ fn table(page: &mut String, title: &str, table: &Table, sortable: bool) -> fmt::
             count(table.more() as u64)
         )?;
     }
-    table.notes().iter().try_for_each(|note| write!(page, "<p>{}</p>", Text(note)))
+    table.notes().iter().try_for_each(|note| write!(page, "<p>{}</p>", Escaped(note)))
 }
 
 fn findings(page: &mut String, diagnosis: &Diagnosis) -> fmt::Result {
@@ -107,16 +107,16 @@ fn findings(page: &mut String, diagnosis: &Diagnosis) -> fmt::Result {
     if diagnosis.findings.is_empty() {
         page.push_str("<p>None.</p>");
     }
-    for (finding, more) in diagnosis.told() {
+    for (finding, more) in diagnosis.listed() {
         write!(
             page,
             r#"<article><h3><code>{}</code> {}</h3><p>{}</p><dl><dt>Evidence<dd>{}<dt>Cost<dd>{}<dt>Remedy<dd>{}</dl>"#,
             finding.rule,
-            Text(&finding.path),
-            Text(&finding.summary),
-            Text(&finding.describe_evidence()),
+            Escaped(&finding.path),
+            Escaped(&finding.summary),
+            Escaped(&finding.describe_evidence()),
             finding.cost.describe(),
-            Text(finding.advice)
+            Escaped(finding.advice)
         )?;
         if more > 0 {
             write!(page, "<p>There are {more} more like this.</p>")?;
@@ -139,13 +139,13 @@ fn render(
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,"><title>iotracer: {name}</title><style>{}</style><h1>{name}</h1><p>{}</p>"#,
         include_str!("page.css"),
-        Text(&report.headline()),
-        name = Text(name),
+        Escaped(&report.headline()),
+        name = Escaped(name),
     )?;
-    table(&mut page, UNFINISHED, &report.unfinished_table(UNFINISHED_ROWS), false)?;
+    table(&mut page, UNFINISHED_TITLE, &report.unfinished_table(MAX_UNFINISHED_ROWS), false)?;
     let of_rules = diagnosis.caveats.iter().filter(|caveat| !report.caveats.contains(caveat));
-    for limit in report.limits().chain(of_rules.map(String::as_str)) {
-        write!(page, r#"<p class="caveat">{}</p>"#, Text(limit))?;
+    for sentence in report.limitations().chain(of_rules.map(String::as_str)) {
+        write!(page, r#"<p class="caveat">{}</p>"#, Escaped(sentence))?;
     }
     findings(&mut page, diagnosis)?;
 
@@ -155,9 +155,9 @@ fn render(
         timeline.latency(&mut page)?;
         page.push_str("</section>");
     }
-    for file in report.single_files().take(MAPPED) {
-        if let Some(maps) = timeline.take_maps(file.number) {
-            write!(page, "<h2>Where and when: {}</h2>", Text(&file.path))?;
+    for file in report.single_files().take(MAX_MAPPED_FILES) {
+        if let Some(maps) = timeline.take_maps(file.path_number) {
+            write!(page, "<h2>Where and when: {}</h2>", Escaped(&file.path))?;
             if maps.bytes < file.bytes() {
                 page.push_str("<p>Its earlier I/O is left out: there were too many files.</p>");
             }
@@ -167,20 +167,20 @@ fn render(
         }
     }
     let mut latencies: Vec<_> = report.latency.iter().collect();
-    latencies.sort_by_key(|latency| std::cmp::Reverse(latency.split.total_ns()));
+    latencies.sort_by_key(|latency| std::cmp::Reverse(latency.breakdown.total_ns()));
     if !latencies.is_empty() {
         page.push_str("<h2>How many took how long</h2><section>");
         latencies
             .iter()
-            .take(HISTOGRAMS)
+            .take(MAX_HISTOGRAMS)
             .try_for_each(|latency| charts::histogram(&mut page, latency))?;
         page.push_str("</section>");
     }
 
-    table(&mut page, "Files", &report.file_table(ROWS), true)?;
-    table(&mut page, "Processes", &actors(&report.processes, ROWS), true)?;
+    table(&mut page, "Files", &report.file_table(MAX_ROWS), true)?;
+    table(&mut page, "Processes", &task_table(&report.processes, MAX_ROWS), true)?;
     report
-        .other_tables(ROWS)
+        .other_tables(MAX_ROWS)
         .iter()
         .try_for_each(|(title, rows)| table(&mut page, title, rows, false))?;
     writeln!(page, "<script>{}</script>", include_str!("sort.js"))?;

@@ -1,17 +1,16 @@
 //! What the charts show, in memory that does not grow with the trace.
 
 use crate::{
-    bounded::{Bounded, Weight},
-    events::elapsed_ns,
+    bounded::{BoundedMap, Weight},
+    events::{device_offset, elapsed_ns},
     histogram::{Histogram, histogram},
 };
-use iotracer_common::event::SECTOR_BYTES;
-use iotracer_trace::{Event, Field, Level, Names, Op};
+use iotracer_trace::{Op, Typed, View};
 use rustc_hash::FxHashMap;
 
 /// The most columns of time, and rows of offsets.
-pub(super) const COLUMNS: u64 = 128;
-pub(super) const ROWS: u64 = 48;
+const MAX_COLUMNS: u64 = 128;
+const MAX_ROWS: u64 = 48;
 /// When the maps have so many cells together, or are of so many paths, half of them are dropped.
 const MAX_CELLS: usize = 1 << 19;
 const MAX_PATHS: usize = 1 << 13;
@@ -19,19 +18,19 @@ const MAX_PATHS: usize = 1 << 13;
 const MIN_SHIFT: u32 = 2;
 
 #[derive(Default)]
-pub(crate) struct Timeline {
+pub(super) struct Timeline {
     /// When the first event began. A column is `2^shift` ns long.
     pub(super) start_ns: Option<u64>,
     pub(super) shift: u32,
     pub(super) columns: Vec<Column>,
     /// By path.
-    maps: Bounded<usize, Maps, MAX_PATHS>,
+    maps: BoundedMap<usize, HeatMaps, MAX_PATHS>,
     cells: usize,
 }
 
 /// The accesses under one path.
 #[derive(Default)]
-pub(super) struct Maps {
+pub(super) struct HeatMaps {
     /// At VFS and at BLK.
     pub levels: [HeatMap; 2],
     pub bytes: u64,
@@ -53,17 +52,17 @@ pub(super) struct HeatMap {
     pub shifts: (u32, u32),
     /// The first and the last byte touched.
     pub extent: Option<(u64, u64)>,
-    /// The places are in the device, because those in the file are unknown.
+    /// The offsets are on the device, because those in the file are unknown.
     pub by_sector: bool,
 }
 
-impl Weight for Maps {
+impl Weight for HeatMaps {
     fn weight(&self) -> u64 {
         self.bytes
     }
 }
 
-impl Maps {
+impl HeatMaps {
     fn cells(&self) -> usize {
         self.levels.iter().map(|map| map.cells.len()).sum()
     }
@@ -73,30 +72,37 @@ impl Column {
     fn new() -> Self {
         Self { bytes: [0; 4], latencies: [histogram(), histogram()] }
     }
+
+    fn merge(&mut self, other: Self) {
+        for (bytes, more) in self.bytes.iter_mut().zip(other.bytes) {
+            *bytes = bytes.saturating_add(more);
+        }
+        self.latencies.iter_mut().zip(other.latencies).for_each(|(all, more)| *all += more);
+    }
 }
 
 impl HeatMap {
     pub(super) fn rescale(&mut self, shifts: (u32, u32)) {
         if shifts != self.shifts {
-            let (by_time, by_place) = (shifts.0 - self.shifts.0, shifts.1 - self.shifts.1);
+            let (by_time, by_offset) = (shifts.0 - self.shifts.0, shifts.1 - self.shifts.1);
             for ((column, row), counts) in std::mem::take(&mut self.cells) {
-                let cell = self.cells.entry((column >> by_time, row >> by_place)).or_default();
+                let cell = self.cells.entry((column >> by_time, row >> by_offset)).or_default();
                 *cell = [cell[0] + counts[0], cell[1] + counts[1]];
             }
             self.shifts = shifts;
         }
     }
 
-    /// The least shift, from `shift` on, at which `extent` fits in the rows.
-    pub(super) fn fitting(shift: u32, (first, last): (u64, u64)) -> u32 {
-        (shift.max(9)..63).find(|shift| (last >> shift) - (first >> shift) < ROWS).unwrap_or(63)
+    /// The smallest shift, from `shift` on, at which `extent` fits in the rows.
+    pub(super) fn fitting_shift(shift: u32, (first, last): (u64, u64)) -> u32 {
+        (shift.max(9)..63).find(|shift| (last >> shift) - (first >> shift) < MAX_ROWS).unwrap_or(63)
     }
 
     fn add(&mut self, (column, time_shift): (u64, u32), first: u64, last: u64, writes: bool) {
         let extent =
             self.extent.map_or((first, last), |known| (known.0.min(first), known.1.max(last)));
         self.extent = Some(extent);
-        self.rescale((time_shift, Self::fitting(self.shifts.1, extent)));
+        self.rescale((time_shift, Self::fitting_shift(self.shifts.1, extent)));
         for row in first >> self.shifts.1..=last >> self.shifts.1 {
             self.cells.entry((column, row)).or_default()[usize::from(writes)] += 1;
         }
@@ -104,62 +110,57 @@ impl HeatMap {
 }
 
 impl Timeline {
-    pub(crate) fn add(&mut self, event: &Event, names: &Names) {
-        if !matches!(event.level, Level::Vfs | Level::Blk) {
-            return;
-        }
+    pub(super) fn add(&mut self, event: View<'_>) {
+        let (level, device_offset) = match event.typed() {
+            Typed::Call(_) => (0, 0),
+            Typed::Bio(bio) => (1, device_offset(bio)),
+            _ => return,
+        };
         let time_ns = event.time_ns.saturating_sub(*self.start_ns.get_or_insert(event.time_ns));
-        while self.shift < MIN_SHIFT || time_ns >> self.shift >= COLUMNS {
-            self.shift += 1;
-            for (index, column) in std::mem::take(&mut self.columns).into_iter().enumerate() {
-                match self.columns.get_mut(index / 2) {
-                    None => self.columns.push(column),
-                    Some(first) => {
-                        first.bytes = std::array::from_fn(|at| {
-                            first.bytes[at].saturating_add(column.bytes[at])
-                        });
-                        first
-                            .latencies
-                            .iter_mut()
-                            .zip(column.latencies)
-                            .for_each(|(all, more)| *all += more);
-                    }
-                }
-            }
+        while self.shift < MIN_SHIFT || time_ns >> self.shift >= MAX_COLUMNS {
+            self.double_columns();
         }
-        let (index, level, writes) =
-            (time_ns >> self.shift, event.level as usize, event.op == Op::Write);
-        self.columns.resize_with(self.columns.len().max(index as usize + 1), Column::new);
+        let (index, size, writes) = (time_ns >> self.shift, event.size(), event.op == Op::Write);
+        if index as usize >= self.columns.len() {
+            self.columns.resize_with(index as usize + 1, Column::new);
+        }
         let column = &mut self.columns[index as usize];
-        if let Some(duration_ns) = elapsed_ns(event) {
+        if let Some(duration_ns) = elapsed_ns(&event) {
             column.latencies[level].saturating_record(duration_ns);
         }
-        if event.size() == 0 || event.op == Op::Discard {
+        if size == 0 || event.op == Op::Discard {
             return;
         }
         let total = &mut column.bytes[2 * level + usize::from(writes)];
-        *total = total.saturating_add(event.size());
+        *total = total.saturating_add(size);
 
-        let Some(path) = event.get(Field::File).and_then(|name| names.path_number(name)) else {
-            return;
-        };
-        let maps = self.maps.entry(path, |_, maps| self.cells -= maps.cells());
-        maps.bytes = maps.bytes.saturating_add(event.size());
+        let Some(path) = event.path_number() else { return };
+        let maps = self.maps.entry_evicting(path, |_, maps| self.cells -= maps.cells());
+        maps.bytes = maps.bytes.saturating_add(size);
         let map = &mut maps.levels[level];
-        map.by_sector = event.get(Field::Offset).is_none();
-        let first = event
-            .get(Field::Offset)
-            .or(event.get(Field::Sector).map(|s| s.wrapping_mul(SECTOR_BYTES)))
-            .unwrap_or(0);
+        map.by_sector = event.offset().is_none();
+        let first = event.offset().unwrap_or(device_offset);
         self.cells -= map.cells.len();
-        map.add((index, self.shift), first, first.saturating_add(event.size() - 1), writes);
+        map.add((index, self.shift), first, first.saturating_add(size - 1), writes);
         self.cells += map.cells.len();
         if self.cells > MAX_CELLS {
             self.maps.evict(|_, maps| self.cells -= maps.cells());
         }
     }
 
-    pub(super) fn take_maps(&mut self, path: usize) -> Option<Maps> {
+    /// Makes each column twice as long, by merging pairs.
+    #[cold]
+    fn double_columns(&mut self) {
+        self.shift += 1;
+        for (index, column) in std::mem::take(&mut self.columns).into_iter().enumerate() {
+            match self.columns.get_mut(index / 2) {
+                None => self.columns.push(column),
+                Some(first) => first.merge(column),
+            }
+        }
+    }
+
+    pub(super) fn take_maps(&mut self, path: usize) -> Option<HeatMaps> {
         self.maps.remove(path)
     }
 }

@@ -13,7 +13,7 @@ pub(crate) struct Amplification {
     write: Direction,
     /// There is none if the input lacks the events that tell it.
     #[serde(flatten)]
-    leftovers: Option<Leftovers>,
+    unwritten_totals: Option<UnwrittenTotals>,
 }
 
 #[derive(Serialize)]
@@ -32,7 +32,7 @@ struct Direction {
 
 /// The totals of [`Unwritten`].
 #[derive(Clone, Copy, Serialize)]
-struct Leftovers {
+struct UnwrittenTotals {
     unwritten_bytes: u64,
     discarded_bytes: u64,
     deviceless_bytes: u64,
@@ -77,18 +77,19 @@ impl Amplification {
             all.merge(&device.journal);
             all.merge(&device.metadata);
         }
-        let leftovers = unwritten.map(|unwritten| Leftovers {
+        let unwritten_totals = unwritten.map(|unwritten| UnwrittenTotals {
             unwritten_bytes: unwritten.dirty.values().sum(),
             discarded_bytes: unwritten.discarded,
             deviceless_bytes: unwritten.deviceless.values().sum(),
             untracked_bytes: unwritten.untracked,
         });
-        let dirty = leftovers.map_or(0, |left| left.unwritten_bytes);
-        let is_settled = leftovers.is_some_and(|l| l.deviceless_bytes + l.untracked_bytes == 0);
+        let dirty = unwritten_totals.map_or(0, |totals| totals.unwritten_bytes);
+        let is_settled =
+            unwritten_totals.is_some_and(|l| l.deviceless_bytes + l.untracked_bytes == 0);
         Self {
             read: Direction::new(totals.map(|total| total.reads.bytes), 0, true),
             write: Direction::new(totals.map(|total| total.writes.bytes), dirty, is_settled),
-            leftovers,
+            unwritten_totals,
         }
     }
 
@@ -118,15 +119,15 @@ impl Amplification {
                 table.note(format!("{} {text}.", bytes(size)));
             }
         };
-        if let Some(left) = self.leftovers {
+        if let Some(totals) = self.unwritten_totals {
             let counted = if self.write.ratio.is_some() { "; the ratios count it" } else { "" };
-            note(left.unwritten_bytes, &format!("had not been written back by the end{counted}"));
-            note(left.discarded_bytes, "was deleted or truncated while it was only in memory");
+            note(totals.unwritten_bytes, &format!("had not been written back by the end{counted}"));
+            note(totals.discarded_bytes, "was deleted or truncated while it was only in memory");
             note(
-                left.deviceless_bytes,
+                totals.deviceless_bytes,
                 "has had no bio, on a filesystem that names no device, such as tmpfs, NFS or btrfs",
             );
-            note(left.untracked_bytes, "was not followed to its writeback: too much was dirty");
+            note(totals.untracked_bytes, "was not followed to its writeback: too much was dirty");
         }
         note(
             self.read.unrelated_bytes.saturating_add(self.write.unrelated_bytes),

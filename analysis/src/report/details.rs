@@ -8,7 +8,7 @@ use iotracer_display::{
 use std::io::{self, Write};
 
 impl File {
-    pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
+    pub(super) fn write_details(&self, out: &mut impl Write) -> io::Result<()> {
         let levels = [("VFS", &self.vfs), ("BLK", &self.blk)];
         writeln!(out, "\n{}", shorten(&self.path, WIDTH))?;
         for (level, accesses) in levels {
@@ -88,7 +88,7 @@ fn sizes(levels: [(&str, &Accesses); 2]) -> Table {
     let mut table = Table::new(&["size up to>", "VFS>", ">", "BLK>", ">"]);
     for limit in limits {
         let cells = levels.map(|(_, level)| {
-            match level.size_classes().find(|class| class.up_to_bytes == limit) {
+            match level.size_classes().iter().find(|class| class.up_to_bytes == limit) {
                 Some(class) => [count(class.count), percent(class.count, level.operations())],
                 None => Default::default(),
             }

@@ -1,8 +1,8 @@
 //! The data that calls have left in the page cache: under which name, and what became of it.
 
 use super::pages::{Pages, touched, within};
-use crate::bounded::{Bounded, Weight};
-use iotracer_trace::{Event, Field, Flags, Level, Names, Op};
+use crate::bounded::{BoundedMap, Weight};
+use iotracer_trace::{Bio, Call, FileId, Flags, Names, Op, Typed, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -10,16 +10,16 @@ use std::ops::Range;
 /// The most words of all bitmaps together. A file that needs more is no longer followed.
 const MAX_WORDS: usize = 1 << 20;
 /// The kernel's `MAX_RW_COUNT`, rounded up.
-const MAX_WRITE: u64 = 1 << 31;
+const MAX_WRITE_BYTES: u64 = 1 << 31;
 /// The most names of one file that are told apart.
 const MAX_NAMES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct DirtyPages {
     /// By identity.
-    files: Bounded<usize, File>,
+    files: BoundedMap<usize, File>,
     /// By path: the identity of the file that a rename to it would delete.
-    holders: Bounded<usize, usize>,
+    inode_at: BoundedMap<usize, usize>,
     /// The filesystems without a device number on which a file has had a bio.
     seen_on_device: FxHashSet<Vec<u8>>,
     words: usize,
@@ -38,7 +38,7 @@ struct File {
 
 /// The dirty pages that were last written under one name.
 struct Written {
-    name: u64,
+    name: FileId,
     /// Those of other paths only name their bios, and are in no total.
     is_selected: bool,
     pages: Pages,
@@ -73,7 +73,8 @@ impl File {
         self.written.iter().map(|written| written.pages.words()).sum()
     }
 
-    fn write(&mut self, (name, is_selected): (u64, bool), pages: &Range<u64>, names: &Names) {
+    /// Moves pages to the name under which they are written.
+    fn write(&mut self, name: FileId, is_selected: bool, pages: &Range<u64>, names: &Names) {
         let mut own = None;
         for (index, written) in self.written.iter_mut().enumerate() {
             if written.name == name || names.path_number(written.name) == names.path_number(name) {
@@ -95,7 +96,7 @@ impl File {
 
 impl Unwritten {
     /// Counts a file that is followed no further.
-    fn give_up(&mut self, file: &File) {
+    fn stop_tracking(&mut self, file: &File) {
         let total = if file.links < 0 { &mut self.discarded } else { &mut self.untracked };
         if file.synced_ns.is_none() {
             *total += file
@@ -111,33 +112,34 @@ impl Unwritten {
 impl DirtyPages {
     /// For a bio that writes data back, returns the name under which most of that was written.
     #[inline]
-    pub(super) fn add(&mut self, event: &Event, names: &Names, is_selected: bool) -> Option<u64> {
-        if event.op == Op::Read || event.get(Field::Errno).is_some() {
+    pub(super) fn add(&mut self, event: View<'_>, is_selected: bool) -> Option<FileId> {
+        if event.op == Op::Read || event.has_failed() {
             return None;
         }
-        let (identity, name) = (names.identity(event)?, event.get(Field::File)?);
-        match (event.level, event.op) {
-            (Level::Blk, Op::Write) => return self.write_back(identity, event, names),
-            (Level::Vfs, Op::Write) => self.write(identity, (name, is_selected), event, names),
-            (Level::Vfs, _) if event.pending_ns().is_none() => {
-                self.add_other_call(identity, name, event, names);
+        let (identity, name) = (event.identity()?, event.file_id()?);
+        match (event.typed(), event.op) {
+            (Typed::Bio(bio), Op::Write) => return self.write_back(identity, bio),
+            (Typed::Call(call), Op::Write) => self.write(identity, name, is_selected, call),
+            (Typed::Call(call), _) if call.pending_ns().is_none() => {
+                self.add_other_call(identity, call);
             }
             _ => {}
         }
         None
     }
 
+    #[inline]
     fn file(&mut self, identity: usize) -> &mut File {
-        self.files.entry(identity, |_, file| {
+        self.files.entry_evicting(identity, |_, file| {
             self.words -= file.words();
-            self.unwritten.give_up(&file);
+            self.unwritten.stop_tracking(&file);
         })
     }
 
-    fn write(&mut self, identity: usize, name: (u64, bool), call: &Event, names: &Names) {
-        let leaves_nothing = Flags::O_DIRECT | Flags::O_DSYNC | Flags::REFLINK;
-        let pages = touched(call.get(Field::Offset).unwrap_or(0), call.size().min(MAX_WRITE));
-        if call.size() == 0 || pages.is_empty() || names.flags(call).intersects(leaves_nothing) {
+    fn write(&mut self, identity: usize, name: FileId, is_selected: bool, call: Call<'_>) {
+        let pages = touched(call.offset().unwrap_or(0), call.size().min(MAX_WRITE_BYTES));
+        let leaves_nothing_dirty = Flags::O_DIRECT | Flags::O_DSYNC | Flags::REFLINK;
+        if call.size() == 0 || pages.is_empty() || call.flags().intersects(leaves_nothing_dirty) {
             return;
         }
         let is_full = self.words >= MAX_WORDS;
@@ -146,26 +148,28 @@ impl DirtyPages {
         if file.synced_ns.take().is_some_and(|end_ns| end_ns <= call.time_ns) {
             file.written.clear();
         }
-        file.write(name, &pages, names);
+        file.write(name, is_selected, &pages, call.names);
         let (after, is_linked) = (file.words(), file.links >= 0);
         self.words = self.words + after - before;
         if is_full && let Some(file) = self.files.remove(identity) {
             self.words -= after;
-            self.unwritten.give_up(&file);
+            self.unwritten.stop_tracking(&file);
         }
-        if let Some(path) = names.path_number(name.0).filter(|_| is_first && is_linked) {
-            *self.holders.entry_or_forget(path) = identity;
+        if is_first
+            && is_linked
+            && let Some(path) = call.path_number()
+        {
+            *self.inode_at.entry(path) = identity;
         }
     }
 
-    fn write_back(&mut self, identity: usize, bio: &Event, names: &Names) -> Option<u64> {
-        if let Some(device) = anonymous_device(identity, names)
+    fn write_back(&mut self, identity: usize, bio: Bio<'_>) -> Option<FileId> {
+        if let Some(device) = anonymous_device(identity, bio.names)
             && !self.seen_on_device.contains(device)
         {
             self.seen_on_device.insert(device.into());
         }
-        let pages =
-            bio.get(Field::Offset).map_or(within(0, u64::MAX), |at| touched(at, bio.size()));
+        let pages = bio.offset().map_or(within(0, u64::MAX), |offset| touched(offset, bio.size()));
         let file = self.files.get(identity)?;
         let before = file.words();
         let cleaned = file.written.iter_mut().map(|one| (one.pages.remove(&pages), one.name)).max();
@@ -173,28 +177,28 @@ impl DirtyPages {
         cleaned.filter(|&(bytes, _)| bytes > 0).map(|(_, name)| name)
     }
 
-    fn add_other_call(&mut self, identity: usize, name: u64, call: &Event, names: &Names) {
-        let (offset, has) = (call.get(Field::Offset), |flag| names.flags(call).contains(flag));
-        let target = call.get(Field::NewFile).and_then(|name| names.path_number(name));
+    fn add_other_call(&mut self, identity: usize, call: Call<'_>) {
+        let (offset, flags, target) =
+            (call.offset().unwrap_or(0), call.flags(), call.new_path_number());
+        let zeroes = Flags::FALLOC_FL_PUNCH_HOLE | Flags::FALLOC_FL_ZERO_RANGE;
         match call.op {
             Op::Fsync | Op::Fdatasync => {
                 if let Some(file) = self.files.get(identity) {
                     file.synced_ns = Some(call.end_ns());
                 }
             }
-            Op::Open if has(Flags::O_TMPFILE) => self.file(identity).links = -1,
-            Op::Open if has(Flags::O_TRUNC) => self.discard(identity, &within(0, u64::MAX)),
-            Op::Truncate => self.discard(identity, &within(offset.unwrap_or(0), u64::MAX)),
-            Op::Fallocate
-                if has(Flags::FALLOC_FL_PUNCH_HOLE) || has(Flags::FALLOC_FL_ZERO_RANGE) =>
-            {
-                let length = call.get(Field::Requested).unwrap_or(0);
-                self.discard(identity, &within(offset.unwrap_or(0), length));
+            Op::Open if flags.contains(Flags::O_TMPFILE) => self.file(identity).links = -1,
+            Op::Open if flags.contains(Flags::O_TRUNC) => {
+                self.discard(identity, &within(0, u64::MAX));
+            }
+            Op::Truncate => self.discard(identity, &within(offset, u64::MAX)),
+            Op::Fallocate if flags.intersects(zeroes) => {
+                self.discard(identity, &within(offset, call.requested().unwrap_or(0)));
             }
             Op::Link => self.file(identity).links += 1,
             Op::Unlink => self.file(identity).links -= 1,
             Op::Rename => {
-                let replaced = target.and_then(|path| self.holders.remove(path));
+                let replaced = target.and_then(|path| self.inode_at.remove(path));
                 if let Some(file) = replaced.and_then(|other| self.files.get(other)) {
                     file.links -= 1;
                 }
@@ -205,13 +209,13 @@ impl DirtyPages {
             }
             _ => {}
         }
-        if let (Op::Unlink | Op::Rename, Some(path)) = (call.op, names.path_number(name))
-            && self.holders.get(path).is_some_and(|holder| *holder == identity)
+        if let (Op::Unlink | Op::Rename, Some(path)) = (call.op, call.path_number())
+            && self.inode_at.get(path).is_some_and(|inode| *inode == identity)
         {
-            self.holders.remove(path);
+            self.inode_at.remove(path);
         }
         if let Some(path) = target {
-            *self.holders.entry_or_forget(path) = identity;
+            *self.inode_at.entry(path) = identity;
         }
     }
 
@@ -229,7 +233,7 @@ impl DirtyPages {
     pub(super) fn finish(mut self, names: &Names) -> Unwritten {
         for (identity, file) in self.files.into_iter() {
             if file.links < 0 || file.synced_ns.is_some() {
-                self.unwritten.give_up(&file);
+                self.unwritten.stop_tracking(&file);
                 continue;
             }
             let by_path = match anonymous_device(identity, names) {

@@ -1,41 +1,42 @@
 //! The rows of files. A row is a path, and has the I/O of each file while it had that path.
 
 use super::{
+    breakdown::BioTimes,
     dirty::Unwritten,
     model::File,
-    pages::PAGE,
-    readahead::{Readahead, pages},
-    waits::BioTimes,
+    pages::PAGE_BYTES,
+    readahead::{ByteRange, Readahead, page_aligned},
 };
 use crate::{
-    bounded::{Bounded, Weight},
-    events::path_text,
+    bounded::{BoundedMap, Weight},
+    events::{device_offset, path_text},
 };
-use iotracer_common::event::SECTOR_BYTES;
-use iotracer_trace::{Cache, Cause, Event, Field, Names, Op};
+use iotracer_trace::{Bio, Cache, Call, Cause, Names, Op, View};
 use smallvec::SmallVec;
 use std::cmp::Reverse;
 
-/// The most stretches of readahead that are remembered. Beyond that a file's count as unused.
-const MAX_STRETCHES: usize = 1 << 19;
+/// The most extents of readahead that are remembered. Beyond that a file's count as unused.
+const MAX_EXTENTS: usize = 1 << 19;
 /// The most paths that one file is remembered to have had.
 const MAX_PATHS: usize = 4;
 /// What one fault maps of the pages around it that are cached.
-const FAULT_AROUND: u64 = 64 << 10;
+const FAULT_AROUND_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Files {
     /// By identity.
-    inodes: Bounded<usize, Inode>,
+    inodes: BoundedMap<usize, Inode>,
     rows: Rows,
-    stretches: usize,
+    /// The extents of readahead that all inodes have together.
+    extents: usize,
 }
 
 /// What follows a file through its renames.
 #[derive(Default)]
 struct Inode {
     /// Where the last call and the last bio ended.
-    ends: [Option<u64>; 2],
+    call_end: Option<u64>,
+    bio_end: Option<u64>,
     /// The paths whose rows have counted it.
     paths: SmallVec<[usize; 2]>,
     /// By the path under which it was read.
@@ -44,11 +45,11 @@ struct Inode {
 
 #[derive(Default)]
 struct Rows {
-    by_path: Bounded<usize, File>,
+    by_path: BoundedMap<usize, File>,
     folded: Folded,
 }
 
-/// The sum of the rows that there was no room for.
+/// The sum of the rows that were evicted.
 #[derive(Default)]
 struct Folded {
     sum: File,
@@ -57,48 +58,72 @@ struct Folded {
 }
 
 /// The pages that a call asks for.
-pub(super) fn asked(call: &Event) -> (u64, u64) {
-    let offset = call.get(Field::Offset).unwrap_or(0);
+#[inline]
+pub(super) fn requested_range(call: Call<'_>) -> ByteRange {
+    let (offset, mask) = (call.offset().unwrap_or(0), FAULT_AROUND_BYTES - 1);
     match call.op {
-        Op::Fault => {
-            (offset & !(FAULT_AROUND - 1), (offset | (FAULT_AROUND - 1)).saturating_add(1))
-        }
-        _ => pages(offset, call.size()),
+        Op::Fault => (offset & !mask, (offset | mask).saturating_add(1)),
+        _ => page_aligned(offset, call.size()),
     }
+}
+
+/// Moves the `end` of the last access past another. Returns whether that one is sequential.
+#[inline]
+fn advance(end: &mut Option<u64>, start: u64, size: u64) -> bool {
+    end.replace(start.wrapping_add(size)).is_none_or(|end| end == start)
 }
 
 impl Weight for Inode {
     fn weight(&self) -> u64 {
-        self.stretches() as u64
+        self.extents() as u64
     }
 }
 
 impl Weight for File {
     fn weight(&self) -> u64 {
-        self.bytes().saturating_add(PAGE.saturating_mul(self.vfs.operations() + self.syncs))
+        self.bytes().saturating_add(PAGE_BYTES.saturating_mul(self.vfs.operations() + self.syncs))
     }
 }
 
 impl Inode {
-    fn stretches(&self) -> usize {
+    fn extents(&self) -> usize {
         self.readahead.iter().map(|(_, readahead)| readahead.len()).sum()
     }
 
-    /// Returns whether an access at one level starts where the last one ended.
-    #[inline]
-    fn advance(&mut self, event: &Event, position: u64) -> bool {
-        let end = self.ends[event.level as usize].replace(position.wrapping_add(event.size()));
-        end.is_none_or(|end| end == position)
-    }
-
+    /// Counts this inode among the incarnations of a path, unless it has been.
     #[inline]
     fn count_in(&mut self, path: usize, row: &mut File) {
-        let is_new = !self.paths.contains(&path);
-        if is_new {
+        if self.paths.first() != Some(&path) && !self.paths.contains(&path) {
             self.paths.truncate(MAX_PATHS - 1);
             self.paths.insert(0, path);
+            row.incarnations += 1;
         }
-        row.incarnations = (row.incarnations + u64::from(is_new)).max(1);
+        // The row may have been evicted since.
+        row.incarnations = row.incarnations.max(1);
+    }
+
+    /// Takes the pages that a call uses out of the readahead. `waited_for` gets the bios that were
+    /// still reading them.
+    fn use_readahead(&mut self, call: Call<'_>, mut waited_for: impl FnMut(BioTimes)) {
+        let (range, is_hit) = (requested_range(call), call.cache() == Some(Cache::Hit));
+        for (_, readahead) in &mut self.readahead {
+            readahead.consume(range, |bio| {
+                if !is_hit && bio.complete_ns > call.time_ns {
+                    waited_for(bio);
+                }
+            });
+        }
+    }
+
+    /// The readahead under a path, or under the last if it has had too many.
+    fn readahead_under(&mut self, path: usize) -> &mut Readahead {
+        let known = self.readahead.iter().position(|(known, _)| *known == path);
+        if known.is_none() && self.readahead.len() < MAX_PATHS {
+            self.readahead.reserve_exact(1);
+            self.readahead.push((path, Readahead::default()));
+        }
+        let index = known.unwrap_or(self.readahead.len() - 1);
+        &mut self.readahead[index].1
     }
 }
 
@@ -119,7 +144,7 @@ impl Folded {
 impl Rows {
     #[inline]
     fn entry(&mut self, path: usize) -> &mut File {
-        self.by_path.entry(path, |path, row| self.folded.add(path, &row))
+        self.by_path.entry_evicting(path, |path, row| self.folded.add(path, &row))
     }
 
     /// A row that there has been, or what it has been folded into.
@@ -127,9 +152,10 @@ impl Rows {
         self.by_path.get(path).unwrap_or(&mut self.folded.sum)
     }
 
+    /// Counts the readahead of an inode of which no more will be seen.
     fn retire(&mut self, inode: Inode) {
         for (path, mut readahead) in inode.readahead {
-            readahead.give_up();
+            readahead.expire();
             self.existing(path).readahead.merge(&readahead);
         }
     }
@@ -137,11 +163,11 @@ impl Rows {
 
 impl Files {
     /// The file that an event is on, and the row and number of its path.
-    #[inline]
-    fn find(&mut self, event: &Event, names: &Names) -> Option<(&mut Inode, &mut File, usize)> {
-        let path = names.path_number(event.get(Field::File)?)?;
-        let inode = self.inodes.entry(names.identity(event)?, |_, inode| {
-            self.stretches -= inode.stretches();
+    #[inline(always)]
+    fn find(&mut self, event: View<'_>) -> Option<(&mut Inode, &mut File, usize)> {
+        let (identity, path) = (event.identity()?, event.path_number()?);
+        let inode = self.inodes.entry_evicting(identity, |_, inode| {
+            self.extents -= inode.extents();
             self.rows.retire(inode);
         });
         Some((inode, self.rows.entry(path), path))
@@ -152,96 +178,79 @@ impl Files {
     #[inline]
     pub(super) fn add_call(
         &mut self,
-        call: &Event,
-        names: &Names,
-        syncs: bool,
-        mut waited_for: impl FnMut(BioTimes),
+        call: Call<'_>,
+        is_sync: bool,
+        waited_for: impl FnMut(BioTimes),
     ) -> bool {
         let (size, uses_pages) = (call.size(), matches!(call.op, Op::Read | Op::Write | Op::Fault));
-        if !uses_pages && !syncs && size == 0 {
-            self.note_rename(call, names);
+        if !uses_pages && !is_sync && size == 0 {
+            self.note_rename(call);
             return false;
         }
-        let Some((inode, row, path)) = self.find(call, names) else { return false };
-        if syncs || size > 0 {
+        let Some((inode, row, path)) = self.find(*call) else { return false };
+        if is_sync || size > 0 {
             inode.count_in(path, row);
         }
-        row.syncs += u64::from(syncs);
-        let is_sequential = size > 0 && inode.advance(call, call.get(Field::Offset).unwrap_or(0));
+        row.syncs += u64::from(is_sync);
+        let mut is_sequential = false;
         if size > 0 {
+            is_sequential = advance(&mut inode.call_end, call.offset().unwrap_or(0), size);
             row.vfs.add(call.op == Op::Write, call.time_ns, size, is_sequential);
         }
         if let Some(cache) = call.cache() {
             row.cache.0[cache as usize] += 1;
         }
-        if let before @ 1.. = inode.stretches()
+        if let before @ 1.. = inode.extents()
             && uses_pages
         {
-            for (_, readahead) in &mut inode.readahead {
-                readahead.consume(asked(call), |bio| {
-                    if call.cache() != Some(Cache::Hit) && bio.2 > call.time_ns {
-                        waited_for(bio);
-                    }
-                });
-            }
-            let after = inode.stretches();
-            self.stretches = self.stretches + after - before;
+            inode.use_readahead(call, waited_for);
+            let after = inode.extents();
+            self.extents = self.extents + after - before;
         }
         is_sequential
     }
 
-    fn note_rename(&mut self, call: &Event, names: &Names) {
-        let path = |field| names.path_number(call.get(field)?);
+    fn note_rename(&mut self, call: Call<'_>) {
         if call.op == Op::Rename
-            && call.get(Field::Errno).is_none()
-            && let Some(row) = path(Field::File).and_then(|path| self.rows.by_path.get(path))
+            && !call.has_failed()
+            && let Some(row) = call.path_number().and_then(|path| self.rows.by_path.get(path))
         {
-            row.next_number = path(Field::NewFile);
+            row.renamed_to_number = call.new_path_number();
         }
     }
 
     /// Counts a bio that moves data, for a call with that operation and those pages. Returns whether
     /// it is sequential, if it is on a file.
     #[inline]
-    pub(super) fn add_bio(
-        &mut self,
-        bio: &Event,
-        names: &Names,
-        call: Option<(Op, (u64, u64))>,
-    ) -> Option<bool> {
-        let (size, writes, room) =
-            (bio.size(), bio.op == Op::Write, MAX_STRETCHES.saturating_sub(self.stretches));
-        let (inode, row, path) = self.find(bio, names)?;
+    pub(super) fn add_bio(&mut self, bio: Bio<'_>, call: Option<(Op, ByteRange)>) -> Option<bool> {
+        let (size, writes, is_full) =
+            (bio.size(), bio.op == Op::Write, self.extents >= MAX_EXTENTS);
+        let (inode, row, path) = self.find(*bio)?;
         inode.count_in(path, row);
-        let position = bio.get(Field::Sector).unwrap_or(0).wrapping_mul(SECTOR_BYTES);
-        let is_sequential = inode.advance(bio, position);
+        let is_sequential = advance(&mut inode.bio_end, device_offset(bio), size);
         row.blk.add(writes, bio.time_ns, size, is_sequential);
 
         let fills_cache = !writes && bio.cause() != Some(Cause::Direct);
-        let Some(offset) = bio.get(Field::Offset).filter(|_| fills_cache) else {
-            return Some(is_sequential);
-        };
-        let ((op, asked), times) = (call.unwrap_or((Op::Readahead, (0, 0))), BioTimes::of(bio));
-        if op == Op::Write {
-            let [bios, bytes, time_ns] = row.read_for_writes;
-            let took_ns = times.split().total_ns();
-            row.read_for_writes =
-                [bios + 1, bytes.saturating_add(size), time_ns.saturating_add(took_ns)];
+        if let Some(offset) = bio.offset().filter(|_| fills_cache) {
+            let ((op, requested), times) =
+                (call.unwrap_or((Op::Readahead, (0, 0))), BioTimes::of(bio));
+            if op == Op::Write {
+                row.reads_for_writes.add(size, times.breakdown().total_ns());
+            }
+            let readahead = inode.readahead_under(path);
+            let before = readahead.len();
+            readahead.fetch(
+                (offset, offset.saturating_add(size)),
+                requested,
+                op == Op::Fault,
+                times,
+            );
+            if is_full {
+                readahead.expire();
+            }
+            let after = readahead.len();
+            self.extents = self.extents + after - before;
         }
-        let known = inode.readahead.iter().position(|(known, _)| *known == path);
-        if known.is_none() && inode.readahead.len() < MAX_PATHS {
-            inode.readahead.reserve_exact(1);
-            inode.readahead.push((path, Readahead::default()));
-        }
-        let index = known.unwrap_or(inode.readahead.len() - 1);
-        let readahead = &mut inode.readahead[index].1;
-        let before = readahead.len();
-        readahead.fetch((offset, offset.saturating_add(size)), asked, op == Op::Fault, times);
-        if room == 0 {
-            readahead.give_up();
-        }
-        let after = readahead.len();
-        self.stretches = self.stretches + after - before;
         Some(is_sequential)
     }
 
@@ -257,8 +266,9 @@ impl Files {
             unwritten.is_some_and(|all| all.untracked == 0 && !all.deviceless.contains_key(&path))
         };
         let describe = |(path, mut row): (usize, File)| {
-            (row.number, row.path, row.partial) = (path, path_text(path, names), folded.has(path));
-            row.renamed_to = row.next_number.map(|path| path_text(path, names));
+            (row.path_number, row.path, row.partial) =
+                (path, path_text(path, names), folded.has(path));
+            row.renamed_to = row.renamed_to_number.map(|path| path_text(path, names));
             row.set_amplification(is_settled(path));
             row
         };

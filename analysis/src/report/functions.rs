@@ -1,9 +1,12 @@
 //! What each of a program's functions has cost, with all that it called.
 
 use iotracer_display::units::printable;
-use iotracer_trace::Names;
+use iotracer_trace::{Names, TextId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+
+/// A call chain is cut off at so many functions, the innermost.
+const MAX_DEPTH: usize = 64;
 
 /// A chain of functions that have called each other. The default is none.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -21,13 +24,14 @@ pub(crate) struct Function {
 
 #[derive(Default)]
 pub(super) struct Functions {
-    /// By stack, less one: its caller's, the number of its name, and its own totals.
-    stacks: Vec<(Stack, u64, Function)>,
-    by_call: FxHashMap<(Stack, u64), Stack>,
+    /// By stack, less one: its caller's, its name, and its own totals.
+    stacks: Vec<(Stack, Option<TextId>, Function)>,
+    by_call: FxHashMap<(Stack, Option<TextId>), Stack>,
 }
 
 impl Functions {
-    pub(super) fn call(&mut self, caller: Stack, name: u64, duration_ns: u64) -> Stack {
+    /// Counts a call from `caller`, and returns the stack inside it.
+    pub(super) fn call(&mut self, caller: Stack, name: Option<TextId>, duration_ns: u64) -> Stack {
         let stack = *self.by_call.entry((caller, name)).or_insert_with(|| {
             self.stacks.push((caller, name, Function::default()));
             Stack(self.stacks.len())
@@ -37,6 +41,7 @@ impl Functions {
         stack
     }
 
+    /// Counts I/O that was done inside `stack`.
     #[inline]
     pub(super) fn charge(&mut self, stack: Stack, vfs_bytes: u64, blk_bytes: u64, device_ns: u64) {
         if let Some((_, _, own)) = self.stacks.get_mut(stack.0.wrapping_sub(1)) {
@@ -48,9 +53,10 @@ impl Functions {
     pub(super) fn chain(&self, mut stack: Stack, names: &Names) -> Vec<String> {
         let mut chain = Vec::new();
         while let Some(&(caller, name, _)) =
-            self.stacks.get(stack.0.wrapping_sub(1)).filter(|_| chain.len() < 64)
+            self.stacks.get(stack.0.wrapping_sub(1)).filter(|_| chain.len() < MAX_DEPTH)
         {
-            chain.push(printable(names.text_numbered(name).unwrap_or_default()));
+            let name = name.and_then(|name| names.text_numbered(name.0));
+            chain.push(printable(name.unwrap_or_default()));
             stack = caller;
         }
         chain.reverse();

@@ -3,12 +3,15 @@
 use super::{
     accesses::{Accesses, Totals},
     amplification::{Amplification, ratio},
+    breakdown::{Breakdown, SyncBreakdown},
     functions::Function,
+    latency::Latency,
     readahead::Readahead,
     rings::Ring,
-    waits::{Inside, Latency, Split},
 };
-use iotracer_trace::{Cause, DeviceCheck, Event, Header, Op};
+use crate::events::{IoTotals, elapsed_ns, path_text};
+use iotracer_display::units::{count, printable};
+use iotracer_trace::{Bio, Cache, Cause, DeviceCheck, Header, Op, View};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use std::{collections::BTreeMap, ops::Not};
 
@@ -27,8 +30,8 @@ pub struct Report {
     pub(crate) recording: Option<Header>,
     /// The busiest first, as are the next two. Any sum of folded rows is last.
     pub(crate) files: Vec<File>,
-    pub(crate) processes: Vec<Actor>,
-    pub(crate) threads: Vec<Actor>,
+    pub(crate) processes: Vec<TaskRow>,
+    pub(crate) threads: Vec<TaskRow>,
     /// By device: the filesystem's own traffic.
     pub(crate) devices: BTreeMap<String, Overhead>,
     pub(crate) device_checks: Vec<DeviceCheck>,
@@ -37,13 +40,14 @@ pub struct Report {
     pub(crate) latency: Vec<Latency>,
     /// Of all other bios.
     pub(crate) unrelated_latency: Vec<Latency>,
-    pub(crate) syncs: Vec<Inside>,
-    pub(crate) slowest: Vec<Slow>,
-    pub(crate) slowest_bios: Vec<Slow>,
+    pub(crate) syncs: Vec<SyncBreakdown>,
+    pub(crate) slowest: Vec<SlowEvent>,
+    pub(crate) slowest_bios: Vec<SlowEvent>,
     pub(crate) functions: Vec<Function>,
     pub(crate) rings: Vec<Ring>,
 }
 
+/// The I/O under one path.
 #[derive(Default, Serialize)]
 pub(crate) struct File {
     /// The one that the files had when the I/O was done.
@@ -62,8 +66,8 @@ pub(crate) struct File {
     pub vfs: Accesses,
     pub blk: Accesses,
     pub syncs: u64,
-    #[serde(skip_serializing_if = "Caching::is_empty")]
-    pub cache: Caching,
+    #[serde(skip_serializing_if = "CacheStats::is_empty")]
+    pub cache: CacheStats,
     pub readahead: Readahead,
     /// The pages that were still dirty at the end.
     #[serde(skip_serializing_if = "is_zero")]
@@ -73,23 +77,23 @@ pub(crate) struct File {
     pub read_amplification: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub write_amplification: Option<f64>,
-    /// The bios that read for a write, and their bytes and time.
+    /// The bios that read for a write.
     #[serde(skip)]
-    pub read_for_writes: [u64; 3],
+    pub reads_for_writes: IoTotals,
     /// The numbers of `path` and of `renamed_to`.
     #[serde(skip)]
-    pub number: usize,
+    pub path_number: usize,
     #[serde(skip)]
-    pub(super) next_number: Option<usize>,
+    pub(super) renamed_to_number: Option<usize>,
 }
 
-/// How many reads were of each [`iotracer_trace::Cache`].
+/// How many reads were of each [`Cache`].
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Caching(pub [u64; 5]);
+pub(crate) struct CacheStats(pub [u64; Cache::ALL.len()]);
 
 /// A process or a thread.
 #[derive(Clone, Default, Serialize)]
-pub(crate) struct Actor {
+pub(crate) struct TaskRow {
     pub pid: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<u32>,
@@ -110,6 +114,7 @@ pub(crate) struct Traffic {
     pub writes: Totals,
 }
 
+/// The filesystem's own traffic on one device.
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct Overhead {
     pub journal: Traffic,
@@ -139,7 +144,7 @@ pub(crate) struct Unfinished {
 
 /// One slow call or bio.
 #[derive(Serialize)]
-pub(crate) struct Slow {
+pub(crate) struct SlowEvent {
     pub id: u64,
     pub time_ns: u64,
     /// So far, if it has not ended. Then `pending_ns` is the same.
@@ -155,7 +160,7 @@ pub(crate) struct Slow {
     pub pid: u32,
     pub comm: String,
     #[serde(flatten)]
-    pub split: Split,
+    pub breakdown: Breakdown,
     /// The functions that it was inside, the outermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<String>,
@@ -170,6 +175,90 @@ impl Report {
     pub(crate) fn single_files(&self) -> impl Iterator<Item = &File> {
         self.files.iter().filter(|file| file.folded.is_none())
     }
+
+    /// The same for rings.
+    pub(crate) fn single_rings(&self) -> impl Iterator<Item = &Ring> {
+        self.rings.iter().filter(|ring| !ring.folded)
+    }
+
+    pub(crate) fn has_folded_files_or_rings(&self) -> bool {
+        self.single_files().count() < self.files.len()
+            || self.single_rings().count() < self.rings.len()
+    }
+
+    /// Adds a caveat for each table whose minor rows were folded.
+    pub(super) fn add_folding_caveats(&mut self) {
+        if let Some(paths) = self.files.last().and_then(|sum| sum.folded) {
+            self.caveats.push(format!(
+                "Folded: {} minor paths are added up as (other files). Totals are exact, but a path \
+                 that was used again has only its later I/O in its own row. --path shows it whole.",
+                count(paths)
+            ));
+        }
+        if self.processes.last().is_some_and(|sum| sum.folded) {
+            self.caveats.push(
+                "Folded: minor threads are added up as (other threads) and (other processes). Totals \
+                 are exact, but a row lacks what was folded of it."
+                    .into(),
+            );
+        }
+        if self.rings.last().is_some_and(|sum| sum.folded) {
+            self.caveats.push(
+                "Folded: minor io_uring rings are added up as (other rings). Totals of requests are \
+                 exact, but a row lacks what was folded of it."
+                    .into(),
+            );
+        }
+    }
+}
+
+fn path_of(event: View<'_>) -> Option<String> {
+    event.path_number().map(|path| path_text(path, event.names))
+}
+
+/// The process's id and the thread's name.
+fn caller(event: View<'_>) -> (u32, String) {
+    let (pid, _, comm) = event.task_id().and_then(|id| event.names.thread(id)).unwrap_or_default();
+    (pid, printable(comm))
+}
+
+impl Unfinished {
+    #[cold]
+    pub(super) fn new(event: View<'_>, pending_ns: u64) -> Self {
+        let ((pid, comm), bio) = (caller(event), event.as_bio());
+        Self {
+            op: printable(event.op_name()),
+            path: path_of(event),
+            pid,
+            pending_ns,
+            id: event.id,
+            level: event.level.name(),
+            time_ns: event.time_ns,
+            comm,
+            cause: bio.and_then(Bio::cause).map(Cause::name),
+            device: bio.and_then(Bio::device).map(printable),
+        }
+    }
+}
+
+impl SlowEvent {
+    pub(super) fn new(event: View<'_>, breakdown: Breakdown, functions: Vec<String>) -> Self {
+        let (pid, comm) = caller(event);
+        Self {
+            id: event.id,
+            time_ns: event.time_ns,
+            duration_ns: elapsed_ns(&event).unwrap_or(0),
+            pending_ns: event.pending_ns(),
+            op: event.op.name(),
+            cause: event.as_bio().and_then(Bio::cause).map(Cause::name),
+            path: path_of(event),
+            size: event.size(),
+            pid,
+            comm,
+            breakdown,
+            functions,
+        }
+    }
 }
 
 impl File {
@@ -179,9 +268,8 @@ impl File {
         self.readahead.merge(&other.readahead);
         (self.incarnations, self.syncs) =
             (self.incarnations + other.incarnations, self.syncs + other.syncs);
-        let counts = self.cache.0.iter_mut().chain(&mut self.read_for_writes);
-        let more = other.cache.0.into_iter().chain(other.read_for_writes);
-        counts.zip(more).for_each(|(count, more)| *count = count.saturating_add(more));
+        self.cache.0.iter_mut().zip(other.cache.0).for_each(|(reads, more)| *reads += more);
+        self.reads_for_writes.merge(other.reads_for_writes);
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -201,7 +289,7 @@ impl File {
     }
 }
 
-impl Actor {
+impl TaskRow {
     /// What makes it busy: its bytes, and then its time.
     pub(super) fn load(&self) -> (u64, u64) {
         (self.vfs.bytes().saturating_add(self.blk.bytes()), self.time_ns)
@@ -217,7 +305,7 @@ impl Actor {
 
 impl Overhead {
     /// Counts a bio that moves data and is on no file.
-    pub(super) fn add(&mut self, bio: &Event, is_caused: bool) {
+    pub(super) fn add(&mut self, bio: Bio<'_>, is_caused: bool) {
         let (writes, is_journal) = (bio.op == Op::Write, bio.cause() == Some(Cause::Journal));
         if is_journal { &mut self.journal } else { &mut self.metadata }.add(
             writes,
@@ -237,14 +325,15 @@ impl Overhead {
     }
 }
 
-impl Caching {
+impl CacheStats {
     fn is_empty(&self) -> bool {
-        self.0 == [0; 5]
+        self.0.iter().all(is_zero)
     }
 
     /// The hits, and the reads that could have been hits.
     pub(crate) fn hits(&self) -> (u64, u64) {
-        (self.0[0], self.0[..4].iter().sum())
+        let all: u64 = self.0.iter().sum();
+        (self.0[Cache::Hit as usize], all - self.0[Cache::Direct as usize])
     }
 }
 
@@ -265,10 +354,10 @@ impl Traffic {
     }
 }
 
-impl Serialize for Caching {
+impl Serialize for CacheStats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        for (cache, count) in iotracer_trace::Cache::ALL.iter().zip(self.0) {
+        for (cache, count) in Cache::ALL.iter().zip(self.0) {
             map.serialize_entry(cache.name(), &count)?;
         }
         if let (hits, all @ 1..) = self.hits() {

@@ -1,6 +1,6 @@
 //! What was read from the device before anyone asked for it, and whether anyone then did.
 
-use super::{pages::PAGE, waits::BioTimes};
+use super::{breakdown::BioTimes, pages::PAGE_BYTES};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -12,81 +12,91 @@ pub(crate) struct Readahead {
     /// Of the unused bytes, those that were read for a fault. A program can use such pages unseen.
     #[serde(skip)]
     pub unused_by_faults: u64,
-    /// How many stretches the unused bytes of read calls lie in.
+    /// How many extents the unused bytes of read calls lie in.
     #[serde(skip)]
-    pub unused_stretches: u64,
+    pub unused_extents: u64,
     /// By start: what has not been used yet.
     #[serde(skip)]
-    waiting: BTreeMap<u64, Stretch>,
+    unused: BTreeMap<u64, Extent>,
 }
 
+/// Consecutive pages that one bio has read ahead.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct Extent {
     end: u64,
     for_fault: bool,
     bio: BioTimes,
 }
 
-/// A range in whole pages.
-pub(super) fn pages(offset: u64, length: u64) -> (u64, u64) {
-    (offset & !(PAGE - 1), offset.saturating_add(length).saturating_add(PAGE - 1) & !(PAGE - 1))
+/// The start and the end of a part of a file.
+pub(super) type ByteRange = (u64, u64);
+
+/// A range, widened to whole pages.
+#[inline]
+pub(super) fn page_aligned(offset: u64, length: u64) -> ByteRange {
+    (
+        offset & !(PAGE_BYTES - 1),
+        offset.saturating_add(length).saturating_add(PAGE_BYTES - 1) & !(PAGE_BYTES - 1),
+    )
 }
 
 impl Readahead {
-    /// How many stretches are being remembered.
+    /// How many extents are being remembered.
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.waiting.len()
+        self.unused.len()
     }
 
-    /// Takes out what lies in a range, and passes each piece's length to `taken`.
-    fn take(&mut self, (start, end): (u64, u64), mut taken: impl FnMut(&mut Self, u64, Stretch)) {
-        while let Some((&first, &stretch)) = self.waiting.range(..end).next_back()
-            && stretch.end > start
+    /// Takes out what lies in a range, and passes the length of each part to `taken`.
+    fn take(&mut self, (start, end): ByteRange, mut taken: impl FnMut(&mut Self, u64, Extent)) {
+        while let Some((&first, &extent)) = self.unused.range(..end).next_back()
+            && extent.end > start
             && start < end
         {
-            self.waiting.remove(&first);
-            if stretch.end > end {
-                self.waiting.insert(end, stretch);
+            self.unused.remove(&first);
+            if extent.end > end {
+                self.unused.insert(end, extent);
             }
             if first < start {
-                self.waiting.insert(first, Stretch { end: start, ..stretch });
+                self.unused.insert(first, Extent { end: start, ..extent });
             }
-            taken(self, stretch.end.min(end) - first.max(start), stretch);
+            taken(self, extent.end.min(end) - first.max(start), extent);
         }
     }
 
-    fn waste(&mut self, bytes: u64, stretch: Stretch) {
+    fn waste(&mut self, bytes: u64, extent: Extent) {
         self.unused_bytes = self.unused_bytes.saturating_add(bytes);
-        match stretch.for_fault {
+        match extent.for_fault {
             true => self.unused_by_faults = self.unused_by_faults.saturating_add(bytes),
-            false => self.unused_stretches += 1,
+            false => self.unused_extents += 1,
         }
     }
 
-    /// A bio has read `range` for a call that asked for `asked`.
+    /// A bio has read `range` for a call that asked for `requested`.
     pub(super) fn fetch(
         &mut self,
-        range: (u64, u64),
-        asked: (u64, u64),
+        range: ByteRange,
+        requested: ByteRange,
         for_fault: bool,
         bio: BioTimes,
     ) {
         // What is read again had been evicted.
         self.take(range, Self::waste);
-        for (start, end) in [(range.0, range.1.min(asked.0)), (range.0.max(asked.1), range.1)] {
+        for (start, end) in
+            [(range.0, range.1.min(requested.0)), (range.0.max(requested.1), range.1)]
+        {
             if start < end {
                 self.bytes = self.bytes.saturating_add(end - start);
-                self.waiting.insert(start, Stretch { end, for_fault, bio });
+                self.unused.insert(start, Extent { end, for_fault, bio });
             }
         }
     }
 
-    /// A call uses a range. `brought_by` gets the bios that had read it ahead.
-    pub(super) fn consume(&mut self, range: (u64, u64), mut brought_by: impl FnMut(BioTimes)) {
+    /// A call uses a range. `read_by` gets the bios that had read it ahead.
+    pub(super) fn consume(&mut self, range: ByteRange, mut read_by: impl FnMut(BioTimes)) {
         let mut bios = smallvec::SmallVec::<[BioTimes; 4]>::new();
-        self.take(range, |_, _, stretch| bios.push(stretch.bio));
-        bios.into_iter().rev().for_each(&mut brought_by);
+        self.take(range, |_, _, extent| bios.push(extent.bio));
+        bios.into_iter().rev().for_each(&mut read_by);
     }
 
     /// Takes in the totals of another file.
@@ -94,13 +104,13 @@ impl Readahead {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.unused_bytes = self.unused_bytes.saturating_add(other.unused_bytes);
         self.unused_by_faults = self.unused_by_faults.saturating_add(other.unused_by_faults);
-        self.unused_stretches += other.unused_stretches;
+        self.unused_extents += other.unused_extents;
     }
 
     /// Counts all that has not been used so far as unused.
-    pub(super) fn give_up(&mut self) {
-        for (start, stretch) in std::mem::take(&mut self.waiting) {
-            self.waste(stretch.end - start, stretch);
+    pub(super) fn expire(&mut self) {
+        for (start, extent) in std::mem::take(&mut self.unused) {
+            self.waste(extent.end - start, extent);
         }
     }
 }

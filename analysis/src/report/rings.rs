@@ -1,22 +1,34 @@
 //! How each io_uring is used.
 
+use crate::{
+    bounded::{BoundedMap, Weight},
+    events::path_text,
+};
 use iotracer_display::units::printable;
-use iotracer_trace::{Event, Field, Names, Route};
+use iotracer_trace::{Route, UringRequest};
 use rustc_hash::FxHashSet;
-use serde::Serialize;
-use std::collections::BTreeMap;
+use serde::{Serialize, Serializer};
+use std::{collections::BTreeMap, ops::Not};
+
+#[derive(Default)]
+pub(super) struct Rings {
+    by_number: BoundedMap<u64, Ring>,
+    /// The sum of the rows that were evicted.
+    folded: Ring,
+}
 
 #[derive(Default, Serialize)]
 pub(crate) struct Ring {
     pub ring: u64,
+    /// The process and the thread that submitted its first request.
     pub pid: u32,
     pub comm: String,
     /// The first file that it was used on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     pub requests: u64,
-    pub routes: BTreeMap<&'static str, u64>,
-    /// A kernel thread takes its requests, without system calls.
+    pub routes: Routes,
+    /// An SQPOLL thread takes its requests, without system calls.
     pub polled: bool,
     /// The calls, or that thread's rounds, that submitted anything.
     pub batches: u64,
@@ -28,65 +40,115 @@ pub(crate) struct Ring {
     pub submitting_ns: u64,
     /// The time that requests waited for a worker.
     pub worker_wait_ns: u64,
+    /// It is the sum of minor rings.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub folded: bool,
     #[serde(skip)]
-    worker_ids: FxHashSet<u32>,
+    worker_tids: FxHashSet<u32>,
 }
 
+/// How many requests took each [`Route`].
 #[derive(Default)]
-pub(super) struct Rings(BTreeMap<u64, Ring>);
+pub(crate) struct Routes([u64; Route::ALL.len()]);
+
+impl Routes {
+    pub(crate) fn count(&self, route: Route) -> u64 {
+        self.0[route as usize]
+    }
+}
+
+impl Serialize for Routes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let taken = Route::ALL.into_iter().filter(|&route| self.count(route) > 0);
+        let by_name: BTreeMap<_, _> =
+            taken.map(|route| (route.name(), self.count(route))).collect();
+        by_name.serialize(serializer)
+    }
+}
+
+impl Weight for Ring {
+    fn weight(&self) -> u64 {
+        self.requests
+    }
+}
 
 impl Ring {
-    pub(crate) fn on(&self, route: Route) -> u64 {
-        self.routes.get(route.name()).copied().unwrap_or(0)
-    }
-
     pub(crate) fn mean_batch(&self) -> f64 {
         self.submitted as f64 / self.batches.max(1) as f64
+    }
+
+    /// Such as `Ring 1 of fio 731`.
+    pub(crate) fn title(&self) -> String {
+        format!("Ring {} of {} {}", self.ring, self.comm, self.pid)
+    }
+
+    fn add_request(&mut self, request: UringRequest<'_>, route: Route) {
+        if self.requests == 0
+            && let Some((pid, _, comm)) = request.task_id().and_then(|id| request.names.thread(id))
+        {
+            (self.pid, self.comm) = (pid, printable(comm));
+        }
+        if self.path.is_none() {
+            self.path = request.path_number().map(|path| path_text(path, request.names));
+        }
+        self.requests += 1;
+        self.routes.0[route as usize] += 1;
+    }
+
+    fn add_batch(&mut self, requests: u64, duration_ns: u64) {
+        self.batches += 1;
+        self.submitted = self.submitted.saturating_add(requests);
+        self.largest_batch = self.largest_batch.max(requests);
+        self.submitting_ns = self.submitting_ns.saturating_add(duration_ns);
+    }
+
+    fn add_work(&mut self, worker_tid: Option<u32>, waited_ns: u64) {
+        self.workers += u64::from(worker_tid.is_some_and(|tid| self.worker_tids.insert(tid)));
+        self.worker_wait_ns = self.worker_wait_ns.saturating_add(waited_ns);
+    }
+
+    /// A ring without requests has no row, and so is in no sum.
+    fn fold(&mut self, other: &Self) {
+        if other.requests == 0 {
+            return;
+        }
+        self.requests += other.requests;
+        self.routes.0.iter_mut().zip(other.routes.0).for_each(|(count, more)| *count += more);
+        self.batches += other.batches;
+        self.submitted = self.submitted.saturating_add(other.submitted);
+        self.largest_batch = self.largest_batch.max(other.largest_batch);
+        self.workers += other.workers;
+        self.worker_wait_ns = self.worker_wait_ns.saturating_add(other.worker_wait_ns);
     }
 }
 
 impl Rings {
-    /// `parent_ns` is when the event's parent began.
-    pub(super) fn add(&mut self, event: &Event, names: &Names, parent_ns: Option<u64>) {
-        let Some(number) = event.get(Field::Ring) else { return };
-        let (ring, task) = (self.0.entry(number).or_default(), names.task(event));
-        if let Some(route) = event.route() {
-            if ring.requests == 0 {
-                (ring.pid, ring.comm) =
-                    task.map_or_else(Default::default, |task| (task.pid, printable(&task.comm)));
-            }
-            if ring.path.is_none() {
-                ring.path = names.file(event).map(|file| printable(&file.path));
-            }
-            ring.requests += 1;
-            *ring.routes.entry(route.name()).or_default() += 1;
-            return;
-        }
-        match (names.op(event), event.get(Field::Count)) {
-            (name @ (b"io_uring_enter" | b"sq_poll"), Some(count @ 1..)) => {
+    pub(super) fn add(&mut self, event: UringRequest<'_>, parent_start_ns: Option<u64>) {
+        let Some(number) = event.ring() else { return };
+        let ring = self.by_number.entry_evicting(number, |_, ring| self.folded.fold(&ring));
+        match (event.route(), event.op_name(), event.count()) {
+            (Some(route), ..) => ring.add_request(event, route),
+            (None, name @ (b"io_uring_enter" | b"sq_poll"), Some(requests @ 1..)) => {
                 ring.polled |= name == b"sq_poll";
-                (ring.batches, ring.submitted) =
-                    (ring.batches + 1, ring.submitted.saturating_add(count));
-                ring.largest_batch = ring.largest_batch.max(count);
-                ring.submitting_ns =
-                    ring.submitting_ns.saturating_add(event.get(Field::Duration).unwrap_or(0));
+                ring.add_batch(requests, event.duration_ns().unwrap_or(0));
             }
-            (b"work", _) => {
-                ring.worker_ids.extend(task.map(|task| task.tid));
-                let waited_ns = event.time_ns.saturating_sub(parent_ns.unwrap_or(u64::MAX));
-                ring.worker_wait_ns = ring.worker_wait_ns.saturating_add(waited_ns);
+            (None, b"work", _) => {
+                let worker = event.task_id().and_then(|id| event.names.thread(id));
+                let waited_ns = parent_start_ns.map_or(0, |ns| event.time_ns.saturating_sub(ns));
+                ring.add_work(worker.map(|(_, tid, _)| tid), waited_ns);
             }
             _ => {}
         }
     }
 
+    /// The rings that had requests, by number, and last the sum of any that were folded.
     pub(super) fn finish(self) -> Vec<Ring> {
-        let used = self.0.into_iter().filter(|(_, ring)| ring.requests > 0);
-        used.map(|(number, ring)| Ring {
-            ring: number,
-            workers: ring.worker_ids.len() as u64,
-            ..ring
-        })
-        .collect()
+        let used = self.by_number.into_iter().filter(|(_, ring)| ring.requests > 0);
+        let mut rings: Vec<_> = used.map(|(number, ring)| Ring { ring: number, ..ring }).collect();
+        rings.sort_unstable_by_key(|ring| ring.ring);
+        if self.folded.requests > 0 {
+            rings.push(Ring { comm: "(other rings)".into(), folded: true, ..self.folded });
+        }
+        rings
     }
 }

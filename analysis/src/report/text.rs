@@ -1,20 +1,17 @@
-//! The report as tables, for the terminal and for the page.
+//! The report for a terminal.
 
 use super::{
-    model::{Actor, Report, Slow, Traffic},
-    waits::{Part, Split},
+    model::Report,
+    tables::{UNFINISHED_TITLE, task_table},
 };
 use iotracer_display::{
-    table::Table,
-    units::{bytes, count, duration, percent, printable},
+    table::wrap,
+    units::{count, duration, printable},
 };
-use iotracer_trace::Route;
 use std::io::{self, Write};
 
-/// How many files are told of in full.
-const DETAILED: usize = 3;
-/// The title of [`Report::unfinished_table`].
-pub(crate) const UNFINISHED: &str = "Still running when the trace ended, the oldest first";
+/// How many files get a section of their own.
+const MAX_DETAILED_FILES: usize = 3;
 
 /// What the first table has a row for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,38 +24,6 @@ pub enum Grouping {
     Process,
     /// A thread.
     Thread,
-}
-
-fn or_dash(amount: u64, show: fn(u64) -> String) -> String {
-    if amount == 0 { "-".into() } else { show(amount) }
-}
-
-/// A duration, which is only a lower bound for what has not ended.
-fn at_least(duration_ns: u64, is_pending: bool) -> String {
-    format!("{}{}", if is_pending { ">" } else { "" }, duration(duration_ns))
-}
-
-/// The first `limit` rows and any sum of folded ones, which is last, and how many that leaves out.
-fn first_rows<T>(rows: &[T], limit: usize, is_sum: fn(&T) -> bool) -> (Vec<&T>, usize) {
-    let (own, sum) = rows.split_at(rows.len() - usize::from(rows.last().is_some_and(is_sum)));
-    (own.iter().take(limit).chain(sum).collect(), own.len().saturating_sub(limit))
-}
-
-fn traffic_cells(vfs: &Traffic, blk: &Traffic) -> Vec<String> {
-    let cells = [vfs, blk].map(|Traffic { reads, writes }| {
-        let all = reads.operations + writes.operations;
-        let order =
-            if all == 0 { "-".into() } else { percent(reads.sequential + writes.sequential, all) };
-        [or_dash(reads.bytes, bytes), or_dash(writes.bytes, bytes), order]
-    });
-    cells.as_flattened().to_vec()
-}
-
-const TRAFFIC: [&str; 7] =
-    ["VFS read>", "written>", "seq>", "BLK read>", "written>", "seq>", "syncs>"];
-
-fn shares(split: &Split) -> [String; 3] {
-    [split.above_ns, split.queue_ns, split.device_ns].map(|part| percent(part, split.total_ns()))
 }
 
 impl Report {
@@ -74,268 +39,42 @@ impl Report {
         }
     }
 
-    /// What it cannot say.
-    pub(crate) fn limits(&self) -> impl Iterator<Item = &str> {
+    /// The caveats, and for a log what that format cannot tell.
+    pub(crate) fn limitations(&self) -> impl Iterator<Item = &str> {
         let of_log = "A seven-field log has no durations, causes, links or syncs, so latency, cache \
             hits and the inside of syncs are unknown. `iotracectl record` has them.";
         self.caveats.iter().map(String::as_str).chain(self.recording.is_none().then_some(of_log))
     }
 
-    /// Writes the tables for a terminal, each with at most `limit` rows.
+    /// Writes the tables, each with at most `limit` rows, and then the details of the busiest files.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `out` does.
     pub fn write_text(&self, out: &mut impl Write, by: Grouping, limit: usize) -> io::Result<()> {
         writeln!(out, "{}", self.headline())?;
         if !self.unfinished.is_empty() {
-            writeln!(out, "\n{UNFINISHED}")?;
+            writeln!(out, "\n{UNFINISHED_TITLE}")?;
             self.unfinished_table(limit.max(1)).write(out, "  ")?;
-            if self.limits().next().is_some() {
+            if self.limitations().next().is_some() {
                 writeln!(out)?;
             }
         }
-        self.limits()
-            .try_for_each(|limit| writeln!(out, "{}", iotracer_display::table::wrap(limit, "")))?;
-        let mut tables = vec![match by {
-            Grouping::File => ("Files", self.file_table(limit)),
-            Grouping::Process => ("Processes", actors(&self.processes, limit)),
-            Grouping::Thread => ("Threads", actors(&self.threads, limit)),
-        }];
-        if by == Grouping::File {
-            tables.push(("Processes", actors(&self.processes, limit.min(5))));
-        }
+        self.limitations().try_for_each(|sentence| writeln!(out, "{}", wrap(sentence, "")))?;
+        let mut tables = match by {
+            Grouping::File => vec![
+                ("Files", self.file_table(limit)),
+                ("Processes", task_table(&self.processes, limit.min(5))),
+            ],
+            Grouping::Process => vec![("Processes", task_table(&self.processes, limit))],
+            Grouping::Thread => vec![("Threads", task_table(&self.threads, limit))],
+        };
         tables.extend(self.other_tables(limit));
         for (title, table) in tables.iter().filter(|(_, table)| !table.is_empty()) {
             writeln!(out, "\n{title}")?;
             table.write(out, "  ")?;
         }
         let detailed = self.single_files().filter(|file| by == Grouping::File && file.bytes() > 0);
-        detailed.take(DETAILED.min(limit)).try_for_each(|file| file.write(out))
+        detailed.take(MAX_DETAILED_FILES.min(limit)).try_for_each(|file| file.write_details(out))
     }
-
-    pub(crate) fn unfinished_table(&self, limit: usize) -> Table {
-        let mut table = Table::new(&["age>", "since>", "what", "by", "on<"]);
-        for one in self.unfinished.iter().take(limit) {
-            let what = [Some(one.level), one.cause, Some(&one.op)];
-            table.row([
-                duration(one.pending_ns),
-                duration(one.time_ns),
-                what.into_iter().flatten().collect::<Vec<_>>().join(" "),
-                format!("{} {}", one.comm, one.pid),
-                one.path.clone().or_else(|| one.device.clone()).unwrap_or_default(),
-            ]);
-        }
-        table.note_more(self.unfinished.len().saturating_sub(limit));
-        table
-    }
-
-    pub(crate) fn file_table(&self, limit: usize) -> Table {
-        let mut table = Table::new(&[&TRAFFIC[..], &["hits>", "path<"]].concat());
-        let (files, more) = first_rows(&self.files, limit, |file| file.folded.is_some());
-        for file in files {
-            let hits = match file.cache.hits() {
-                (_, 0) => "-".into(),
-                (hits, all) => percent(hits, all),
-            };
-            let rest = vec![or_dash(file.syncs, count), hits, file.path.clone()];
-            table.row([traffic_cells(&file.vfs.traffic, &file.blk.traffic), rest].concat());
-        }
-        table.note_more(more);
-        table
-    }
-
-    /// All but those of files and processes, each with its title.
-    pub(crate) fn other_tables(&self, limit: usize) -> Vec<(&'static str, Table)> {
-        vec![
-            ("Latency, and where the time went", self.latency_table()),
-            ("Inside the average sync", self.sync_table()),
-            (
-                "Amplification: bytes at the device for each byte of the calls",
-                self.amplification.table(self.recording.is_none()),
-            ),
-            ("The filesystem's own traffic, whoever caused it", self.device_table()),
-            ("Slowest calls", slow_table(&self.slowest, limit.min(5))),
-            ("Functions, with all that they call", self.function_table(limit)),
-            ("Slowest bios, and the function that waited", self.waiter_table(limit.min(5))),
-            ("io_uring", self.ring_table(limit)),
-        ]
-    }
-
-    fn latency_table(&self) -> Table {
-        let mut table = Table::new(&[
-            "", "count>", "errors>", "p50>", "p99>", "max>", "total>", "above>", "queued>",
-            "device>",
-        ]);
-        let unrelated = self.unrelated_latency.iter().map(|one| ("other ", one));
-        for (prefix, one) in self.latency.iter().map(|one| ("", one)).chain(unrelated) {
-            let (title, is_pending) = (format!("{prefix}{}", one.title()), one.unfinished > 0);
-            if is_pending {
-                let (unfinished, all) = (count(one.unfinished), count(one.count));
-                table.note(format!(
-                    "{title}: {unfinished} of {all} had not ended, and count with their age."
-                ));
-            }
-            let head = [title, count(one.count), or_dash(one.errors, count)];
-            let quantiles = [one.p50_ns, one.p99_ns].map(duration);
-            let bounds = [one.max_ns, one.split.total_ns()].map(|ns| at_least(ns, is_pending));
-            table.row([&head[..], &quantiles, &bounds, &shares(&one.split)].concat());
-        }
-        if !self.unrelated_latency.is_empty() {
-            table.note(
-                "The other bios are neither on these files nor caused by calls on them.".into(),
-            );
-        }
-        table
-    }
-
-    fn sync_table(&self) -> Table {
-        let mut table = Table::new(&["", "takes>", "bios of", "count>", "bytes>", "in flight>"]);
-        for sync in &self.syncs {
-            let name = if sync.op == "write" { "O_DSYNC write" } else { sync.op };
-            let mut head = [name.into(), duration(sync.duration_ns / sync.count)];
-            let parts = [
-                ("data", sync.data),
-                ("journal", sync.journal),
-                ("metadata", sync.metadata),
-                ("flush", sync.flush),
-            ];
-            for (name, Part { bios, bytes: size, time_ns, .. }) in
-                parts.into_iter().filter(|part| part.1.bios > 0)
-            {
-                let all = if name == "flush" { sync.flushes } else { bios };
-                let each = format!("{:.1}", all as f64 / sync.count as f64);
-                let cells = [
-                    name.into(),
-                    each,
-                    or_dash(size / sync.count, bytes),
-                    duration(time_ns / sync.count),
-                ];
-                table.row([&std::mem::take(&mut head)[..], &cells].concat());
-            }
-            if !head[0].is_empty() {
-                table.row([&head[..], &["nothing".into()]].concat());
-            }
-        }
-        table
-    }
-
-    fn device_table(&self) -> Table {
-        let mut table =
-            Table::new(&["device<", "journal>", "metadata read>", "metadata written>", "flushes>"]);
-        for (name, own) in &self.devices {
-            let sizes = [own.journal.bytes(), own.metadata.reads.bytes, own.metadata.writes.bytes];
-            table.row(
-                [
-                    &[name.clone()][..],
-                    &sizes.map(|size| or_dash(size, bytes)),
-                    &[count(own.flushes)],
-                ]
-                .concat(),
-            );
-            let check = self.device_checks.iter().find(|check| check.device == *name);
-            if let Some(check) = check.filter(|check| check.flushes != own.flushes) {
-                table.note(format!(
-                    "In the whole recording {name} itself counted {}. Concurrent ones are merged.",
-                    count(check.flushes)
-                ));
-            }
-        }
-        table
-    }
-
-    fn function_table(&self, limit: usize) -> Table {
-        let mut table =
-            Table::new(&["calls>", "time>", "VFS>", "BLK>", "in the device>", "function<"]);
-        for one in self.functions.iter().take(limit) {
-            let [vfs, blk] = [one.vfs_bytes, one.blk_bytes].map(|size| or_dash(size, bytes));
-            table.row([
-                count(one.calls),
-                duration(one.duration_ns),
-                vfs,
-                blk,
-                or_dash(one.device_ns, duration),
-                one.name.clone(),
-            ]);
-        }
-        table.note_more(self.functions.len().saturating_sub(limit));
-        table
-    }
-
-    fn waiter_table(&self, limit: usize) -> Table {
-        let mut table = Table::new(&["at>", "took>", "bio", "bytes>", "functions<"]);
-        for bio in self.slowest_bios.iter().filter(|bio| !bio.functions.is_empty()).take(limit) {
-            let what = format!("{} {}", bio.cause.unwrap_or(""), bio.op);
-            table.row([
-                duration(bio.time_ns),
-                at_least(bio.duration_ns, bio.pending_ns.is_some()),
-                what,
-                bytes(bio.size),
-                bio.functions.join(" > "),
-            ]);
-        }
-        table
-    }
-
-    fn ring_table(&self, limit: usize) -> Table {
-        let mut table = Table::new(&[
-            "ring>",
-            "requests>",
-            "inline>",
-            "queued>",
-            "poll>",
-            "worker>",
-            "workers>",
-            "batch>",
-            "largest>",
-            "process<",
-        ]);
-        for ring in self.rings.iter().take(limit) {
-            let routes = Route::ALL.map(|route| percent(ring.on(route), ring.requests));
-            let process =
-                format!("{} {}{}", ring.comm, ring.pid, if ring.polled { ", SQPOLL" } else { "" });
-            let rest = [
-                count(ring.workers),
-                format!("{:.1}", ring.mean_batch()),
-                count(ring.largest_batch),
-                process,
-            ];
-            table
-                .row([&[ring.ring.to_string(), count(ring.requests)][..], &routes, &rest].concat());
-        }
-        table.note_more(self.rings.len().saturating_sub(limit));
-        table
-    }
-}
-
-pub(crate) fn actors(actors: &[Actor], limit: usize) -> Table {
-    let mut table = Table::new(&[&TRAFFIC[..], &["in calls>", "who<"]].concat());
-    let (actors, more) = first_rows(actors, limit, |actor| actor.folded);
-    for actor in actors {
-        let thread =
-            actor.tid.filter(|&tid| tid != 0).map_or(String::new(), |tid| format!("/{tid}"));
-        let who = match actor.folded {
-            true => actor.comm.clone(),
-            false => format!("{} {}{thread}", actor.comm, actor.pid),
-        };
-        let rest = vec![or_dash(actor.syncs, count), or_dash(actor.time_ns, duration), who];
-        table.row([traffic_cells(&actor.vfs, &actor.blk), rest].concat());
-    }
-    table.note_more(more);
-    table
-}
-
-fn slow_table(calls: &[Slow], limit: usize) -> Table {
-    let mut table =
-        Table::new(&["at>", "took>", "above>", "queued>", "device>", "call", "by", "path<"]);
-    for call in calls.iter().take(limit) {
-        let Split { above_ns, queue_ns, device_ns } = call.split;
-        let mut times = [call.time_ns, call.duration_ns, above_ns, queue_ns, device_ns]
-            .map(|t| or_dash(t, duration));
-        times[1] = at_least(call.duration_ns, call.pending_ns.is_some());
-        table.row(
-            [
-                &times[..],
-                &[call.op.into(), call.comm.clone(), call.path.clone().unwrap_or_default()],
-            ]
-            .concat(),
-        );
-    }
-    table
 }

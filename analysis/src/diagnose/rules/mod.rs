@@ -1,0 +1,68 @@
+//! The list of rules. `docs/analysis.md` gives each one's thresholds.
+//!
+//! To add a rule, write a module here with a type that implements [`Rule`], and give it a row in the
+//! list below. Its test, with a near miss that must not fire, goes in `tests/analysis/rules/`.
+
+mod background_contention;
+mod hung_io;
+mod read_modify_write;
+mod redundant_open;
+mod rename_without_sync;
+mod reopen_per_write;
+mod repeated_sequence;
+mod small_writes;
+mod stale_offset;
+mod sync_per_write;
+mod uring_no_batching;
+mod uring_worker_storm;
+mod wasted_readahead;
+
+use super::{Results, call::FileCall, open_files::OpenFile, rule::Rule};
+use iotracer_trace::View;
+
+/// Declares [`RuleSet`], which has a field for each rule and calls them all in turn.
+macro_rules! rules {
+    ($($module:ident::$rule:ident,)*) => {
+        #[derive(Default)]
+        pub(super) struct RuleSet {
+            $($module: $module::$rule,)*
+        }
+
+        impl RuleSet {
+            #[inline]
+            pub(super) fn on_event(&mut self, event: View<'_>) {
+                $(self.$module.on_event(event);)*
+            }
+
+            #[inline]
+            pub(super) fn on_call(&mut self, call: &FileCall<'_>) {
+                $(self.$module.on_call(call);)*
+            }
+
+            pub(super) fn on_close(&mut self, close: &FileCall<'_>, file: &OpenFile) {
+                $(self.$module.on_close(close, file);)*
+            }
+
+            pub(super) fn finish(self, results: &mut Results<'_>) {
+                $(results.add(self.$module);)*
+            }
+        }
+    };
+}
+
+// The caveat that says which rules were tried has them in this order.
+rules! {
+    hung_io::HungIo,
+    reopen_per_write::ReopenPerWrite,
+    redundant_open::RedundantOpen,
+    small_writes::SmallWrites,
+    sync_per_write::SyncPerWrite,
+    rename_without_sync::RenameWithoutSync,
+    read_modify_write::ReadModifyWrite,
+    stale_offset::StaleOffset,
+    repeated_sequence::RepeatedSequence,
+    wasted_readahead::WastedReadahead,
+    background_contention::BackgroundContention,
+    uring_no_batching::UringNoBatching,
+    uring_worker_storm::UringWorkerStorm,
+}

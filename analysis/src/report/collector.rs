@@ -1,0 +1,257 @@
+//! Links each event to its parent, and passes it to the tables that count it.
+
+use super::{
+    amplification::Amplification,
+    breakdown::{BioTimes, BlockTime, SyncBreakdown},
+    dirty::Unwritten,
+    files::{Files, requested_range},
+    functions::{Functions, Stack},
+    latency::{Class, EndedCall, Latencies},
+    model::{Overhead, Report, Unfinished},
+    readahead::ByteRange,
+    rings::Rings,
+    tasks::{Owner, Tasks},
+};
+use crate::events::{Span, elapsed_ns, is_io, is_thinned};
+use iotracer_display::units::printable;
+use iotracer_trace::{
+    Bio, Call, Cause, Event, Flags, Names, Op, TaskId, TextId, Typed, UringRequest, UserCall, View,
+    input::Summary, open_events::OpenEvents,
+};
+use rustc_hash::FxHashMap;
+use std::{cmp::Reverse, collections::BTreeMap};
+
+#[derive(Default)]
+pub(super) struct Collector {
+    events: u64,
+    in_flight: OpenEvents<InFlight>,
+    unfinished: Vec<Unfinished>,
+    files: Files,
+    tasks: Tasks,
+    /// By the name of a device.
+    devices: FxHashMap<Option<TextId>, Overhead>,
+    latencies: Latencies,
+    functions: Functions,
+    rings: Rings,
+}
+
+/// An event whose children may still come.
+struct InFlight {
+    /// Only a VFS call has one.
+    op: Option<Op>,
+    is_on_file: bool,
+    is_pending: bool,
+    span: Span,
+    task: Option<TaskId>,
+    stack: Stack,
+    /// The pages that it asked for.
+    requested: ByteRange,
+    block_time: BlockTime,
+    /// Only a sync has one.
+    sync: Option<Box<SyncBreakdown>>,
+    /// A copy, if it may be among the slowest.
+    event: Option<Box<Event>>,
+}
+
+/// How often a bio makes its device flush its cache. Not every trace has the count.
+#[inline]
+fn flushes(bio: Bio<'_>) -> u64 {
+    let has_preflush = || bio.op != Op::Read && bio.flags().contains(Flags::REQ_PREFLUSH);
+    bio.flushes().unwrap_or_else(|| (bio.op == Op::Flush || has_preflush()).into())
+}
+
+impl InFlight {
+    #[inline]
+    fn new(event: &Event, stack: Stack) -> Self {
+        Self {
+            op: None,
+            is_on_file: event.file_id().is_some(),
+            is_pending: event.pending_ns().is_some(),
+            span: Span::of(event),
+            task: event.task_id(),
+            stack,
+            requested: ByteRange::default(),
+            block_time: BlockTime::default(),
+            sync: None,
+            event: None,
+        }
+    }
+
+    /// Counts a call's latency, once all its bios have been seen.
+    #[inline]
+    fn complete(&mut self, latencies: &mut Latencies) {
+        let Some(op) = self.op else { return };
+        let duration_ns = self.span.duration_ns();
+        latencies.add_call(EndedCall {
+            op,
+            duration_ns,
+            is_pending: self.is_pending,
+            breakdown: self.block_time.breakdown(duration_ns),
+            sync: self.sync.as_deref(),
+            slow: self.event.as_deref().map(|event| (event, self.stack)),
+        });
+    }
+}
+
+impl Collector {
+    #[inline]
+    pub(super) fn add(&mut self, event: View<'_>) {
+        self.in_flight.sweep(event.time_ns, |ended| ended.complete(&mut self.latencies));
+        if let Some(pending_ns) = event.pending_ns()
+            && is_io(event)
+        {
+            self.unfinished.push(Unfinished::new(event, pending_ns));
+        }
+        match event.typed() {
+            Typed::Call(call) => self.add_call(call),
+            Typed::Bio(bio) => self.add_bio(bio),
+            Typed::User(function) => self.add_function(function),
+            Typed::Uring(request) => self.add_uring(request),
+            _ => return,
+        }
+        self.events += 1;
+    }
+
+    #[inline]
+    fn parent(&mut self, event: &Event) -> Option<&mut InFlight> {
+        self.in_flight.get(event.parent()?)
+    }
+
+    /// The functions that an event is inside.
+    #[inline]
+    fn stack(&mut self, event: &Event) -> Stack {
+        self.parent(event).map_or(Stack::default(), |parent| parent.stack)
+    }
+
+    #[inline(never)]
+    fn add_function(&mut self, call: UserCall<'_>) {
+        let (caller, duration_ns) = (self.stack(&call), elapsed_ns(&call));
+        let stack = self.functions.call(caller, call.function_id(), duration_ns.unwrap_or(0));
+        // A function that never returned may have called others until the end.
+        let end_ns = if duration_ns.is_some() { call.end_ns() } else { u64::MAX };
+        self.in_flight.insert(call.id, end_ns, InFlight::new(&call, stack));
+    }
+
+    #[inline(never)]
+    fn add_uring(&mut self, request: UringRequest<'_>) {
+        let parent_start_ns = self.parent(&request).map(|parent| parent.span.start_ns);
+        self.rings.add(request, parent_start_ns);
+        if elapsed_ns(&request).is_some() {
+            let in_flight = InFlight::new(&request, self.stack(&request));
+            self.in_flight.insert(request.id, request.end_ns(), in_flight);
+        }
+    }
+
+    #[inline]
+    fn add_call(&mut self, call: Call<'_>) {
+        let (op, size, span, stack) = (call.op, call.size(), Span::of(&call), self.stack(&call));
+        let is_sync = op.is_sync() || (op == Op::Write && call.flags().contains(Flags::O_DSYNC));
+        let mut block_time = BlockTime::default();
+        let is_sequential = self.files.add_call(call, is_sync, |bio| block_time.add(bio, span));
+        if let Some(task) = call.task_id() {
+            let row = self.tasks.row(Owner::Task(task));
+            row.syncs += u64::from(is_sync);
+            row.time_ns = row.time_ns.saturating_add(span.duration_ns());
+            if size > 0 {
+                row.vfs.add(op == Op::Write, size, is_sequential);
+            }
+        }
+        self.functions.charge(stack, size, 0, 0);
+        if call.has_failed() {
+            self.latencies.add_error(Class::Call, op);
+        }
+        if let Some(duration_ns) = elapsed_ns(&call) {
+            let in_flight = InFlight {
+                op: Some(op),
+                requested: requested_range(call),
+                block_time,
+                sync: is_sync.then(Box::default),
+                event: self.latencies.is_slow_call(duration_ns).then(|| Box::new(*call.event)),
+                ..InFlight::new(&call, stack)
+            };
+            self.in_flight.insert(call.id, span.end_ns, in_flight);
+        }
+    }
+
+    #[inline]
+    fn add_bio(&mut self, bio: Bio<'_>) {
+        let (times, size, flushes) = (BioTimes::of(bio), bio.size(), flushes(bio));
+        let (mut task, mut stack, mut call) = (bio.task_id(), Stack::default(), None);
+        let mut is_related = bio.file_id().is_some();
+        if let Some(parent) = self.parent(&bio) {
+            (task, stack) = (parent.task, parent.stack);
+            call = parent.op.map(|op| (op, parent.requested));
+            is_related |= parent.is_on_file;
+            if bio.cause() != Some(Cause::Readahead) {
+                parent.block_time.add(times, parent.span);
+            }
+            if let Some(sync) = &mut parent.sync {
+                sync.add_bio(bio, flushes);
+            }
+        }
+        let class = if is_related { Class::Bio } else { Class::UnrelatedBio };
+        self.latencies.add_bio(class, bio, times.breakdown(), stack);
+        self.functions.charge(stack, 0, size, times.breakdown().device_ns);
+
+        let moves_data = size > 0 && bio.op != Op::Discard;
+        let on_file = if moves_data { self.files.add_bio(bio, call) } else { None };
+        if on_file.is_none() || flushes > 0 {
+            let device = self.devices.entry(bio.device_id()).or_default();
+            device.flushes = device.flushes.saturating_add(flushes);
+            if moves_data && on_file.is_none() {
+                device.add(bio, is_related);
+            }
+        }
+        let dirtier = bio.origin_pid().filter(|_| call.is_none()).map(Owner::Process);
+        if let Some((is_sequential, owner)) = on_file.zip(dirtier.or(task.map(Owner::Task))) {
+            self.tasks.row(owner).blk.add(bio.op == Op::Write, size, is_sequential);
+        }
+    }
+
+    pub(super) fn finish(mut self, unwritten: &Unwritten, summary: &Summary) -> Report {
+        let names = &summary.names;
+        self.in_flight.drain().for_each(|mut call| call.complete(&mut self.latencies));
+        self.unfinished.sort_by_key(|event| Reverse(event.pending_ns));
+        let unwritten = (!is_thinned(summary.header.as_ref())).then_some(unwritten);
+        let files = self.files.finish(unwritten, names);
+        let [processes, threads] = self.tasks.finish(names);
+        let devices = by_name(&self.devices, names);
+        let [slowest, slowest_bios] = self.latencies.slowest(&self.functions, names);
+
+        let mut report = Report {
+            unfinished: self.unfinished,
+            events: self.events,
+            lost: summary.total_lost(),
+            duration_ns: summary.duration_ns,
+            caveats: summary.caveats(),
+            recording: summary.header.clone(),
+            amplification: Amplification::new(&files, devices.values(), unwritten),
+            files,
+            processes,
+            threads,
+            devices,
+            device_checks: summary.device_checks.clone(),
+            latency: self.latencies.rows(&[Class::Call, Class::Bio]),
+            unrelated_latency: self.latencies.rows(&[Class::UnrelatedBio]),
+            syncs: self.latencies.syncs(),
+            slowest,
+            slowest_bios,
+            functions: self.functions.finish(names),
+            rings: self.rings.finish(),
+        };
+        report.add_folding_caveats();
+        report
+    }
+}
+
+fn by_name(
+    devices: &FxHashMap<Option<TextId>, Overhead>,
+    names: &Names,
+) -> BTreeMap<String, Overhead> {
+    let mut named = BTreeMap::<_, Overhead>::new();
+    for (id, overhead) in devices {
+        let name = id.and_then(|id| names.text_numbered(id.0)).unwrap_or_default();
+        named.entry(printable(name)).or_default().merge(overhead);
+    }
+    named
+}

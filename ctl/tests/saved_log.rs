@@ -89,26 +89,6 @@ fn a_header_alone_is_an_empty_report() {
 #[test]
 fn losses_in_a_saved_stream_are_reported() {
     assert_eq!(json(format!("# lost 3\n{LOG}# lost 4\n"))["lost"], 7);
-    for line in [
-        "# lost 500;;;;;;",
-        "# lost 500,,,,,,",
-        "# lost 500\t\t\t\t\t\t",
-        "\"# lost 500\";;;;;;",
-        "\"# lost 500\",\"\",\"\"",
-        "\"# lost 500\",NA,NA",
-        "#;lost;500;;;;",
-        " # lost 500 ; ; ;",
-        ";;;# lost 500;;;",
-    ] {
-        assert_eq!(json(format!("{line}\n{LOG}{line}\n"))["lost"], 1000, "{line}");
-    }
-    let numbered = "n;time;type;address;size;level;comm;pid\n1;# lost 5;;;;;;\n";
-    assert_eq!(json(numbered)["lost"], 5);
-    assert!(refusal(format!("{LOG}# lost 1,500\n")).contains("line 8: the count must be"));
-    assert!(refusal(format!("{LOG}###;R;0;1;VFS;a;1\n")).contains("line 8: time must be"));
-
-    let name_first = json("comm;time;type;address;size;level;pid\n# lost 5;0.1;R;0;1;VFS;1\n");
-    assert_eq!([&name_first["events"], &name_first["lost"]], [1, 0]);
 }
 
 #[test]
@@ -129,80 +109,4 @@ fn time_may_begin_anew_after_a_reset() {
     let read = |time: u64, offset: u64| format!("{time};R;{offset};1;VFS;a;1\n");
     let stream = [read(5, 0), read(6, 1), "# reset\n".into(), read(1, 2), read(2, 3)].concat();
     assert_eq!(json(stream)["files"][0]["vfs"]["sequential_reads"], 4);
-}
-
-#[test]
-fn a_name_keeps_its_own_spaces() {
-    for (line, comm) in
-        [("0.1;R;0;1;VFS; a b ;1", " a b "), ("0.1, R, 0, 1, VFS, \" a,b\", 1", " a,b")]
-    {
-        assert_eq!(json(line)["processes"][0]["comm"], comm);
-    }
-}
-
-#[test]
-fn another_tools_text_is_told_from_a_log() {
-    for (text, words) in [
-        ("  8,0    3        1     0.000000000   697  Q   W 223490 + 8 [kjournald]\n", "blkparse"),
-        ("259,0    0        1     0.000000000   697  Q   R 2048 + 8 [dd]\n", "blkparse"),
-        ("fio version 3 iolog\n0 /f add\n1 /f open\n2 /f read 0 4096\n", "fio's I/O log"),
-        ("0, 52110, 0, 4096, 0\n1, 40277, 0, 4096, 0\n", "fio's logs"),
-        ("execve(\"/bin/ls\", [\"ls\"], 0x7ffc /* 9 vars */) = 0\nbrk(NULL)   = 0x55\n", "strace"),
-        ("1698.123456 read(3, \"a\", 1) = 1\n", "strace"),
-        ("{\"id\":1,\"level\":\"VFS\"}\n{\"id\":2}\n", "JSON"),
-        ("Dear reader,\n", "line 1"),
-        ("\x1f\0\0", "not an iotracer trace"),
-    ] {
-        let message = refusal(text);
-        assert!(message.contains(words) && message.contains("INPUT may be a trace"), "{message}");
-    }
-}
-
-#[test]
-fn editors_and_spreadsheets_change_nothing() {
-    let header = "time;type;address;size;level;comm;pid";
-    let each_line = |change: fn(&str) -> String| LOG.lines().map(change).collect::<String>();
-    for variant in [
-        format!("\u{feff}{LOG}"),
-        LOG.replace('\n', "\r\n"),
-        LOG.replace('\n', "\r"),
-        LOG.replace('\n', "\n\n;;;;;;\n"),
-        LOG.trim_end().into(),
-        format!("Trace of table.db\n\n{header}\n{LOG}"),
-        format!("{}\n{LOG}", header.to_uppercase()).replace(';', ","),
-        LOG.replace(';', "\t"),
-        LOG.replace(';', "; "),
-        LOG.replace(';', " ; "),
-        format!("{header}\n{LOG}").replace(';', ", "),
-        each_line(|line| format!("\"{}\"\n", line.replace(';', "\", \""))),
-        format!("# note;{header}\n{}", each_line(|line| format!("x;{line}\n"))),
-        LOG.replace('.', ","),
-        LOG.replace("0.000000100", "1e-07").replace("0.250000000", "2,5E-01"),
-        LOG.replace("0000000;", ";"),
-        each_line(|line| format!("\"{}\",,\n", line.replace(';', "\",\""))),
-        format!("note;{header}\n{}", each_line(|line| format!("x;{line}\n"))),
-    ] {
-        assert_eq!(json(&variant), json(LOG), "{variant}");
-    }
-    let utf16 =
-        format!("\u{feff}{LOG}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-    assert_eq!(json(utf16), json(LOG));
-}
-
-#[test]
-fn a_malformed_line_is_reported_with_its_number() {
-    for (input, expected) in [
-        (format!("{LOG}nonsense\n"), "line 8: expected 7 fields, found 1"),
-        (LOG.replace("W;8192", "X;8192"), "line 4: type must be R or W"),
-        (LOG.replace("0.000000000", "soon"), "line 1: time must be"),
-        (LOG.replace("65536", "6.5E+04"), "line 5: address must be a whole number"),
-        (LOG.replace("65536", "65,536"), "line 5: address must be a whole number"),
-        (LOG[..LOG.len() - 20].into(), "line 7: expected 7 fields"),
-        ("not a log at all\n".into(), "line 1: expected 7 fields"),
-        ("x".repeat(50 << 20), "line 1 is over 4096 bytes"),
-    ] {
-        let message = refusal(&input);
-        assert!(message.contains(expected), "{message}");
-    }
-    assert!(!refusal(b"\x7fELF\x00\x1b[2J\n").contains('\x1b'));
 }

@@ -28,7 +28,7 @@ fn directory_of(path: &Path) -> &Path {
 }
 
 impl<'a> OutputFile<'a> {
-    /// Changes nothing yet.
+    /// Checks that `path` can be written, and changes nothing yet. An existing file needs `force`.
     pub fn check(path: &'a Path, force: bool) -> Result<Self> {
         let replaces = match fs::metadata(path) {
             _ if path == "-" => true,
@@ -49,6 +49,7 @@ impl<'a> OutputFile<'a> {
         Ok(Self { path, replaces })
     }
 
+    /// Opens it for writing, and empties it.
     pub fn create(&self) -> Result<File> {
         let file = match self.replaces {
             _ if self.path == "-" => io::stdout().as_fd().try_clone_to_owned().map(File::from),
@@ -75,10 +76,10 @@ impl Draft {
     const NAME: &str = "draft";
 
     fn new_in(directory: &Path) -> io::Result<Self> {
-        let nameless = File::options().write(true).custom_flags(libc::O_TMPFILE).open(directory);
+        let unnamed = File::options().write(true).custom_flags(libc::O_TMPFILE).open(directory);
         // It can be given a name only through /proc.
-        let nameless = nameless.map(|file| Self { file, scratch: None });
-        nameless.ok().filter(|draft| draft.path().exists()).map_or_else(
+        let unnamed = unnamed.map(|file| Self { file, scratch: None });
+        unnamed.ok().filter(|draft| draft.path().exists()).map_or_else(
             || {
                 let scratch = Scratch::new_in(directory)?;
                 let file = File::create_new(scratch.path().join(Self::NAME))?;

@@ -1,21 +1,26 @@
 //! An event as the columns that JSON, CSV, Parquet and search engines all get.
 
+use anyhow::Result;
 use iotracer_display::units::push_printable;
-use iotracer_trace::{Event, Field, Header, Level, Names, Op};
+use iotracer_trace::{
+    Bio, Call, Event, Field, Header, Level, Names, Op, View,
+    input::{Input, Summary},
+};
 use std::{
     io::{self, Write},
     time::{Duration, SystemTime},
 };
 
+/// A column's type.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Unsigned,
     Signed,
     Text,
 }
 
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub(crate) enum Value<'a> {
     Unsigned(u64),
     Signed(i64),
     Text(&'a [u8]),
@@ -24,10 +29,9 @@ pub enum Value<'a> {
 /// An event, and what its numbers refer to.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
-    pub event: &'a Event,
-    pub names: &'a Names,
+    pub(crate) event: View<'a>,
     /// Only the event that stands for the start has this.
-    pub start: Option<&'a Start>,
+    start: Option<&'a Start>,
 }
 
 /// The header of a trace, as text for the columns.
@@ -37,7 +41,7 @@ pub struct Start {
     hooks: String,
 }
 
-pub struct Column {
+pub(crate) struct Column {
     pub name: &'static str,
     pub kind: Kind,
     pub get: for<'a> fn(Row<'a>) -> Option<Value<'a>>,
@@ -53,34 +57,35 @@ fn known(text: &[u8]) -> Option<&[u8]> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-/// New ones go at the end.
-pub const COLUMNS: [Column; 39] = columns! {
+/// New ones go at the end. A column is the same at every level, so a field that has no accessor
+/// for all of them is read by its slot.
+pub(crate) const COLUMNS: [Column; 39] = columns! {
     "id": Unsigned = |r| Some(r.event.id);
-    "parent": Unsigned = |r| r.event.get(Field::Parent);
+    "parent": Unsigned = |r| r.event.parent();
     "time_ns": Unsigned = |r| Some(r.event.time_ns);
-    "duration_ns": Unsigned = |r| r.event.get(Field::Duration);
+    "duration_ns": Unsigned = |r| r.event.duration_ns();
     "level": Text = |r| Some(r.event.level.name().as_bytes());
-    "op": Text = |r| Some(r.names.op(r.event));
-    "path": Text = |r| r.names.file(r.event).map(|file| &file.path[..]);
-    "file": Text = |r| r.names.file(r.event).and_then(|file| known(file.identity.as_bytes()));
+    "op": Text = |r| Some(r.event.op_name());
+    "path": Text = |r| r.event.file().map(|file| &file.path[..]);
+    "file": Text = |r| r.event.file().and_then(|file| known(file.identity.as_bytes()));
     "handle": Unsigned = |r| r.event.get(Field::Handle);
-    "flags": Text = |r| r.names.text(r.event, Field::Flags);
-    "new_path": Text = |r| r.event.get(Field::NewFile).and_then(|n| r.names.file_numbered(n)).map(|f| &f.path[..]);
-    "offset": Unsigned = |r| r.event.get(Field::Offset);
+    "flags": Text = |r| r.event.flags_text();
+    "new_path": Text = |r| r.event.as_call().and_then(Call::new_file).map(|file| &file.path[..]);
+    "offset": Unsigned = |r| r.event.offset();
     "size": Unsigned = |r| r.event.get(Field::Size);
-    "requested": Unsigned = |r| r.event.get(Field::Requested);
+    "requested": Unsigned = |r| r.event.requested();
     "errno": Unsigned = |r| r.event.get(Field::Errno);
-    "pid": Unsigned = |r| r.names.task(r.event).map(|task| task.pid.into());
-    "tid": Unsigned = |r| r.names.task(r.event).filter(|t| t.tid != 0 || !t.cgroup.is_empty()).map(|t| t.tid.into());
-    "comm": Text = |r| r.names.task(r.event).map(|task| &task.comm[..]);
-    "cgroup": Text = |r| r.names.task(r.event).and_then(|task| known(&task.cgroup));
+    "pid": Unsigned = |r| r.event.task().map(|task| task.pid.into());
+    "tid": Unsigned = |r| r.event.task().filter(|t| t.tid != 0 || !t.cgroup.is_empty()).map(|t| t.tid.into());
+    "comm": Text = |r| r.event.task().map(|task| &task.comm[..]);
+    "cgroup": Text = |r| r.event.task().and_then(|task| known(&task.cgroup));
     "origin_pid": Unsigned = |r| r.event.get(Field::Origin);
     "cache": Text = |r| r.event.cache().map(|cache| cache.name().as_bytes());
-    "cause": Text = |r| match r.event.op {
-        Op::Lost => r.names.text(r.event, Field::Name),
-        _ => r.event.cause().map(|cause| cause.name().as_bytes()),
+    "cause": Text = |r| match r.event.as_loss() {
+        Some(loss) => loss.cause(),
+        None => r.event.cause().map(|cause| cause.name().as_bytes()),
     };
-    "device": Text = |r| r.names.text(r.event, Field::Device);
+    "device": Text = |r| r.event.as_bio().and_then(Bio::device);
     "sector": Unsigned = |r| r.event.get(Field::Sector);
     "queue_ns": Unsigned = |r| r.event.get(Field::Queue);
     "device_ns": Unsigned = |r| r.event.get(Field::InDevice);
@@ -100,7 +105,7 @@ pub const COLUMNS: [Column; 39] = columns! {
 };
 
 /// A time since 1970 as RFC 3339 has it.
-pub fn timestamp(nanoseconds: u64) -> String {
+pub(crate) fn timestamp(nanoseconds: u64) -> String {
     humantime::format_rfc3339_nanos(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds))
         .to_string()
 }
@@ -108,6 +113,7 @@ pub fn timestamp(nanoseconds: u64) -> String {
 impl Start {
     const EVENT: Event = Event::new(1, 0, Level::Meta, Op::Start);
 
+    /// Formats what the columns take from `header`.
     pub fn new(header: &Header) -> Self {
         Self {
             header: header.clone(),
@@ -116,13 +122,14 @@ impl Start {
         }
     }
 
+    /// The row of the `start` event, which comes before those of the trace.
     pub fn row<'a>(&'a self, names: &'a Names) -> Row<'a> {
-        Row { event: &Self::EVENT, names, start: Some(self) }
+        Row { event: View::new(&Self::EVENT, names), start: Some(self) }
     }
 }
 
 /// A name as text. What is not UTF-8 is written as `\ooo`, and nothing else is changed.
-pub fn as_text<'a>(name: &'a [u8], scratch: &'a mut String) -> &'a str {
+pub(crate) fn as_text<'a>(name: &'a [u8], scratch: &'a mut String) -> &'a str {
     str::from_utf8(name).unwrap_or_else(|_| {
         scratch.clear();
         for chunk in name.utf8_chunks() {
@@ -133,9 +140,23 @@ pub fn as_text<'a>(name: &'a [u8], scratch: &'a mut String) -> &'a str {
     })
 }
 
-impl Row<'_> {
+/// Passes every row of `input` to `take`, beginning with that of a trace's [`Start`].
+pub fn each_row(input: Input, mut take: impl FnMut(Row<'_>) -> Result<()>) -> Result<Summary> {
+    if let Some(start) = input.header().map(Start::new) {
+        take(start.row(&Names::default()))?;
+    }
+    input.read(|event, names| take(Row::new(event, names)))
+}
+
+impl<'a> Row<'a> {
+    /// The row of an event.
+    #[inline]
+    pub fn new(event: &'a Event, names: &'a Names) -> Self {
+        Self { event: View::new(event, names), start: None }
+    }
+
     /// Writes the members of a JSON object, without its braces, but for the one called `except`.
-    pub fn write_members(self, out: &mut Vec<u8>, except: &str) -> io::Result<()> {
+    pub(crate) fn write_members(self, out: &mut Vec<u8>, except: &str) -> io::Result<()> {
         let (mut digits, mut scratch, mut opening) =
             (itoa::Buffer::new(), String::new(), &b"\""[..]);
         for column in &COLUMNS {

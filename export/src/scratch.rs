@@ -17,7 +17,7 @@ use std::{
     sync::atomic::{AtomicI32, Ordering::SeqCst},
 };
 
-const ENDING_SIGNALS: [Signal; 6] = [
+const FATAL_SIGNALS: [Signal; 6] = [
     Signal::SIGINT,
     Signal::SIGTERM,
     Signal::SIGHUP,
@@ -33,9 +33,9 @@ static PIPE: AtomicI32 = AtomicI32::new(-1);
 /// A hidden directory. There is only one at a time.
 pub struct Scratch(PathBuf);
 
-/// Runs `work` with the signals that would end the program held back until it is done.
+/// Runs `work` with the signals that would end the program blocked until it is done.
 pub fn uninterrupted<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let before = SigSet::from_iter(ENDING_SIGNALS).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let before = SigSet::from_iter(FATAL_SIGNALS).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let outcome = work();
     before.thread_set_mask()?;
     outcome
@@ -66,7 +66,7 @@ extern "C" fn on_signal(number: c_int) {
 
 /// Has each signal that would end the program remove the directory first.
 fn catch_signals() -> nix::Result<()> {
-    for ending in ENDING_SIGNALS {
+    for ending in FATAL_SIGNALS {
         // SAFETY: The handler makes only calls that are async-signal-safe, and the one that may
         // be put back was in place already.
         unsafe {
@@ -80,7 +80,7 @@ fn catch_signals() -> nix::Result<()> {
 }
 
 impl Scratch {
-    /// It must be called before any other thread is started.
+    /// Makes the directory in `parent`. It must be called before any other thread is started.
     pub fn new_in(parent: &Path) -> io::Result<Self> {
         assert!(CLEANER.load(SeqCst) < 0, "there is a scratch directory already");
         uninterrupted(|| {
@@ -94,7 +94,8 @@ impl Scratch {
                 let _ = setsid();
                 let _ = io::copy(&mut reader, &mut io::sink());
                 let _ = fs::remove_dir_all(directory.path());
-                // SAFETY: It has no conditions. The parent's buffers are not flushed twice.
+                // SAFETY: `_exit` runs no handlers or destructors, so the parent's buffers are not
+                // flushed twice.
                 unsafe { libc::_exit(0) }
             };
             CLEANER.store(child.as_raw(), SeqCst);
@@ -103,6 +104,7 @@ impl Scratch {
         })
     }
 
+    /// Where it is.
     pub fn path(&self) -> &Path {
         &self.0
     }

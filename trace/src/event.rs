@@ -1,163 +1,12 @@
-//! One thing that happened.
+//! An event as it is stored: an id, a time, a level, an operation and optional numeric fields.
 
-use crate::{FileId, TaskId, TextId};
-
-/// Declares an enum whose numbers are part of the format, so variants are only ever appended.
-macro_rules! listed {
-    ($(#[$doc:meta])* $name:ident { $($(#[$own:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[repr(u8)]
-        pub enum $name { $($(#[$own])* #[doc = concat!("(`", $text, "`)")] $variant,)* }
-
-        impl $name {
-            /// All of them, in order of their numbers.
-            pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
-
-            /// What exports call it.
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
-            }
-
-            /// The one with that number.
-            #[inline]
-            pub fn numbered(number: u64) -> Option<Self> {
-                Self::ALL.get(usize::try_from(number).ok()?).copied()
-            }
-        }
-
-        impl From<$name> for u64 {
-            fn from(listed: $name) -> Self {
-                listed as u64
-            }
-        }
-    };
-}
-pub(crate) use listed;
-
-listed! {
-    /// Where an event was seen.
-    Level {
-        Vfs = "VFS",
-        Blk = "BLK",
-        Uring = "URING",
-        User = "USER",
-        Meta = "META",
-    }
-}
-
-listed! {
-    /// What was done.
-    Op {
-        /// It is in [`Field::Name`].
-        Named = "named",
-        Read = "read",
-        Write = "write",
-        Fsync = "fsync",
-        Fdatasync = "fdatasync",
-        Msync = "msync",
-        SyncFileRange = "sync_file_range",
-        Open = "open",
-        Close = "close",
-        Truncate = "truncate",
-        Fallocate = "fallocate",
-        Unlink = "unlink",
-        Rename = "rename",
-        Fault = "fault",
-        Flush = "flush",
-        Discard = "discard",
-        Link = "link",
-        Stat = "stat",
-        Lseek = "lseek",
-        Readahead = "readahead",
-        Fadvise = "fadvise",
-        Mkdir = "mkdir",
-        GetXattr = "getxattr",
-        SetXattr = "setxattr",
-        ListXattr = "listxattr",
-        RemoveXattr = "removexattr",
-        Start = "start",
-        /// [`Field::Count`] events were lost, and [`Field::Name`] says why.
-        Lost = "lost",
-    }
-}
-
-listed! {
-    /// Where a read found its data.
-    Cache {
-        Hit = "hit",
-        Miss = "miss",
-        Partial = "partial",
-        Hole = "hole",
-        Direct = "direct",
-    }
-}
-
-listed! {
-    /// Why a bio was made.
-    Cause {
-        Demand = "demand",
-        Readahead = "readahead",
-        Direct = "direct",
-        Writeback = "writeback",
-        Sync = "sync",
-        Fault = "fault",
-        Journal = "journal",
-        Metadata = "metadata",
-    }
-}
-
-listed! {
-    /// How io_uring carried a request out.
-    Route {
-        Inline = "inline",
-        Queued = "queued",
-        Poll = "poll",
-        Worker = "worker",
-    }
-}
-
-listed! {
-    /// What an event may have. Those that change most often come first, which keeps masks short.
-    Field {
-        Duration = "duration_ns",
-        Parent = "parent",
-        Offset = "offset",
-        Sector = "sector",
-        Queue = "queue_ns",
-        /// The number of a [`crate::Task`].
-        Task = "task",
-        Size = "size",
-        /// The number of a [`crate::FileName`].
-        File = "file",
-        Handle = "handle",
-        Cache = "cache",
-        Cause = "cause",
-        Requested = "requested",
-        InDevice = "device_ns",
-        /// The number of a text.
-        Flags = "flags",
-        UserData = "user_data",
-        /// The number of a text.
-        Name = "name",
-        /// A signed number.
-        Result = "result",
-        Route = "route",
-        Errno = "errno",
-        Origin = "origin_pid",
-        /// The number of a text.
-        Device = "device",
-        Ring = "ring",
-        /// The number of a [`crate::FileName`].
-        NewFile = "new_path",
-        Count = "count",
-        Completed = "completed",
-        /// The kernel's number of [`Field::Device`].
-        DeviceNumber = "device_number",
-    }
-}
+use crate::{Cache, Cause, Field, FileId, Level, Op, Route, TaskId, TextId};
 
 /// One call, bio, request or loss.
+///
+/// The accessors here are those that several kinds of event share. A [`View`](crate::View) has the
+/// rest, and looks up names. [`Event::get`] and [`Event::set`] reach any field untyped, for code that
+/// treats all alike.
 #[derive(Clone, Copy, Debug, Eq)]
 pub struct Event {
     /// Greater than that of any event that began earlier, and so than its parent's.
@@ -170,7 +19,8 @@ pub struct Event {
     pub op: Op,
     /// Whether the place of [`Field::Duration`], while that is absent, holds the event's age.
     is_pending: bool,
-    pub(crate) present: u32,
+    /// A bit for each [`Field`] that it has.
+    pub(crate) present: u64,
     /// Those of absent fields mean nothing.
     pub(crate) values: [u64; Field::ALL.len()],
 }
@@ -355,14 +205,6 @@ setters! {
     set_completed(u64) = Completed, "UringRequest::completed";
     set_lost_count(u64) = Count, "Loss::count";
     set_lost_cause(TextId) = Name, "Loss::cause";
-}
-
-impl Op {
-    /// Whether it is one of the calls that make data durable, or start to.
-    #[inline]
-    pub fn is_sync(self) -> bool {
-        matches!(self, Self::Fsync | Self::Fdatasync | Self::Msync | Self::SyncFileRange)
-    }
 }
 
 impl PartialEq for Event {

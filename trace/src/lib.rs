@@ -1,75 +1,82 @@
-//! The events of a recording, and the file that holds them. `docs/trace-format.md` describes it.
+//! The events of a recording, and the file that holds them.
+//!
+//! A trace is a sequence of [`Event`]s in order of their start: calls into a filesystem, bios,
+//! io_uring requests, calls of functions in user space, and counts of what was lost. An event's
+//! parent is the one that caused it. Events hold only numbers. Their files, threads and texts are
+//! [`Definition`]s, which [`Names`] collects, and a [`View`] puts the two together.
+//!
+//! This writes a read and its bio, and reads them back:
+//!
+//! ```
+//! use iotracer_trace::{
+//!     Cause, Definition, Event, FileId, FileKind, FileName, Flags, Header, Level, Op, Reader,
+//!     Sink, TextId, Trailer, Typed, View, Writer,
+//! };
+//!
+//! let mut file = Vec::new();
+//! let mut writer = Writer::new(&mut file, &Header::default())?;
+//! // Definitions of each kind are numbered from 0.
+//! let (identity, path) = ("254:0:12:1".into(), "/data/shop.db".into());
+//! writer.define(Definition::File(FileName { identity, path, kind: FileKind::Regular }));
+//! writer.define(Definition::Text(Flags::O_DIRECT.to_string().into()));
+//!
+//! let mut read = Event::new(1, 1_000, Level::Vfs, Op::Read);
+//! read.set_file(FileId(0));
+//! read.set_flags(TextId(0));
+//! read.set_size(4096);
+//! writer.event(&read, false);
+//!
+//! let mut bio = Event::new(2, 1_500, Level::Blk, Op::Read);
+//! bio.set_parent(read.id);
+//! bio.set_cause(Cause::Direct);
+//! bio.set_device_ns(80_000);
+//! writer.event(&bio, false);
+//! writer.finish(&Trailer::default())?;
+//!
+//! let (mut reader, mut direct_bytes, mut device_ns) = (Reader::new(&file[..])?, 0, 0);
+//! while reader.read_some(|event, names| {
+//!     match View::new(event, names).typed() {
+//!         Typed::Call(call) if call.flags().contains(Flags::O_DIRECT) => {
+//!             assert_eq!(call.file().unwrap().path, b"/data/shop.db");
+//!             direct_bytes += call.size();
+//!         }
+//!         Typed::Bio(bio) => device_ns += bio.device_ns().unwrap_or(0),
+//!         _ => {}
+//!     }
+//!     std::io::Result::Ok(())
+//! })? {}
+//! assert_eq!((direct_bytes, device_ns), (4096, 80_000));
+//! assert!(reader.damage().is_none() && reader.skipped().is_empty());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Write a trace | [`Writer`], which is a [`Sink`], and the setters of [`Event`] |
+//! | Read one, also while it grows | [`Reader`] |
+//! | Read whatever a user names: a trace or a seven-field log, from a file or a pipe, whole or in part | [`input::Input`] |
+//! | Look at an event | [`View`], and its [`Call`], [`Bio`], [`UringRequest`], [`UserCall`] and [`Loss`] |
+//! | Find an event's parent in one pass | [`open_events::OpenEvents`] |
+//!
+//! `docs/trace-format.md` specifies the file. The crate prints nothing.
 
 #![forbid(unsafe_code)]
 
-mod chunk;
-mod codec;
-mod device;
 mod event;
 mod flags;
+mod format;
 pub mod input;
+mod metadata;
 mod names;
 pub mod open_events;
-mod reader;
 mod saved_log;
+mod schema;
 mod view;
-mod writer;
 
-pub use chunk::{MAGIC, VERSION};
-pub use device::{DeviceCheck, Tally};
-pub use event::{Cache, Cause, Event, Field, Level, Op, Route};
+pub use event::Event;
 pub use flags::Flags;
-pub use names::{Definition, FileId, FileKind, FileName, Names, Task, TaskId, TextId};
-pub use reader::{Damage, Error, Reader, Source};
-use serde::{Deserialize, Serialize};
+pub use format::{Damage, Error, MAGIC, Reader, Sink, Skipped, Source, Unknown, VERSION, Writer};
+pub use metadata::{DeviceCheck, Header, Tally, Trailer};
+pub use names::{Definition, FileId, FileName, Names, Task, TaskId, TextId};
+pub use schema::{Cache, Cause, Field, FileKind, Level, Op, Route};
 pub use view::{Bio, Call, Loss, Typed, UringRequest, UserCall, View};
-pub use writer::{Sink, Writer};
-
-/// What is known when a recording starts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Header {
-    /// Tells this recording from all others.
-    pub recording: String,
-    /// The machine's name.
-    pub host: String,
-    /// The kernel's release.
-    pub kernel: String,
-    /// `module` or `bpf`.
-    pub backend: String,
-    /// The wall clock at time 0, in nanoseconds since 1970.
-    pub wall_clock_ns: u64,
-    /// The functions and tracepoints that were hooked.
-    pub hooks: Vec<String>,
-    /// What was watched.
-    pub paths: Vec<String>,
-    /// What was run.
-    pub command: Vec<String>,
-    /// The options that left events out, as they were typed.
-    pub filters: Vec<String>,
-    /// One request in so many was kept, if not all were.
-    pub sample: Option<u64>,
-    /// What the recorder knew that it could not see.
-    pub warnings: Vec<String>,
-}
-
-/// What is known when a recording ends.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Trailer {
-    /// How long it ran.
-    pub duration_ns: u64,
-    /// The hooks that were attached after the start.
-    pub hooks: Vec<String>,
-    /// The warnings that arose after the start.
-    pub warnings: Vec<String>,
-}
-
-/// The contents of a trace's last chunk.
-#[derive(Serialize, Deserialize)]
-struct TrailerChunk {
-    #[serde(flatten)]
-    trailer: Trailer,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    devices: Vec<DeviceCheck>,
-}

@@ -2,22 +2,8 @@
 
 mod storage;
 
-use crate::{
-    Flags,
-    codec::{Input, put, put_bytes},
-    event::{Event, Field, Op, listed},
-};
+use crate::{Event, Field, FileKind, Flags, Op};
 use storage::{Expanded, Interner};
-
-listed! {
-    /// What kind of thing a file is.
-    FileKind {
-        Regular = "file",
-        Directory = "directory",
-        Device = "device",
-        Other = "other",
-    }
-}
 
 /// Declares the numbers that definitions get, a type for each kind.
 macro_rules! ids {
@@ -121,47 +107,6 @@ struct TaskRecord {
     tid: u32,
     comm: u32,
     cgroup: u32,
-}
-
-impl Definition {
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::Text(text) => {
-                out.push(0);
-                put_bytes(out, text);
-            }
-            Self::File(FileName { identity, path, kind }) => {
-                out.extend([1, *kind as u8]);
-                put_bytes(out, identity.as_bytes());
-                put_bytes(out, path);
-            }
-            Self::Task(Task { pid, tid, comm, cgroup }) => {
-                out.push(2);
-                put(out, (*pid).into());
-                put(out, (*tid).into());
-                put_bytes(out, comm);
-                put_bytes(out, cgroup);
-            }
-        }
-    }
-
-    pub(crate) fn decode(input: &mut Input<'_>) -> Option<Self> {
-        Some(match input.byte()? {
-            0 => Self::Text(input.bytes()?.to_vec()),
-            1 => Self::File(FileName {
-                kind: FileKind::numbered(input.byte()?.into())?,
-                identity: str::from_utf8(input.bytes()?).ok()?.to_owned(),
-                path: input.bytes()?.to_vec(),
-            }),
-            2 => Self::Task(Task {
-                pid: input.number()?.try_into().ok()?,
-                tid: input.number()?.try_into().ok()?,
-                comm: input.bytes()?.to_vec(),
-                cgroup: input.bytes()?.to_vec(),
-            }),
-            _ => return None,
-        })
-    }
 }
 
 impl Names {

@@ -1,6 +1,6 @@
 //! The events whose children may still come, while a trace is read in order.
 
-/// Something for each event that has not been seen to end. Memory follows what is in flight.
+/// A value for each event in flight, by id, so that a child can find its parent's.
 pub struct OpenEvents<T> {
     /// By id: each with the time of its end.
     entries: Vec<(u64, u64, T)>,
@@ -15,12 +15,14 @@ impl<T> Default for OpenEvents<T> {
 }
 
 impl<T> OpenEvents<T> {
-    /// Ids must come in rising order, or some are not found again.
+    /// Keeps `value` for an event until it ends. Ids must come in rising order, or some are not
+    /// found again.
     #[inline]
     pub fn insert(&mut self, id: u64, end_ns: u64, value: T) {
         self.entries.push((id, end_ns, value));
     }
 
+    /// The value for an event, unless it has been swept.
     #[inline]
     pub fn get(&mut self, id: u64) -> Option<&mut T> {
         let index = match self.entries.last() {
@@ -30,7 +32,7 @@ impl<T> OpenEvents<T> {
         Some(&mut self.entries[index].2)
     }
 
-    /// Passes on and forgets those that ended before `now_ns`, though not always at once.
+    /// Calls `ended` for, and removes, those that ended before `now_ns`, though not always at once.
     #[inline]
     pub fn sweep(&mut self, now_ns: u64, mut ended: impl FnMut(&mut T)) {
         if self.entries.len() > self.limit {
@@ -44,6 +46,7 @@ impl<T> OpenEvents<T> {
         }
     }
 
+    /// Removes and gives all that are left, in order of their ids.
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.entries.drain(..).map(|entry| entry.2)
     }

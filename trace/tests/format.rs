@@ -172,8 +172,12 @@ proptest! {
 #[test]
 fn other_files_are_refused() {
     let (mut file, _) = write(&[]);
-    file[12] = 2;
-    assert!(matches!(Reader::new(&file[..]), Err(Error::Version(2))));
+    for version in [0, 3] {
+        file[12] = version;
+        assert!(
+            matches!(Reader::new(&file[..]), Err(Error::Version(v)) if v == u32::from(version))
+        );
+    }
     for foreign in [&b""[..], b"\x89PNG\r\n", b"0.1;R;0;1;VFS;a;1\n"] {
         assert!(matches!(Reader::new(foreign), Err(Error::Foreign)));
     }
@@ -200,13 +204,13 @@ fn names_of_one_file_share_an_identity() {
 
 #[test]
 fn a_full_disk_is_reported() {
-    let mut disk = [0; 400];
+    let mut disk = vec![0; Writer::new(io::sink(), &header()).unwrap().written() as usize + 200];
     let mut writer = Writer::new(&mut disk[..], &header()).unwrap();
     (0..200).for_each(|id| writer.event(&Event::new(id, id, Level::Vfs, Op::Read), false));
     assert_eq!(writer.flush().unwrap_err().kind(), io::ErrorKind::WriteZero);
     assert!(writer.finish(&Trailer::default()).is_err());
     let (events, reader) = read(&disk).unwrap();
-    assert!(events.len() > 30 && reader.damage() == Some(Damage::Truncated(400)));
+    assert!(events.len() > 30 && reader.damage() == Some(Damage::Truncated(disk.len() as u64)));
 }
 
 #[test]

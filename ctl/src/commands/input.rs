@@ -4,9 +4,15 @@ use super::arguments;
 use crate::tree::Watch;
 use anyhow::Result;
 use clap::Args;
-use iotracer_trace::input::{Input, LogOrigin, Selection};
+use iotracer_display::{
+    notice, progress,
+    units::{count, percent},
+    warn,
+};
+use iotracer_trace::input::{Input, LogOrigin, Observer, Progress, Selection};
 use std::{
     path::{Path, PathBuf},
+    rc::Rc,
     time::Duration,
 };
 
@@ -33,17 +39,38 @@ impl Arguments {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(arguments::usage("--from must be before --to".into()));
         }
-        open(&self.input)?.select(Selection {
-            from: self.from,
-            to: self.to,
-            paths: self.paths.clone(),
+        let mut selection = Selection::default();
+        (selection.from, selection.to, selection.paths) = (self.from, self.to, self.paths.clone());
+        open(&self.input)?.select(selection)
+    }
+}
+
+/// Prints a library's messages and progress on standard error.
+pub(super) struct Stderr;
+
+impl Observer for Stderr {
+    fn notice(&self, message: &str) {
+        notice(message);
+    }
+
+    fn warn(&self, message: &str) {
+        warn(message);
+    }
+
+    fn progress<'a>(&self, name: &'a str) -> Box<dyn FnMut(Progress) + 'a> {
+        let mut line = progress::Progress::new(name);
+        Box::new(move |progress| {
+            line.show(|| match progress {
+                Progress::Bytes { read, total } => percent(read, total),
+                Progress::Events(events) => format!("{} events", count(events)),
+            });
         })
     }
 }
 
 /// Opens an input. A log that is still in its tree has a name and counters beside it.
 pub(super) fn open(path: &Path) -> Result<Input> {
-    Input::open_with(path, || {
+    Input::open_with(path, Rc::new(Stderr), || {
         let file = if path == "-" { Path::new("/proc/self/fd/0") } else { path };
         let Some(watch) = Watch::owning(file) else { return Ok(None) };
         let (state, path) = (watch.state()?, watch.paths()?.into_iter().next());

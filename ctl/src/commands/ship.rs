@@ -6,20 +6,20 @@ use clap::Args;
 use iotracer_display::{
     notice,
     units::{count, display_path},
-    warn,
+    warn, warn_all,
 };
 use iotracer_export::{
-    rows::{Row, Start},
+    rows::{Row, Start, each_row},
     ship::{Server, Shipper},
-    text::each_row,
 };
 use iotracer_trace::{
-    Damage, Field, Names, Op, Reader,
+    Damage, Names, Reader, View,
     input::{Summary, Unfinished},
 };
 use std::{
     fs::{self, File},
     path::PathBuf,
+    rc::Rc,
     thread,
     time::Duration,
 };
@@ -75,7 +75,8 @@ impl Ship {
             self.credentials.as_deref(),
             self.ca_cert.as_deref(),
             self.retry_for,
-        )?;
+        )?
+        .with_observer(Rc::new(super::input::Stderr));
         let shipper = if self.follow {
             self.follow(&server)?
         } else {
@@ -128,19 +129,16 @@ impl Ship {
         // What the header says is known now, and the end may be far off.
         let (mut summary, mut unfinished) = (Summary::default(), Unfinished::default());
         summary.describe_trace(&reader);
-        summary.warn();
         let told = summary.caveats();
+        warn_all(&told);
         loop {
             while reader.follow(|event, names| {
                 summary.count_loss(event, names);
                 unfinished.add(event, names);
-                if event.op == Op::Lost {
-                    warn(format_args!(
-                        "up to {} events were lost",
-                        count(event.get(Field::Count).unwrap_or(0))
-                    ));
+                if let Some(loss) = View::new(event, names).as_loss() {
+                    warn(format_args!("up to {} events were lost", count(loss.count())));
                 }
-                shipper.add(Row { event, names, start: None })
+                shipper.add(Row::new(event, names))
             })? {}
             shipper.flush()?;
             match reader.damage() {
@@ -150,7 +148,7 @@ impl Ship {
         }
         summary.describe_trace(&reader);
         let damage = summary.damage.take();
-        unfinished.warn();
+        warn_all(unfinished.warning());
         for caveat in summary.caveats().iter().filter(|caveat| !told.contains(caveat)) {
             warn(caveat);
         }

@@ -10,7 +10,7 @@ use iotracer_trace::Header;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 pub use server::Server;
-use server::is_passing;
+use server::is_transient;
 use std::io::Write;
 use ureq::http::Method;
 
@@ -19,6 +19,7 @@ const BATCH_EVENTS: usize = 5000;
 /// Sends the events of one recording in batches.
 pub struct Shipper<'a> {
     server: &'a Server,
+    /// The index that they go to.
     pub index: String,
     host: String,
     /// For a log it is made from the first event.
@@ -26,13 +27,14 @@ pub struct Shipper<'a> {
     wall_clock_ns: Option<u64>,
     /// Each is an action's line and a document's.
     batch: Vec<Vec<u8>>,
+    /// How many events the server has taken.
     pub shipped: u64,
     /// How many events the server will never take, and why not the first.
     pub rejected: (u64, String),
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct BulkResponse {
     items: Vec<Item>,
 }
 
@@ -96,6 +98,7 @@ impl<'a> Shipper<'a> {
         })
     }
 
+    /// Adds an event, and sends the batch if that fills it.
     pub fn add(&mut self, row: Row<'_>) -> Result<()> {
         let mut members = Vec::with_capacity(400);
         row.write_members(&mut members, "host")?;
@@ -143,7 +146,7 @@ impl<'a> Shipper<'a> {
                 let second = batch.split_off(batch.len() / 2);
                 return self.send(batch).and_then(|()| self.send(second));
             };
-            let answer = serde_json::from_slice::<Answer>(&body)
+            let answer = serde_json::from_slice::<BulkResponse>(&body)
                 .ok()
                 .filter(|answer| answer.items.len() == batch.len());
             let mut outcomes = answer
@@ -156,7 +159,7 @@ impl<'a> Shipper<'a> {
                 };
                 if status < 300 {
                     self.shipped += 1;
-                } else if !is_passing(status) {
+                } else if !is_transient(status) {
                     if self.rejected.0 == 0 {
                         self.rejected.1 = printable(
                             error["reason"].as_str().unwrap_or("no reason given").as_bytes(),
@@ -164,7 +167,7 @@ impl<'a> Shipper<'a> {
                     }
                     self.rejected.0 += 1;
                 }
-                is_passing(status)
+                is_transient(status)
             });
             if !batch.is_empty() {
                 backoff.wait(&format!("the server is too busy for {} events", batch.len()))?;

@@ -1,15 +1,14 @@
-//! Talking to OpenSearch or Elasticsearch, patiently.
+//! The HTTP client for OpenSearch or Elasticsearch, with retries.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use iotracer_display::{
-    notice,
-    units::{display_path, printable},
-};
+use iotracer_display::units::{display_path, printable};
+use iotracer_trace::input::{Observer, Silent};
 use std::{
     env, fs,
     net::IpAddr,
     path::Path,
+    rc::Rc,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -20,27 +19,30 @@ use ureq::{
     tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem},
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// An OpenSearch or Elasticsearch server, and the credentials for it.
 pub struct Server {
     agent: Agent,
     url: String,
     authorization: Option<String>,
     /// How long a failure may last.
-    patience: Duration,
+    retry_timeout: Duration,
+    observer: Rc<dyn Observer>,
 }
 
 /// The pauses between tries, each twice as long as the last.
 pub(super) struct Backoff {
     since: Instant,
     pause: Duration,
-    patience: Duration,
+    retry_timeout: Duration,
+    observer: Rc<dyn Observer>,
 }
 
 /// Whether a status says that the same request may succeed later.
-pub(super) fn is_passing(status: u16) -> bool {
+pub(super) fn is_transient(status: u16) -> bool {
     matches!(status, 408 | 429 | 500 | 502..=504)
 }
 
@@ -75,27 +77,30 @@ fn authorities(file: &Path) -> Result<RootCerts> {
 
 impl Backoff {
     pub(super) fn wait(&mut self, cause: &str) -> Result<()> {
-        let left = self.patience.saturating_sub(self.since.elapsed());
+        let left = self.retry_timeout.saturating_sub(self.since.elapsed());
         ensure!(
             !left.is_zero(),
             "{cause}; giving up. Shipping again sends the rest and duplicates nothing"
         );
-        notice(format_args!(
+        self.observer.notice(&format!(
             "{cause}; trying again in {:.2} s",
             self.pause.min(left).as_secs_f64()
         ));
         thread::sleep(self.pause.min(left));
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        self.pause = (self.pause * 2).min(MAX_BACKOFF);
         Ok(())
     }
 }
 
 impl Server {
+    /// Checks the settings, and sends nothing yet. `credentials` is a file with `USER:PASSWORD` or
+    /// an API key, for which `IOTRACER_CREDENTIALS` stands in. `authority` is a PEM file to trust
+    /// instead of the system's. A request is retried for `retry_timeout`.
     pub fn new(
         url: &str,
         credentials: Option<&Path>,
         authority: Option<&Path>,
-        patience: Duration,
+        retry_timeout: Duration,
     ) -> Result<Self> {
         ensure!(
             !url.contains('@'),
@@ -127,14 +132,30 @@ impl Server {
             config = config.proxy(None);
         }
         let agent = config.timeout_global(Some(REQUEST_TIMEOUT)).build().into();
-        Ok(Self { agent, url: url.trim_end_matches('/').into(), authorization, patience })
+        Ok(Self {
+            agent,
+            url: url.trim_end_matches('/').into(),
+            authorization,
+            retry_timeout,
+            observer: Rc::new(Silent),
+        })
+    }
+
+    /// Has `observer` get a notice before each retry.
+    pub fn with_observer(self, observer: Rc<dyn Observer>) -> Self {
+        Self { observer, ..self }
     }
 
     pub(super) fn backoff(&self) -> Backoff {
-        Backoff { since: Instant::now(), pause: FIRST_PAUSE, patience: self.patience }
+        Backoff {
+            since: Instant::now(),
+            pause: MIN_BACKOFF,
+            retry_timeout: self.retry_timeout,
+            observer: self.observer.clone(),
+        }
     }
 
-    /// Sends a request until there is an answer that is not about a passing failure. Returns the
+    /// Sends a request until there is an answer that is not about a transient failure. Returns the
     /// body of a success, or `None` if the request is too large.
     pub(super) fn send(
         &self,
@@ -167,7 +188,7 @@ impl Server {
                         self.url
                     )
                 }
-                Ok((status, _)) if is_passing(status) => {
+                Ok((status, _)) if is_transient(status) => {
                     format!("{} answers with status {status}", self.url)
                 }
                 Ok((status, body)) => bail!(

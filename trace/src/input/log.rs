@@ -1,20 +1,24 @@
 //! A seven-field log as the events of a trace.
 
-use super::sort::{MAX_RUN_EVENTS, Sorter};
+use super::{
+    Observer, Progress,
+    sort::{MAX_RUN_EVENTS, Sorter},
+};
 use crate::{
-    Definition, Event, Field, FileKind, FileName, Level, Names, Op, Task, saved_log::SavedLog,
+    Definition, Event, Field, FileId, FileKind, FileName, Level, Names, Op, Task, TaskId, TextId,
+    saved_log::SavedLog,
 };
 use anyhow::{Context, Result, ensure};
-use iotracer_common::event::{self as line, Direction};
-use iotracer_display::{progress::Progress, units::count, warn};
+use iotracer_common::tree::event::{self as line, Direction};
+use iotracer_display::units::count;
 use rustc_hash::FxHashMap;
-use std::{io::Read, os::unix::ffi::OsStringExt, path::PathBuf};
+use std::{io::Read, os::unix::ffi::OsStringExt, path::PathBuf, rc::Rc};
 
 /// What stands beside a log that is still in its tree.
 pub struct LogOrigin {
     /// The path of the file that it is of.
     pub path: Option<PathBuf>,
-    /// How many events have given way to newer ones.
+    /// How many events were overwritten by newer ones.
     pub overwritten: u64,
     /// How many events never reached it.
     pub missed: u64,
@@ -29,6 +33,7 @@ pub(super) struct Log {
     /// What the counters beside it say, if it is still in its tree.
     overwritten: u64,
     missed: u64,
+    observer: Rc<dyn Observer>,
 }
 
 /// A line, with its task as a number.
@@ -48,11 +53,12 @@ impl Log {
     pub(super) fn open(
         text: Box<dyn Read>,
         name: &str,
+        observer: Rc<dyn Observer>,
         origin: impl FnOnce() -> Result<Option<LogOrigin>>,
     ) -> Result<Self> {
-        let mut lines = SavedLog::new(text, name);
+        let mut lines = SavedLog::new(text, name, observer.clone())?;
         let first = lines.next().transpose()?;
-        let mut log = Self { lines, first, path: name.into(), overwritten: 0, missed: 0 };
+        let mut log = Self { lines, first, path: name.into(), overwritten: 0, missed: 0, observer };
         let Some(origin) = origin()? else {
             ensure!(!log.lines.is_blank(), "{name} is empty");
             return Ok(log);
@@ -68,7 +74,7 @@ impl Log {
     pub(super) fn read(
         mut self,
         sorts: bool,
-        progress: &mut Progress<'_>,
+        progress: &mut dyn FnMut(Progress),
         mut take: impl FnMut(&Event, &Names) -> Result<()>,
     ) -> Result<Names> {
         let (mut names, mut tasks) = (Names::default(), FxHashMap::default());
@@ -82,9 +88,9 @@ impl Log {
             };
             let op = if access.is_write { Op::Write } else { Op::Read };
             event.reuse(event.id + 1, access.time_ns, level, op);
-            event.set(Field::Task, access.task);
-            event.set(Field::File, file);
-            event.set(Field::Size, access.size);
+            event.set_task(TaskId(access.task.into()));
+            event.set_file(FileId(file));
+            event.set_size(access.size);
             event.set(place, access.address);
             take(&event, names)
         };
@@ -113,11 +119,11 @@ impl Log {
             }
             lines_read += 1;
             if lines_read.is_multiple_of(1 << 16) {
-                progress.show(|| format!("{} events", count(lines_read)));
+                progress(Progress::Events(lines_read));
             }
         }
         if let ties @ 1.. = sorter.finish(|access| pass_on(access, &names))? {
-            warn(format_args!(
+            self.observer.warn(&format!(
                 "the log is not in order of time, and {} events have the time of another \
                  at their level; those are taken in the order of their lines",
                 count(ties)
@@ -127,8 +133,10 @@ impl Log {
         // A stream's `# lost` lines stand for events that the counter has too.
         if let lost @ 1.. = self.overwritten.max(self.lines.lost()).saturating_add(self.missed) {
             let cause = names.define(Definition::Text(b"log".into()));
-            let event = Event::new(event.id + 1, event.time_ns, Level::Meta, Op::Lost);
-            take(&event.with(Field::Count, lost).with(Field::Name, cause), &names)?;
+            let mut loss = Event::new(event.id + 1, event.time_ns, Level::Meta, Op::Lost);
+            loss.set_lost_count(lost);
+            loss.set_lost_cause(TextId(cause));
+            take(&loss, &names)?;
         }
         Ok(names)
     }

@@ -1,27 +1,48 @@
-//! What the commands that analyse read: a trace, or a seven-field log.
+//! What the commands that analyse read: a trace or a seven-field log, from a file or a pipe.
+//!
+//! [`Input::open`] tells the two apart by their contents, [`Input::select`] narrows either to a time
+//! and some paths, and [`Input::read`] streams its events. The [`Summary`] at the end says what the
+//! input lacks. Warnings and progress go to an [`Observer`].
+//!
+//! ```
+//! use iotracer_trace::input::Input;
+//!
+//! let log = tempfile::NamedTempFile::new()?;
+//! std::fs::write(&log, "0.5;R;0;4096;VFS;db;7\n# lost 2\n0.7;W;0;100;VFS;db;7\n")?;
+//!
+//! let mut bytes = 0;
+//! let summary = Input::open(log.path())?.read(|event, _names| {
+//!     bytes += event.size();
+//!     Ok(())
+//! })?;
+//! assert_eq!(bytes, 4196);
+//! assert_eq!(summary.caveats(), ["Incomplete: up to 2 events were lost (log 2)."]);
+//! # anyhow::Ok(())
+//! ```
 
 mod log;
+mod observer;
 mod selection;
 mod sort;
 mod summary;
 
-use crate::{DeviceCheck, Event, Field, Header, MAGIC, Names, Reader, saved_log::EXPECTED_INPUT};
+use crate::{Event, Field, Header, MAGIC, Names, Reader};
 use anyhow::{Context, Result, bail};
-use iotracer_display::{
-    progress::Progress,
-    units::{count, display_path, percent, printable},
-};
+use iotracer_display::units::display_path;
 use log::Log;
 pub use log::LogOrigin;
+pub use observer::{Observer, Progress, Silent};
 pub use selection::Selection;
 use std::{
     fs::{self, File},
     io::{self, BufReader, Read, Write},
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::Path,
+    rc::Rc,
 };
-pub use summary::{Summary, Unfinished};
+pub use summary::{Summary, Unfinished, device_caveat};
 
+/// A trace or a log that has been opened, and not yet read.
 pub struct Input {
     /// What messages call it.
     pub name: String,
@@ -32,7 +53,9 @@ pub struct Input {
     is_regular_file: bool,
     /// Whether a log's lines are put in order of time, which takes all of them.
     sorts: bool,
+    /// Whether the caveats go to the observer too.
     warns: bool,
+    observer: Rc<dyn Observer>,
 }
 
 enum Source {
@@ -42,14 +65,16 @@ enum Source {
 }
 
 impl Input {
-    /// Opens a file, or standard input for `-`.
+    /// Opens a file, or standard input for `-`. Warnings are dropped.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_with(path, || Ok(None))
+        Self::open_with(path, Rc::new(Silent), || Ok(None))
     }
 
-    /// Like [`Input::open`]. If it is a log, `origin` is asked whether that is still in its tree.
+    /// Like [`Input::open`], with an observer. If it is a log, `origin` is asked whether that is
+    /// still in its tree.
     pub fn open_with(
         path: &Path,
+        observer: Rc<dyn Observer>,
         origin: impl FnOnce() -> Result<Option<LogOrigin>>,
     ) -> Result<Self> {
         let (name, file) = match path == "-" {
@@ -81,14 +106,9 @@ impl Input {
             Source::Trace(Box::new(Reader::new(file).with_context(failure)?), length)
         } else if start.starts_with(&MAGIC[..8]) {
             bail!("{name} is a trace whose line endings have been converted; copy it as binary");
-        } else if start.contains(&0)
-            && !start.starts_with(b"\xff\xfe")
-            && !start.starts_with(b"\xfe\xff")
-        {
-            bail!("{name} is not an iotracer trace, nor a log. {EXPECTED_INPUT}");
         } else {
             let text = Box::new(io::Cursor::new(start).chain(rest));
-            Source::Log(Box::new(Log::open(text, &name, origin)?))
+            Source::Log(Box::new(Log::open(text, &name, observer.clone(), origin)?))
         };
         Ok(Self {
             name,
@@ -98,6 +118,7 @@ impl Input {
             is_regular_file: metadata.is_file(),
             sorts: true,
             warns: false,
+            observer,
         })
     }
 
@@ -107,8 +128,8 @@ impl Input {
         Ok(Self { selection, ..self })
     }
 
-    /// Has [`Input::read`] print the caveats and the events that had not ended, for a command whose
-    /// output has no place for them.
+    /// Has [`Input::read`] warn the observer of the events that had not ended and of the caveats, for
+    /// a command whose output has no place for them.
     pub fn with_warnings(self) -> Self {
         Self { warns: true, ..self }
     }
@@ -128,7 +149,12 @@ impl Input {
         }
     }
 
-    /// There is none for a log.
+    /// The observer that it was opened with, for messages about what is made of it.
+    pub fn observer(&self) -> Rc<dyn Observer> {
+        self.observer.clone()
+    }
+
+    /// The trace's header. A log has none.
     pub fn header(&self) -> Option<&Header> {
         match &self.source {
             Source::Trace(reader, _) => Some(reader.header()),
@@ -145,7 +171,7 @@ impl Input {
         Ok(())
     }
 
-    /// Passes every event to `take`, in order of time.
+    /// Passes every selected event to `take`, in order of time. An error from `take` ends that.
     #[inline]
     pub fn read(self, take: impl FnMut(&Event, &Names) -> Result<()>) -> Result<Summary> {
         self.read_renamed(|_, _, _| None, take)
@@ -159,7 +185,7 @@ impl Input {
         mut rename: impl FnMut(&Event, &Names, bool) -> Option<u64>,
         mut take: impl FnMut(&Event, &Names) -> Result<()>,
     ) -> Result<Summary> {
-        let (mut summary, mut progress) = (Summary::default(), Progress::new(&self.name));
+        let (mut summary, mut progress) = (Summary::default(), self.observer.progress(&self.name));
         let (is_in_time, mut is_on_path) = (self.selection.time_test(), self.selection.path_test());
         let mut unfinished = Unfinished::default();
         let mut take = |event: &Event, names: &Names| {
@@ -186,34 +212,20 @@ impl Input {
         match self.source {
             Source::Trace(mut reader, length) => {
                 while reader.read_some(&mut take)? {
-                    progress.show(|| percent(reader.offset(), length));
+                    progress(Progress::Bytes { read: reader.offset(), total: length });
                 }
                 summary.describe_trace(&reader);
                 summary.names = reader.into_names();
             }
-            Source::Log(log) => summary.names = log.read(self.sorts, &mut progress, take)?,
+            Source::Log(log) => summary.names = log.read(self.sorts, &mut *progress, take)?,
         }
         drop(progress);
-        self.selection.check_end(&self.name, summary.duration_ns);
+        self.selection.check_end(&self.name, summary.duration_ns, &*self.observer);
         if self.warns {
-            unfinished.warn();
-            summary.warn();
+            for warning in unfinished.warning().into_iter().chain(summary.caveats()) {
+                self.observer.warn(&warning);
+            }
         }
         Ok(summary)
     }
-}
-
-/// A sentence on how the recording and a device's counters disagree, if they do.
-pub fn device_caveat(check: &DeviceCheck) -> Option<String> {
-    let mismatches: Vec<_> = [("read", check.read_bytes), ("written", check.write_bytes)]
-        .into_iter()
-        .filter(|(_, tally)| tally.unexplained().is_some())
-        .map(|(direction, tally)| {
-            let (counted, seen) = (count(tally.counted), count(tally.seen));
-            format!("{counted} bytes {direction} where the recorder saw {seen}")
-        })
-        .collect();
-    let device = printable(check.device.as_bytes());
-    (!mismatches.is_empty())
-        .then(|| format!("Mismatch: the device {device} counted {}.", mismatches.join(", and ")))
 }

@@ -1,9 +1,9 @@
 //! The part of an input that a command is asked about.
 
-use super::Input;
+use super::{Input, Observer};
 use crate::{Event, Field, Names, Op};
 use anyhow::{Result, bail};
-use iotracer_display::{units::display_path, warn};
+use iotracer_display::units::{display_path, duration};
 use rustc_hash::FxHashMap;
 use std::{
     ffi::OsStr,
@@ -14,6 +14,7 @@ use std::{
 
 /// A part of an input. The default is all of it.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Selection {
     /// Only what began so long after the start or later.
     pub from: Option<Duration>,
@@ -53,7 +54,7 @@ impl Selection {
         if unmatched.len() == self.paths.len() {
             bail!(message);
         }
-        warn(message);
+        input.observer.warn(&message);
         Ok(())
     }
 
@@ -71,26 +72,26 @@ impl Selection {
     /// A test of whether an event is on a selected file, or on none.
     pub(super) fn path_test(&self) -> impl FnMut(&Event, &Names) -> bool {
         let roots: Vec<_> = self.paths.iter().flat_map(spellings).collect();
-        // By the number of a file's name.
-        let mut verdicts = FxHashMap::default();
+        // By the number of a file's name: whether it is selected.
+        let mut cache = FxHashMap::default();
         move |event, names| {
-            let mut is_chosen = |number| {
-                *verdicts.entry(number).or_insert_with(|| {
+            let mut is_selected = |number| {
+                *cache.entry(number).or_insert_with(|| {
                     let path = names.path_number(number).and_then(|path| names.path_numbered(path));
                     path.is_some_and(|path| is_below(&path, &roots))
                 })
             };
             roots.is_empty()
-                || event.get(Field::File).is_none_or(&mut is_chosen)
-                || event.get(Field::NewFile).is_some_and(is_chosen)
+                || event.get(Field::File).is_none_or(&mut is_selected)
+                || event.get(Field::NewFile).is_some_and(is_selected)
         }
     }
 
     /// Warns if `--from` leaves nothing of an input that ends at `end_ns`.
-    pub(super) fn check_end(&self, name: &str, end_ns: u64) {
+    pub(super) fn check_end(&self, name: &str, end_ns: u64, observer: &dyn Observer) {
         if self.from.is_some_and(|from| from > Duration::from_nanos(end_ns)) {
-            let end = iotracer_display::units::duration(end_ns);
-            warn(format_args!("nothing matches --from: {name} ends after {end}"));
+            let end = duration(end_ns);
+            observer.warn(&format!("nothing matches --from: {name} ends after {end}"));
         }
     }
 }

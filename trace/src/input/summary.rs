@@ -1,26 +1,30 @@
-//! What there is to say of an input as a whole: above all, why it is not the whole story.
+//! What is known of an input as a whole, above all what it lacks.
 
-use super::device_caveat;
-use crate::{DeviceCheck, Event, Field, Header, Names, Op, Reader};
-use iotracer_display::{
-    units::{count, duration, printable},
-    warn,
-};
+use crate::{DeviceCheck, Event, Header, Names, Reader, Skipped, View};
+use iotracer_display::units::{count, duration, printable};
 use std::{collections::BTreeMap, fs::File};
+
+/// A caveat lists no more of what was skipped.
+const MAX_SKIPPED_LISTED: usize = 20;
 
 /// What is known once all of an input has been read.
 #[derive(Default)]
+#[non_exhaustive]
 pub struct Summary {
-    /// There is none for a log.
+    /// The trace's header, with the hooks and warnings of its trailer. A log has none.
     pub header: Option<Header>,
+    /// All its definitions.
     pub names: Names,
+    /// How long it lasts, whatever was selected.
     pub duration_ns: u64,
-    /// By cause.
+    /// How many events were lost, by cause.
     pub lost: BTreeMap<String, u64>,
     /// Why it ends early, if it does.
     pub damage: Option<String>,
     /// What the devices counted, beside what the recorder saw of them.
     pub device_checks: Vec<DeviceCheck>,
+    /// What only a later version of this crate can read, whatever was selected.
+    pub skipped: Vec<Skipped>,
 }
 
 /// The events that were still running at the end of a trace.
@@ -32,17 +36,16 @@ pub struct Unfinished {
 }
 
 impl Summary {
-    /// Counts an event's losses, if it tells of any.
+    /// Counts the events that were lost, if `event` is a [`Loss`](crate::Loss).
     #[inline]
     pub fn count_loss(&mut self, event: &Event, names: &Names) {
-        if event.op == Op::Lost {
-            let cause = printable(names.text(event, Field::Name).unwrap_or_default());
-            let lost = self.lost.entry(cause).or_default();
-            *lost = lost.saturating_add(event.get(Field::Count).unwrap_or(0));
+        if let Some(loss) = View::new(event, names).as_loss() {
+            let lost = self.lost.entry(printable(loss.cause().unwrap_or_default())).or_default();
+            *lost = lost.saturating_add(loss.count());
         }
     }
 
-    /// Takes in what a trace has said of itself so far.
+    /// Copies what `reader` has learnt of its trace so far.
     pub fn describe_trace(&mut self, reader: &Reader<File>) {
         let mut header = reader.header().clone();
         if let Some(trailer) = reader.trailer() {
@@ -52,14 +55,16 @@ impl Summary {
         }
         self.header = Some(header);
         self.device_checks = reader.device_checks().into();
+        self.skipped = reader.skipped();
         self.damage = reader.damage().map(|damage| damage.to_string());
     }
 
+    /// How many events were lost, for any cause.
     pub fn total_lost(&self) -> u64 {
         self.lost.values().fold(0, |sum, &lost| sum.saturating_add(lost))
     }
 
-    /// Every reason why the input is not the whole story, each a sentence.
+    /// Every reason why the input is incomplete, each a sentence.
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
         if let Some(damage) = &self.damage {
@@ -71,6 +76,7 @@ impl Summary {
             let (lost, causes) = (count(self.total_lost()), causes.join(", "));
             caveats.push(format!("Incomplete: up to {lost} events were lost ({causes})."));
         }
+        caveats.extend(skipped_caveat(&self.skipped));
         caveats.extend(self.device_checks.iter().filter_map(device_caveat));
         let Some(header) = &self.header else { return caveats };
         if let Some(every) = header.sample {
@@ -91,14 +97,10 @@ impl Summary {
         );
         caveats
     }
-
-    /// Prints the caveats, for a command whose output has no place for them.
-    pub fn warn(&self) {
-        iotracer_display::warn_all(self.caveats());
-    }
 }
 
 impl Unfinished {
+    /// Counts `event` if it is one of them.
     #[inline]
     pub fn add(&mut self, event: &Event, names: &Names) {
         let Some(age_ns) = event.pending_ns() else { return };
@@ -111,11 +113,36 @@ impl Unfinished {
         }
     }
 
-    pub fn warn(&self) {
-        let Some((age_ns, what)) = &self.oldest else { return };
+    /// A sentence on the oldest and how many more there are, if there is any.
+    pub fn warning(&self) -> Option<String> {
+        let (age_ns, what) = self.oldest.as_ref()?;
         let (age, others) = (duration(*age_ns), count(self.count - 1));
         let others =
             if self.count > 1 { format!(", nor had {others} more") } else { String::new() };
-        warn(format_args!("Unfinished: a {what} had not ended after {age}{others}."));
+        Some(format!("Unfinished: a {what} had not ended after {age}{others}."))
     }
+}
+
+/// A sentence on what only a later iotracectl can read, if there was any.
+fn skipped_caveat(skipped: &[Skipped]) -> Option<String> {
+    let (listed, rest) = skipped.split_at(skipped.len().min(MAX_SKIPPED_LISTED));
+    let mut parts: Vec<_> = listed.iter().map(Skipped::to_string).collect();
+    parts.extend((!rest.is_empty()).then(|| "and more".into()));
+    let parts = parts.join(", ");
+    (!skipped.is_empty()).then(|| format!("Skipped: {parts}. A newer iotracectl reads them."))
+}
+
+/// A sentence on how the recording and a device's counters disagree, if they do.
+pub fn device_caveat(check: &DeviceCheck) -> Option<String> {
+    let mismatches: Vec<_> = [("read", check.read_bytes), ("written", check.write_bytes)]
+        .into_iter()
+        .filter(|(_, tally)| tally.unexplained().is_some())
+        .map(|(direction, tally)| {
+            let (counted, seen) = (count(tally.counted), count(tally.seen));
+            format!("{counted} bytes {direction} where the recorder saw {seen}")
+        })
+        .collect();
+    let device = printable(check.device.as_bytes());
+    (!mismatches.is_empty())
+        .then(|| format!("Mismatch: the device {device} counted {}.", mismatches.join(", and ")))
 }

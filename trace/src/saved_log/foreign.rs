@@ -1,7 +1,7 @@
 //! The text of other tools, which people take for a log.
 
 /// What a command that reads events takes.
-pub const EXPECTED_INPUT: &str = "INPUT may be a trace from `iotracectl record`, or a \
+pub(super) const EXPECTED_INPUT: &str = "INPUT may be a trace from `iotracectl record`, or a \
     seven-field log from `iotracectl log`, whose lines are time;type;address;size;level;comm;pid";
 
 /// What `line` seems to be a line of.

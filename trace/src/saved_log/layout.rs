@@ -1,6 +1,6 @@
 //! Which cell of a line holds which field.
 
-use iotracer_common::event::{Event, LineError};
+use iotracer_common::tree::event::{Event, LineError};
 use std::borrow::Cow;
 
 pub(super) const DELIMITERS: [u8; 3] = *b";,\t";

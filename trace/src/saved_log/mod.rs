@@ -4,23 +4,31 @@ mod comment;
 mod foreign;
 mod layout;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use crate::input::Observer;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use comment::Comment;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-pub use foreign::EXPECTED_INPUT;
-use iotracer_common::event::{Event, LineError};
-use iotracer_display::{notice, units::printable};
+use foreign::EXPECTED_INPUT;
+use iotracer_common::tree::event::{Event, LineError};
+use iotracer_display::units::printable;
 use layout::{DELIMITERS, Layout};
-use std::io::{BufRead, BufReader, Read};
+use std::{
+    io::{BufRead, BufReader, Chain, Cursor, Read},
+    rc::Rc,
+};
 
 /// Far more than any line of a log.
-const LONGEST_LINE: usize = 4096;
+const MAX_LINE_BYTES: usize = 4096;
 /// How many lines of other text may stand above the events.
-const MOST_TITLES: usize = 10;
+const MAX_TITLES: usize = 10;
+
+/// The input as UTF-8: its start, which has been looked at, and the rest.
+type Utf8<R> = Chain<Cursor<Vec<u8>>, DecodeReaderBytes<R, Vec<u8>>>;
 
 /// An iterator over a log's events, which ends with an error at the first line that is not one.
-pub struct SavedLog<R> {
-    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+pub(crate) struct SavedLog<R> {
+    input: BufReader<Utf8<R>>,
+    observer: Rc<dyn Observer>,
     name: String,
     line: Vec<u8>,
     line_number: u64,
@@ -34,12 +42,20 @@ pub struct SavedLog<R> {
 }
 
 impl<R: Read> SavedLog<R> {
-    /// `name` is what messages call the input.
-    pub fn new(input: R, name: &str) -> Self {
-        let decoded =
+    /// `name` is what messages call the input. It is refused if it is not text.
+    pub(crate) fn new(input: R, name: &str, observer: Rc<dyn Observer>) -> Result<Self> {
+        let mut decoded =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-        Self {
-            input: BufReader::with_capacity(64 << 10, decoded),
+        let mut start = Vec::new();
+        let read = (&mut decoded).take(MAX_LINE_BYTES as u64).read_to_end(&mut start);
+        read.with_context(|| format!("cannot read {name}"))?;
+        ensure!(
+            !start.contains(&0),
+            "{name} is not an iotracer trace, nor a log. {EXPECTED_INPUT}"
+        );
+        Ok(Self {
+            input: BufReader::with_capacity(64 << 10, Cursor::new(start).chain(decoded)),
+            observer,
             name: name.to_owned(),
             line: Vec::new(),
             line_number: 0,
@@ -48,21 +64,21 @@ impl<R: Read> SavedLog<R> {
             lost: 0,
             resets: 0,
             is_blank: true,
-        }
+        })
     }
 
     /// The events that `# lost` lines have stood for so far.
-    pub fn lost(&self) -> u64 {
+    pub(crate) fn lost(&self) -> u64 {
         self.lost
     }
 
     /// How many `# reset` lines there have been so far.
-    pub fn resets(&self) -> u16 {
+    pub(crate) fn resets(&self) -> u16 {
         self.resets
     }
 
     /// Whether all lines so far were empty.
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.is_blank
     }
 
@@ -96,8 +112,8 @@ impl<R: Read> SavedLog<R> {
             let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
             let (length, ending) = (end.unwrap_or(buffer.len()), end.map(|end| buffer[end]));
             ensure!(
-                self.line.len() + length <= LONGEST_LINE,
-                "{name}: line {} is over {LONGEST_LINE} bytes long, so this is not a log. \
+                self.line.len() + length <= MAX_LINE_BYTES,
+                "{name}: line {} is over {MAX_LINE_BYTES} bytes long, so this is not a log. \
                  {EXPECTED_INPUT}",
                 self.line_number
             );
@@ -144,7 +160,7 @@ impl<R: Read> SavedLog<R> {
                     return Err(error);
                 }
                 self.titles.push(error);
-                if self.titles.len() > MOST_TITLES {
+                if self.titles.len() > MAX_TITLES {
                     bail!(self.titles.swap_remove(0));
                 }
                 return Ok(None);
@@ -152,7 +168,7 @@ impl<R: Read> SavedLog<R> {
         };
         if !self.titles.is_empty() {
             let (name, line) = (&self.name, self.line_number);
-            notice(format_args!("{name}: taking the text above line {line} for a title"));
+            self.observer.notice(&format!("{name}: taking the text above line {line} for a title"));
             self.titles.clear();
         }
         self.layout = Some(layout);

@@ -1,9 +1,6 @@
 //! Parquet, with the columns of the other tables.
 
-use super::{
-    rows::{COLUMNS, Kind, Value, as_text},
-    text::each_row,
-};
+use crate::rows::{COLUMNS, Kind, Value, as_text, each_row};
 use anyhow::{Context, Result};
 use iotracer_trace::input::{Input, Summary};
 use parquet::{
@@ -42,7 +39,7 @@ fn write_group(
     Ok(group.close().map(drop)?)
 }
 
-pub fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summary> {
+pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summary> {
     let fields = COLUMNS.iter().map(|column| match column.kind {
         Kind::Unsigned => format!("optional int64 {} (INTEGER(64, false));", column.name),
         Kind::Signed => format!("optional int64 {};", column.name),

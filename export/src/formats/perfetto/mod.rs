@@ -1,15 +1,12 @@
-//! Perfetto's TrackEvent format: a track for each thread, ring and device, and arrows between them.
+//! Perfetto's TrackEvent format: a track for each thread, ring and device, and flows between them.
 
 mod schema;
 
-use super::{
-    rows::{COLUMNS, Row, Value},
-    text::each_row,
-};
+use crate::rows::{COLUMNS, Column, Row, Value, each_row};
 use anyhow::Result;
 use iotracer_display::units::printable;
 use iotracer_trace::{
-    Event, Field, Level, Op,
+    Bio, Event, Level, Op, TextId, Typed, View,
     input::{Input, Summary},
     open_events::OpenEvents,
 };
@@ -21,10 +18,10 @@ use schema::{
 };
 use std::io::{self, Write};
 
-/// The most arrows from one slice.
-const MOST_ARROWS: usize = 4096;
+/// The most flows, which the viewer draws as arrows, from one slice.
+const MAX_FLOWS: usize = 4096;
 /// The columns that a slice shows in other ways.
-const SHOWN: [&str; 7] = ["time_ns", "duration_ns", "level", "op", "pid", "tid", "comm"];
+const NOT_ANNOTATED: [&str; 7] = ["time_ns", "duration_ns", "level", "op", "pid", "tid", "comm"];
 
 /// Whose tracks.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,19 +29,27 @@ enum Owner {
     Process(u32),
     Thread(u32, u32),
     Ring(u64),
-    /// By the number of its name.
-    Device(Option<u64>),
+    /// By its name.
+    Device(Option<TextId>),
     Recording,
 }
 
 /// A track. Slices on one must nest, so an owner has as many as it has things going on at once.
 struct Lane {
     uuid: u64,
-    /// The id and the end of each slice that is open on it, the innermost last.
-    slices: Vec<(u64, u64)>,
+    /// The innermost is last.
+    slices: Vec<OpenSlice>,
 }
 
-/// A slice that waits for its children, because its start has to name the arrows to them.
+/// A slice that has not ended at the time of the current event.
+struct OpenSlice {
+    id: u64,
+    end_ns: u64,
+    /// Whatever its thread does meanwhile is inside it, as for a function or a call of io_uring.
+    encloses_all: bool,
+}
+
+/// A slice that waits for its children, because its start has to name the flows to them.
 struct Slice {
     start: TrackEvent,
     time_ns: u64,
@@ -81,14 +86,14 @@ impl Slice {
 }
 
 impl Tracks<'_> {
-    fn add_lane(&mut self, owner: Owner, row: Row<'_>) -> io::Result<()> {
-        let task = row.names.task(row.event).cloned().unwrap_or_default();
+    fn add_lane(&mut self, owner: Owner, event: View<'_>) -> io::Result<()> {
+        let task = event.task().cloned().unwrap_or_default();
         let (comm, process) = (printable(&task.comm), Owner::Process(task.pid));
         let is_first = !self.lanes.contains_key(&owner);
         let mut track = TrackDescriptor::default();
         if matches!(owner, Owner::Thread(..) | Owner::Ring(_)) {
             if !self.lanes.contains_key(&process) {
-                self.add_lane(process, row)?;
+                self.add_lane(process, event)?;
             }
             track.parent_uuid = self.lanes[&process][0].uuid;
         }
@@ -109,7 +114,7 @@ impl Tracks<'_> {
             Owner::Device(_) => {
                 track.name = format!(
                     "device {}",
-                    printable(row.names.text(row.event, Field::Device).unwrap_or_default())
+                    printable(event.as_bio().and_then(Bio::device).unwrap_or_default())
                 );
             }
             Owner::Recording => track.name = "recording".into(),
@@ -121,42 +126,43 @@ impl Tracks<'_> {
     }
 
     /// The uuid of a track that the event fits on.
-    fn place(&mut self, row: Row<'_>) -> io::Result<u64> {
-        let (event, task) = (row.event, row.names.task(row.event));
-        let thread = task.map_or(Owner::Recording, |t| {
+    fn place(&mut self, event: View<'_>) -> io::Result<u64> {
+        let thread = event.task().map_or(Owner::Recording, |t| {
             Owner::Thread(t.pid, if t.tid == 0 { t.pid } else { t.tid })
         });
-        let owner = match (event.level, event.get(Field::Ring)) {
-            (Level::Blk, _) => Owner::Device(event.get(Field::Device)),
-            (Level::Uring, Some(ring)) if event.get(Field::Route).is_some() => Owner::Ring(ring),
+        let owner = match event.typed() {
+            Typed::Bio(bio) => Owner::Device(bio.device_id()),
+            Typed::Uring(request) if request.route().is_some() => {
+                request.ring().map_or(thread, Owner::Ring)
+            }
             _ => thread,
         };
         // The slice of one that had not ended is never closed.
         let own_end_ns = if event.pending_ns().is_some() { u64::MAX } else { event.end_ns() };
         let fits = |lane: &mut Lane| {
-            while lane.slices.pop_if(|slice| slice.1 < event.time_ns).is_some() {}
+            while lane.slices.pop_if(|slice| slice.end_ns < event.time_ns).is_some() {}
             // Bios and requests that merely overlap would seem to be parts of each other.
-            lane.slices.last().is_none_or(|&(id, end_ns)| {
-                own_end_ns < end_ns
+            lane.slices.last().is_none_or(|outer| {
+                own_end_ns < outer.end_ns
                     && owner == thread
-                    && (event.get(Field::Parent) == Some(id) || id & 1 << 63 != 0)
+                    && (outer.encloses_all || event.parent() == Some(outer.id))
             })
         };
         let lanes = self.lanes.get_mut(&owner).map_or(&mut [][..], Vec::as_mut_slice);
         let (found, count) = (lanes.iter_mut().position(fits), lanes.len());
         if found.is_none() {
-            self.add_lane(owner, row)?;
+            self.add_lane(owner, event)?;
         }
         let lane = &mut self.lanes.entry(owner).or_default()[found.unwrap_or(count)];
-        // Whatever a thread does during a function or one of io_uring's calls is inside that.
-        lane.slices.push((event.id | u64::from(event.level != Level::Vfs) << 63, own_end_ns));
+        let encloses_all = event.level != Level::Vfs;
+        lane.slices.push(OpenSlice { id: event.id, end_ns: own_end_ns, encloses_all });
         Ok(lane.uuid)
     }
 }
 
 fn annotations(row: Row<'_>) -> Vec<DebugAnnotation> {
-    let columns = COLUMNS.iter().filter(|column| !SHOWN.contains(&column.name));
-    let annotate = |column: &super::rows::Column| {
+    let columns = COLUMNS.iter().filter(|column| !NOT_ANNOTATED.contains(&column.name));
+    let annotate = |column: &Column| {
         let mut annotation = DebugAnnotation::default();
         match (column.get)(row)? {
             Value::Unsigned(number) => annotation.uint_value = Some(number),
@@ -168,7 +174,7 @@ fn annotations(row: Row<'_>) -> Vec<DebugAnnotation> {
     columns.filter_map(annotate).collect()
 }
 
-pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
+pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summary> {
     let mut tracks = Tracks { out, lanes: FxHashMap::default(), last_uuid: 0 };
     let (mut open, mut has_unfinished) = (OpenEvents::<Slice>::default(), false);
     let summary = each_row(input, |row| {
@@ -179,7 +185,7 @@ pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
             }
         });
         outcome?;
-        let end_ns = event.get(Field::Duration).map(|_| event.end_ns());
+        let end_ns = event.duration_ns().map(|_| event.end_ns());
         let is_pending = event.pending_ns().is_some();
         has_unfinished |= is_pending;
         let mut start = TrackEvent {
@@ -188,16 +194,15 @@ pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
             } else {
                 schema::INSTANT
             },
-            track_uuid: tracks.place(row)?,
+            track_uuid: tracks.place(event)?,
             categories: vec![event.level.name().into()],
-            name: printable(row.names.op(event)),
+            name: printable(event.op_name()),
             debug_annotations: annotations(row),
             ..TrackEvent::default()
         };
-        if let Some(Slice { start: parent, .. }) =
-            event.get(Field::Parent).and_then(|id| open.get(id))
+        if let Some(Slice { start: parent, .. }) = event.parent().and_then(|id| open.get(id))
             && parent.track_uuid != start.track_uuid
-            && parent.flow_ids.len() < MOST_ARROWS
+            && parent.flow_ids.len() < MAX_FLOWS
         {
             parent.flow_ids.push(event.id);
             start.terminating_flow_ids.push(event.id);
@@ -211,7 +216,7 @@ pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
         let event = &Event::new(0, summary.duration_ns, Level::Meta, Op::Named);
         let start = TrackEvent {
             r#type: schema::INSTANT,
-            track_uuid: tracks.place(Row { event, names: &summary.names, start: None })?,
+            track_uuid: tracks.place(View::new(event, &summary.names))?,
             categories: vec![event.level.name().into()],
             name: "end".into(),
             ..TrackEvent::default()

@@ -6,7 +6,7 @@ use crate::scratch::{Scratch, uninterrupted};
 use anyhow::{Context, Result, ensure};
 use iotracer_display::units::{display_path, printable};
 use iotracer_trace::{
-    Event, Field, Level, Names, Op,
+    Bio, FileId, Op, TextId, Typed, View,
     input::{Input, Summary},
 };
 use library::{Archive, NONE};
@@ -14,10 +14,13 @@ use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BinaryHeap, fs, hash::Hash, path::Path};
 
 // The values of the library's enums.
+const READ: u8 = 0;
+const WRITE: u8 = 1;
+const FLUSH: u8 = 2;
 const NON_BLOCKING: u32 = 1;
 const PROCESS: u8 = 1;
 const THREAD: u8 = 1;
-const OF_THE_SYSTEM: u32 = 1;
+const OS_PARADIGM: u32 = 1;
 const PRE_CREATED: u32 = 1;
 const READ_WRITE: u8 = 2;
 
@@ -27,17 +30,37 @@ struct Numbered<K> {
     all: Vec<(K, String)>,
 }
 
-/// Something that is still to happen: when, in which order, where, on which handle, to which
-/// operation, and its result if it is the completion.
-type Later = (u64, bool, usize, u32, u64, u64);
+/// Where operations happen.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Location {
+    Thread { pid: u32, tid: u32 },
+    Device(Option<TextId>),
+}
+
+/// What they are done to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Handle {
+    File(Option<FileId>),
+    Device(Option<TextId>),
+}
+
+/// A record whose time has not come. The fields are in the order to sort by.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Deferred {
+    time_ns: u64,
+    /// It is the operation's completion, and not its issue.
+    completes: bool,
+    location: usize,
+    handle: u32,
+    id: u64,
+    size: u64,
+}
 
 struct Export {
     archive: Archive,
-    /// By process and thread. A device has no process.
-    locations: Numbered<(Option<u32>, u64)>,
-    /// By whether it is a device's, and the number of the name.
-    handles: Numbered<(bool, u64)>,
-    later: BinaryHeap<Reverse<Later>>,
+    locations: Numbered<Location>,
+    handles: Numbered<Handle>,
+    deferred: BinaryHeap<Reverse<Deferred>>,
 }
 
 impl<K: Copy + Eq + Hash> Numbered<K> {
@@ -54,74 +77,77 @@ impl<K: Copy + Eq + Hash> Numbered<K> {
 }
 
 impl Export {
-    fn catch_up(&mut self, now_ns: u64) -> Result<()> {
-        while let Some(&Reverse((time_ns, ends, location, handle, id, result))) =
-            self.later.peek().filter(|next| next.0.0 <= now_ns)
+    fn write_until(&mut self, now_ns: u64) -> Result<()> {
+        while let Some(&Reverse(Deferred { time_ns, completes, location, handle, id, size })) =
+            self.deferred.peek().filter(|next| next.0.time_ns <= now_ns)
         {
-            self.later.pop();
-            match ends {
-                true => self.archive.complete(location, time_ns, handle, result, id)?,
+            self.deferred.pop();
+            match completes {
+                true => self.archive.complete(location, time_ns, handle, size, id)?,
                 false => self.archive.issued(location, time_ns, handle, id)?,
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, event: &Event, names: &Names) -> Result<()> {
-        let mode = match event.op {
-            Op::Read => 0,
-            Op::Write => 1,
-            op if op.is_sync() || op == Op::Flush => 2,
-            _ => return Ok(()),
-        };
-        let (location, handle) = match (event.level, names.task(event), names.file(event)) {
-            (Level::Blk, ..) => {
-                let number = event.get(Field::Device).unwrap_or(u64::MAX);
-                let name = || {
-                    format!("/dev/{}", printable(names.text_numbered(number).unwrap_or(b"unknown")))
-                };
-                (
-                    self.locations.number((None, number), name),
-                    self.handles.number((true, number), name),
-                )
+    /// The numbers of an event's location and handle, if it has them.
+    fn place(&mut self, event: View<'_>) -> Option<(usize, usize)> {
+        match event.typed() {
+            Typed::Bio(bio) => {
+                let name = || format!("/dev/{}", printable(bio.device().unwrap_or(b"unknown")));
+                let location = self.locations.number(Location::Device(bio.device_id()), name);
+                Some((location, self.handles.number(Handle::Device(bio.device_id()), name)))
             }
-            (Level::Vfs, Some(task), Some(file)) => (
-                self.locations.number((Some(task.pid), task.tid.into()), || {
-                    format!("{} {}", printable(&task.comm), task.tid)
-                }),
-                self.handles
-                    .number((false, event.get(Field::File).unwrap_or(0)), || printable(&file.path)),
-            ),
+            Typed::Call(call) => {
+                let (task, file) = (call.task()?, call.file()?);
+                let thread = Location::Thread { pid: task.pid, tid: task.tid };
+                let name = || format!("{} {}", printable(&task.comm), task.tid);
+                let handle =
+                    self.handles.number(Handle::File(call.file_id()), || printable(&file.path));
+                Some((self.locations.number(thread, name), handle))
+            }
+            _ => None,
+        }
+    }
+
+    fn add(&mut self, event: View<'_>) -> Result<()> {
+        let mode = match event.op {
+            Op::Read => READ,
+            Op::Write => WRITE,
+            op if op.is_sync() || op == Op::Flush => FLUSH,
             _ => return Ok(()),
         };
-        self.catch_up(event.time_ns)?;
-        // A thread can have several under way, so each is told as one that does not block.
-        let (handle, requested) =
-            (handle as u32, event.get(Field::Requested).unwrap_or(event.size()));
-        self.archive.begin(
-            location,
-            event.time_ns,
-            handle,
-            mode,
-            NON_BLOCKING,
-            requested,
-            event.id,
-        )?;
-        let issued_ns =
-            event.time_ns.saturating_add(event.get(Field::Queue).unwrap_or(0)).min(event.end_ns());
+        let Some((location, handle)) = self.place(event) else { return Ok(()) };
+        let (time_ns, id, size, handle) = (event.time_ns, event.id, event.size(), handle as u32);
+        self.write_until(time_ns)?;
+        // A thread can have several in flight, so each is written as non-blocking.
+        let requested = event.requested().unwrap_or(size);
+        self.archive.begin(location, time_ns, handle, mode, NON_BLOCKING, requested, id)?;
+
+        let mut defer = |time_ns, completes| {
+            self.deferred.push(Reverse(Deferred {
+                time_ns,
+                completes,
+                location,
+                handle,
+                id,
+                size,
+            }));
+        };
         // One that had not ended is never completed, and such a bio may not have been issued.
         let has_ended = event.pending_ns().is_none();
-        let is_issued = has_ended || event.level != Level::Blk || event.get(Field::Queue).is_some();
-        let steps =
-            [is_issued.then_some((issued_ns, false)), has_ended.then_some((event.end_ns(), true))];
-        self.later.extend(steps.into_iter().flatten().map(|(time_ns, ends)| {
-            Reverse((time_ns, ends, location, handle, event.id, event.size()))
-        }));
+        let queue_ns = event.as_bio().map_or(Some(0), Bio::queue_ns);
+        if has_ended || queue_ns.is_some() {
+            defer(time_ns.saturating_add(queue_ns.unwrap_or(0)).min(event.end_ns()), false);
+        }
+        if has_ended {
+            defer(event.end_ns(), true);
+        }
         Ok(())
     }
 
     fn finish(mut self, summary: &Summary) -> Result<()> {
-        self.catch_up(u64::MAX)?;
+        self.write_until(u64::MAX)?;
         let (counts, archive) = (self.archive.end_events()?, &mut self.archive);
         ensure!(!counts.is_empty(), "there are no reads, writes or syncs to export");
         let header = summary.header.as_ref();
@@ -137,10 +163,13 @@ impl Export {
         );
         archive.node(0, host, class, NONE)?;
         let mut groups = Numbered::new();
-        for (number, (((process, _), name), events)) in
-            (0..).zip(self.locations.all.iter().zip(counts))
+        for (number, ((location, name), events)) in (0..).zip(self.locations.all.iter().zip(counts))
         {
-            let (known, group) = (groups.all.len(), groups.number(*process, String::new));
+            let process = match *location {
+                Location::Thread { pid, .. } => Some(pid),
+                Location::Device(_) => None,
+            };
+            let (known, group) = (groups.all.len(), groups.number(process, String::new));
             if group == known {
                 let name = archive.string(
                     &process.map_or("block devices".into(), |pid| format!("process {pid}")),
@@ -154,12 +183,13 @@ impl Export {
             (0..).zip([("POSIX", "POSIX I/O"), ("BLOCK", "Block layer I/O")])
         {
             let (key, name) = (archive.string(key)?, archive.string(name)?);
-            archive.paradigm(number, key, name, 0, OF_THE_SYSTEM, 0, None, None, None)?;
+            archive.paradigm(number, key, name, 0, OS_PARADIGM, 0, None, None, None)?;
         }
-        for (number, ((is_device, _), name)) in (0..).zip(&self.handles.all) {
+        for (number, (handle, name)) in (0..).zip(&self.handles.all) {
             let name = archive.string(name)?;
             archive.file(number, name, 0)?;
-            archive.handle(number, name, number, (*is_device).into(), PRE_CREATED, NONE, NONE)?;
+            let paradigm = matches!(handle, Handle::Device(_)).into();
+            archive.handle(number, name, number, paradigm, PRE_CREATED, NONE, NONE)?;
             archive.handle_state(number, READ_WRITE, 0)?;
         }
         self.archive.close()
@@ -167,7 +197,7 @@ impl Export {
 }
 
 /// Writes an archive: `NAME.otf2` with `NAME.def` and `NAME/`, or else `traces.otf2` in a directory.
-pub fn write(input: Input, output: &Path) -> Result<Summary> {
+pub(super) fn write(input: Input, output: &Path) -> Result<Summary> {
     let anchor = if output.extension().is_some_and(|e| e == "otf2") {
         output.into()
     } else {
@@ -192,9 +222,9 @@ pub fn write(input: Input, output: &Path) -> Result<Summary> {
         archive,
         locations: Numbered::new(),
         handles: Numbered::new(),
-        later: BinaryHeap::new(),
+        deferred: BinaryHeap::new(),
     };
-    let summary = input.read(|event, names| export.add(event, names))?;
+    let summary = input.read(|event, names| export.add(View::new(event, names)))?;
     export.finish(&summary)?;
     uninterrupted(|| {
         fs::create_dir_all(directory)?;

@@ -1,9 +1,8 @@
 //! The binary format of blktrace, which `blkparse` and `btt` read.
 
 use anyhow::{Result, ensure};
-use iotracer_display::notice;
 use iotracer_trace::{
-    Event, Field, Flags, Level, Names, Op,
+    Bio, Flags, Op, TaskId, View,
     input::{Input, Summary},
 };
 use rustc_hash::FxHashMap;
@@ -51,10 +50,10 @@ struct Record {
 struct Stream<'a> {
     out: &'a mut dyn Write,
     sequence: u32,
-    /// What is still to happen to the bios so far.
-    later: BinaryHeap<Reverse<Record>>,
-    /// By thread: the number of the task whose name it was last given.
-    named: FxHashMap<u32, Option<u64>>,
+    /// The records of the bios so far whose time has not come.
+    deferred: BinaryHeap<Reverse<Record>>,
+    /// By thread: the task whose name it was last given.
+    named: FxHashMap<u32, Option<TaskId>>,
 }
 
 impl Stream<'_> {
@@ -75,60 +74,60 @@ impl Stream<'_> {
         pieces.iter().try_for_each(|piece| self.out.write_all(piece))
     }
 
-    fn catch_up(&mut self, time_ns: u64) -> io::Result<()> {
+    fn write_until(&mut self, time_ns: u64) -> io::Result<()> {
         while let Some(&Reverse(record)) =
-            self.later.peek().filter(|next| next.0.time_ns <= time_ns)
+            self.deferred.peek().filter(|next| next.0.time_ns <= time_ns)
         {
-            self.later.pop();
+            self.deferred.pop();
             self.put(&record, &[])?;
         }
         Ok(())
     }
 
-    fn add(&mut self, bio: &Event, names: &Names) -> io::Result<()> {
-        self.catch_up(bio.time_ns)?;
+    fn add(&mut self, bio: Bio<'_>) -> io::Result<()> {
+        self.write_until(bio.time_ns)?;
         let direction = match bio.op {
             Op::Read => READ,
             Op::Discard => WRITE | DISCARD,
             _ => WRITE,
         };
-        let flags = FLAGS.iter().filter(|(flag, _)| names.flags(bio).contains(*flag));
-        let task = names.task(bio);
+        let flags = FLAGS.iter().filter(|(flag, _)| bio.flags().contains(*flag));
+        let task = bio.task();
         let record = Record {
             time_ns: bio.time_ns,
             id: bio.id,
             step: 0,
             action: flags.fold(direction | FILESYSTEM, |action, flag| action | flag.1),
-            sector: bio.get(Field::Sector).unwrap_or(0),
-            bytes: bio.get(Field::Requested).unwrap_or(bio.size()).try_into().unwrap_or(u32::MAX),
+            sector: bio.sector().unwrap_or(0),
+            bytes: bio.requested().unwrap_or(bio.size()).try_into().unwrap_or(u32::MAX),
             tid: task.map_or(0, |task| if task.tid == 0 { task.pid } else { task.tid }),
-            device: bio.get(Field::DeviceNumber).unwrap_or(0) as u32,
+            device: bio.device_number().unwrap_or(0),
             errno: 0,
         };
-        if let Some(task) = task.filter(|_| {
-            self.named.insert(record.tid, bio.get(Field::Task)) != Some(bio.get(Field::Task))
-        }) {
+        if let Some(task) =
+            task.filter(|_| self.named.insert(record.tid, bio.task_id()) != Some(bio.task_id()))
+        {
             let mut name = [0; 16];
             name.iter_mut().zip(task.comm.iter().take(15)).for_each(|(to, from)| *to = *from);
             self.put(&Record { action: PROCESS_NAME, sector: 0, bytes: 0, ..record }, &name)?;
         }
         self.put(&Record { action: record.action | QUEUED, ..record }, &[])?;
         // One that had not ended goes as far as it is known to have come.
-        let steps_taken = match (bio.get(Field::Duration), bio.pending_ns()) {
+        let steps_taken = match (bio.duration_ns(), bio.pending_ns()) {
             (Some(_), _) => 4,
-            (None, Some(_)) if bio.get(Field::Queue).is_some() => 3,
+            (None, Some(_)) if bio.queue_ns().is_some() => 3,
             (None, _) => 0,
         };
         if steps_taken > 0 {
-            let issued_ns = bio.time_ns.saturating_add(bio.get(Field::Queue).unwrap_or(0));
-            let errno = (bio.get(Field::Errno).unwrap_or(0) as u16).wrapping_neg();
+            let issued_ns = bio.time_ns.saturating_add(bio.queue_ns().unwrap_or(0));
+            let errno = (bio.errno().unwrap_or(0) as u16).wrapping_neg();
             let steps = [
                 (bio.time_ns, GOT_REQUEST, 0),
                 (bio.time_ns, INSERTED, 0),
                 (issued_ns, ISSUED, 0),
                 (bio.end_ns(), COMPLETED, errno),
             ];
-            self.later.extend((1..=steps_taken).zip(steps).map(
+            self.deferred.extend((1..=steps_taken).zip(steps).map(
                 |(step, (time_ns, action, errno))| {
                     Reverse(Record {
                         time_ns,
@@ -144,17 +143,19 @@ impl Stream<'_> {
     }
 }
 
-pub fn write(input: Input, out: &mut dyn Write) -> Result<Summary> {
+pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summary> {
     if input.header().is_none() {
-        notice("a log has no device or completions, so this has only Q events, on device 0,0");
+        input
+            .observer()
+            .notice("a log has no device or completions, so this has only Q events, on device 0,0");
     }
     let mut stream =
-        Stream { out, sequence: 0, later: BinaryHeap::new(), named: FxHashMap::default() };
-    let summary = input.read(|event, names| match event.level {
-        Level::Blk => Ok(stream.add(event, names)?),
-        _ => Ok(()),
+        Stream { out, sequence: 0, deferred: BinaryHeap::new(), named: FxHashMap::default() };
+    let summary = input.read(|event, names| match View::new(event, names).as_bio() {
+        Some(bio) => Ok(stream.add(bio)?),
+        None => Ok(()),
     })?;
-    stream.catch_up(u64::MAX)?;
+    stream.write_until(u64::MAX)?;
     ensure!(stream.sequence > 0, "there are no BLK events to export");
     Ok(summary)
 }

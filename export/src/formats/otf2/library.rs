@@ -48,7 +48,8 @@ macro_rules! functions {
             ///
             /// `library` must be version 3 of OTF2, and outlive the result.
             unsafe fn find(library: &Library) -> Result<Self> {
-                // SAFETY: As required above; the types are those of its headers.
+                // SAFETY: The caller vouches for the version, whose headers declare these symbols
+                // with these types, and keeps the library loaded while the pointers live.
                 unsafe {
                     Ok(Self {
                         $($own: *library.get(concat!("OTF2_", stringify!($own)))?,)*
@@ -183,7 +184,7 @@ impl Archive {
 
     fn event_writer(&mut self, location: usize) -> Result<Pointer> {
         while self.writers.len() <= location {
-            // SAFETY: The archive is open.
+            // SAFETY: The archive is open by the invariant, and any number may name a location.
             let writer = unsafe {
                 (self.functions.Archive_GetEvtWriter)(self.archive, self.writers.len() as u64)
             };
@@ -194,7 +195,7 @@ impl Archive {
     }
 
     fn definition_writer(&self) -> Result<Pointer> {
-        // SAFETY: The archive is open.
+        // SAFETY: The archive is open by the invariant, and owns the writer that this returns.
         non_null(unsafe { (self.functions.Archive_GetGlobalDefWriter)(self.archive) })
     }
 

@@ -1,10 +1,14 @@
-//! Reading a trace file, as far as it is sound.
+//! Reading a trace file, as far as it is intact.
 
-use crate::{
-    Definition, DeviceCheck, Event, FileName, Header, Names, Trailer, TrailerChunk,
-    chunk::{FRAME_BYTES, Frame, Kind, MAGIC, VERSION},
-    codec::{History, Input},
+use super::{
+    HeaderChunk, MAGIC, TrailerChunk, VERSION,
+    chunk::{CHUNK_HEADER_BYTES, ChunkHeader, ChunkKind},
+    codec::{Decoded, Decoder},
+    definitions,
+    skipped::{SkipCounts, Skipped, Unknown},
+    varint::Cursor,
 };
+use crate::{Definition, DeviceCheck, Event, FileName, Header, Names, Trailer};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, fmt, fs::File, io, os::unix::fs::FileExt};
 
@@ -36,16 +40,18 @@ pub enum Damage {
     Corrupt(u64),
 }
 
-/// Reads the events of a trace in order of their start.
+/// Reads the events of a trace in order of their start. What a later writer has added is left out,
+/// and [`Reader::skipped`] counts it.
 pub struct Reader<S> {
     source: S,
-    header: Header,
+    header: HeaderChunk,
     trailer: Option<TrailerChunk>,
     names: Names,
     damage: Option<Damage>,
+    skipped: SkipCounts,
     /// Where the next chunk of events is looked for.
     offset: u64,
-    /// The other chunks have been taken in up to here, which may be further on.
+    /// The other chunks have been loaded up to here, which may be further on.
     ahead: u64,
     /// By id: the amendments of events that are still to come.
     amendments: FxHashMap<u64, Event>,
@@ -56,9 +62,9 @@ pub struct Reader<S> {
 }
 
 enum Chunk {
-    Whole(Frame),
-    /// The file ends at this offset. If the frame is sound, the contents so far have been read.
-    Cut(Option<Kind>, u64),
+    Whole(ChunkHeader),
+    /// The file ends at this offset. If the header is whole, the contents so far have been read.
+    Cut(Option<ChunkKind>, u64),
     Corrupt,
 }
 
@@ -93,15 +99,16 @@ impl<S: Source> Reader<S> {
             return Err(Error::Foreign);
         }
         let version = u32::from_le_bytes([version[0], version[1], version[2], version[3]]);
-        if length == start.len() && version != VERSION {
+        if length == start.len() && !(1..=VERSION).contains(&version) {
             return Err(Error::Version(version));
         }
         let mut reader = Self {
             source,
-            header: Header::default(),
+            header: HeaderChunk::default(),
             trailer: None,
             names: Names::default(),
             damage: None,
+            skipped: SkipCounts::default(),
             offset: length as u64,
             ahead: length as u64,
             amendments: FxHashMap::default(),
@@ -114,7 +121,7 @@ impl<S: Source> Reader<S> {
 
     /// What was known at the start.
     pub fn header(&self) -> &Header {
-        &self.header
+        &self.header.header
     }
 
     /// What was known at the end, once that has been read.
@@ -142,109 +149,121 @@ impl<S: Source> Reader<S> {
         self.damage
     }
 
+    /// What has been skipped so far, because only a later writer knows it.
+    pub fn skipped(&self) -> Vec<Skipped> {
+        self.skipped.named(&self.header.schema)
+    }
+
     /// How many bytes have been read.
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// Whether a file that passes `test` is defined anywhere in the trace, as far as it is sound.
+    /// Whether a file that passes `test` is defined anywhere in the trace, as far as it is intact.
     /// It reads no events.
     pub fn has_file(&self, mut test: impl FnMut(&FileName) -> bool) -> io::Result<bool> {
         let (mut at, mut contents) = (START, Vec::new());
-        let is_wanted = |kind| kind == Kind::Definitions;
-        while let Chunk::Whole(frame) = self.chunk(at, is_wanted, &mut contents)? {
-            let mut input = Input(&contents);
-            while let Some(definition) = Definition::decode(&mut input) {
-                if matches!(definition, Definition::File(file) if test(&file)) {
-                    return Ok(true);
-                }
+        let is_wanted = |kind| kind == Some(ChunkKind::Definitions);
+        while let Chunk::Whole(header) = self.chunk(at, is_wanted, &mut contents)? {
+            let Some(defined) = definitions::decode(&contents, &mut SkipCounts::default()) else {
+                break;
+            };
+            if defined.iter().any(|defined| matches!(defined, Definition::File(file) if test(file)))
+            {
+                return Ok(true);
             }
             contents.clear();
-            at += (FRAME_BYTES + frame.length) as u64;
+            at += header.span();
         }
         Ok(false)
     }
 
-    /// The contents are read only if `wanted` says so of the chunk's kind.
+    /// Reads the chunk at an offset. Its contents are read only if `wanted` says so of its kind.
     fn chunk(
         &self,
         at: u64,
-        wanted: impl Fn(Kind) -> bool,
+        wanted: impl Fn(Option<ChunkKind>) -> bool,
         into: &mut Vec<u8>,
     ) -> io::Result<Chunk> {
-        let mut frame = [0; FRAME_BYTES];
-        let length = self.source.read_at(at, &mut frame)?;
-        if length < FRAME_BYTES {
+        let mut header = [0; CHUNK_HEADER_BYTES];
+        let length = self.source.read_at(at, &mut header)?;
+        if length < CHUNK_HEADER_BYTES {
             return Ok(Chunk::Cut(None, at + length as u64));
         }
-        let Some(frame) = Frame::parse(&frame) else { return Ok(Chunk::Corrupt) };
-        if !wanted(frame.kind) {
-            return Ok(Chunk::Whole(frame));
+        let Some(header) = ChunkHeader::decode(&header) else { return Ok(Chunk::Corrupt) };
+        if !wanted(header.kind()) {
+            return Ok(Chunk::Whole(header));
         }
-        into.resize(frame.length, 0);
-        let length = self.source.read_at(at + FRAME_BYTES as u64, into)?;
+        into.resize(header.length, 0);
+        let length = self.source.read_at(at + CHUNK_HEADER_BYTES as u64, into)?;
         into.truncate(length);
-        Ok(match length == frame.length {
-            true if frame.matches(into) => Chunk::Whole(frame),
+        Ok(match length == header.length {
+            true if header.matches(into) => Chunk::Whole(header),
             true => Chunk::Corrupt,
-            false => Chunk::Cut(Some(frame.kind), at + (FRAME_BYTES + length) as u64),
+            false => Chunk::Cut(header.kind(), at + (CHUNK_HEADER_BYTES + length) as u64),
         })
     }
 
-    /// Takes in one more chunk, unless it is of events. Returns false if there is no sound one.
+    /// Loads one more chunk, unless it is of events. Returns false if there is no intact one.
     fn look_ahead(&mut self) -> io::Result<bool> {
         let mut contents = Vec::new();
-        let chunk = self.chunk(self.ahead, |kind| kind != Kind::Events, &mut contents)?;
-        let Chunk::Whole(frame) = chunk else { return Ok(false) };
-        let is_sound = self.take_in(frame.kind, &contents).is_some();
-        if is_sound {
-            self.ahead += (FRAME_BYTES + frame.length) as u64;
+        let chunk =
+            self.chunk(self.ahead, |kind| kind != Some(ChunkKind::Events), &mut contents)?;
+        let Chunk::Whole(header) = chunk else { return Ok(false) };
+        let is_intact = self.load(header, &contents).is_some();
+        if is_intact {
+            self.ahead += header.span();
         }
-        Ok(is_sound)
+        Ok(is_intact)
     }
 
-    /// Changes nothing unless all of the contents make sense.
-    fn take_in(&mut self, kind: Kind, contents: &[u8]) -> Option<()> {
-        let mut input = Input(contents);
-        match kind {
-            Kind::Events => {}
-            Kind::Header => self.header = serde_json::from_slice(contents).ok()?,
-            Kind::Trailer => self.trailer = Some(serde_json::from_slice(contents).ok()?),
-            Kind::Definitions => {
-                let mut definitions = Vec::new();
-                while !input.0.is_empty() {
-                    definitions.push(Definition::decode(&mut input)?);
-                }
-                for definition in definitions {
+    /// Keeps what a chunk holds, except events. It changes nothing if any of that is malformed.
+    fn load(&mut self, header: ChunkHeader, contents: &[u8]) -> Option<()> {
+        let mut skipped = SkipCounts::default();
+        match header.kind() {
+            Some(ChunkKind::Events) => {}
+            Some(ChunkKind::Header) => self.header = serde_json::from_slice(contents).ok()?,
+            Some(ChunkKind::Trailer) => self.trailer = Some(serde_json::from_slice(contents).ok()?),
+            Some(ChunkKind::Definitions) => {
+                for definition in definitions::decode(contents, &mut skipped)? {
                     self.names.define(definition);
                 }
             }
-            Kind::Amendments => {
-                let (mut history, mut amendments) = (History::default(), Vec::new());
+            Some(ChunkKind::Amendments) => {
+                let (mut decoder, mut input) = (Decoder::default(), Cursor(contents));
+                let mut amendments = Vec::new();
                 while !input.0.is_empty() {
-                    let (level, _) = history.decode(&mut input)?;
-                    amendments.push((history.last(level).id, *history.last(level)));
+                    if let Decoded::Event { event, .. } = decoder.decode(&mut input)? {
+                        amendments.push((event.id, *event));
+                    }
                 }
                 self.amendments.extend(amendments);
+                // An event that is left out counts once, where it begins.
+                skipped = decoder.skipped;
+                skipped.forget_events();
             }
+            None => skipped.add(Unknown::Chunk(header.kind_number.into())),
         }
+        self.skipped.merge(skipped);
         Some(())
     }
 
-    /// The latest start or end of an event, as far as the trace is sound.
+    /// The latest start or end of an event, as far as the trace is intact.
     fn find_last_time(&self) -> io::Result<u64> {
-        let has_events = |kind| matches!(kind, Kind::Events | Kind::Amendments);
+        let has_events = |kind| matches!(kind, Some(ChunkKind::Events | ChunkKind::Amendments));
         let (mut next, mut last_ns, mut contents) = (Some(START), 0, Vec::new());
         while let Some(at) = next.take().filter(|&at| at <= self.ahead) {
             contents.clear();
             match self.chunk(at, has_events, &mut contents)? {
-                Chunk::Whole(frame) => next = Some(at + (FRAME_BYTES + frame.length) as u64),
-                Chunk::Cut(Some(Kind::Events), _) => {}
+                Chunk::Whole(header) => next = Some(at + header.span()),
+                Chunk::Cut(Some(ChunkKind::Events), _) => {}
                 Chunk::Cut(..) | Chunk::Corrupt => break,
             }
-            let (mut history, mut input) = (History::default(), Input(&contents));
-            while let Some((level, _)) = history.decode(&mut input) {
-                last_ns = last_ns.max(history.last(level).end_ns());
+            let (mut decoder, mut input) = (Decoder::default(), Cursor(&contents));
+            while let Some(decoded) = decoder.decode(&mut input) {
+                if let Decoded::Event { event, .. } = decoded {
+                    last_ns = last_ns.max(event.end_ns());
+                }
             }
         }
         Ok(last_ns)
@@ -309,18 +328,18 @@ impl<S: Source> Reader<S> {
         }
         let (start, mut contents) = (self.offset, Vec::new());
         let is_new = start == self.ahead;
-        match self.chunk(start, |kind| is_new || kind == Kind::Events, &mut contents)? {
-            Chunk::Whole(frame) if !is_new || self.take_in(frame.kind, &contents).is_some() => {
-                self.offset += (FRAME_BYTES + frame.length) as u64;
+        match self.chunk(start, |kind| is_new || kind == Some(ChunkKind::Events), &mut contents)? {
+            Chunk::Whole(header) if !is_new || self.load(header, &contents).is_some() => {
+                self.offset += header.span();
                 self.ahead = self.ahead.max(self.offset);
-                if frame.kind != Kind::Events {
+                if header.kind() != Some(ChunkKind::Events) {
                     return Ok(true);
                 }
             }
             // What is there of a chunk that was cut off has no checksum, but nothing has changed it.
             Chunk::Cut(kind, end) => {
                 self.damage = Some(Damage::Truncated(end));
-                if follows || kind != Some(Kind::Events) {
+                if follows || kind != Some(ChunkKind::Events) {
                     return Ok(false);
                 }
             }
@@ -330,13 +349,13 @@ impl<S: Source> Reader<S> {
             }
         }
 
-        let (mut history, mut input) = (History::default(), Input(&contents));
+        let (mut decoder, mut input) = (Decoder::default(), Cursor(&contents));
         while !input.0.is_empty() {
-            let Some((level, unfinished)) = history.decode(&mut input) else {
+            let Some(decoded) = decoder.decode(&mut input) else {
                 self.damage.get_or_insert(Damage::Corrupt(start));
                 break;
             };
-            let event = history.last(level);
+            let Decoded::Event { event, unfinished } = decoded else { continue };
             if unfinished && !follows {
                 take(&self.final_form(event)?, &self.names)?;
             } else {
@@ -346,6 +365,7 @@ impl<S: Source> Reader<S> {
                 take(event, &self.names)?;
             }
         }
+        self.skipped.merge(decoder.skipped);
         Ok(self.damage.is_none())
     }
 }
@@ -362,8 +382,8 @@ impl fmt::Display for Error {
             Self::Foreign => write!(f, "it is not an iotracer trace"),
             Self::Version(version) => write!(
                 f,
-                "it has version {version} of the trace format, and this iotracectl reads version \
-                 {VERSION}; use a newer one"
+                "it has version {version} of the trace format, and this iotracectl reads up to \
+                 version {VERSION}; use a newer one"
             ),
             Self::Io(error) => error.fmt(f),
         }

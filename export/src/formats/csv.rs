@@ -1,33 +1,12 @@
-//! JSON Lines and CSV.
+//! CSV: a header, and a record for each event.
 
-use super::rows::{COLUMNS, Row, Start, Value};
+use crate::rows::{COLUMNS, Value, each_row};
 use anyhow::Result;
 use iotracer_display::units::{csv_escape, printable};
-use iotracer_trace::{
-    Names,
-    input::{Input, Summary},
-};
+use iotracer_trace::input::{Input, Summary};
 use std::io::Write;
 
-/// Passes every row to `take`, beginning with that of the start.
-pub fn each_row(input: Input, mut take: impl FnMut(Row<'_>) -> Result<()>) -> Result<Summary> {
-    if let Some(start) = input.header().map(Start::new) {
-        take(start.row(&Names::default()))?;
-    }
-    input.read(|event, names| take(Row { event, names, start: None }))
-}
-
-pub fn jsonl(input: Input, out: &mut dyn Write) -> Result<Summary> {
-    let mut line = vec![b'{'];
-    each_row(input, |row| {
-        line.truncate(1);
-        row.write_members(&mut line, "")?;
-        line.extend_from_slice(b"}\n");
-        Ok(out.write_all(&line)?)
-    })
-}
-
-pub fn csv(input: Input, out: &mut dyn Write) -> Result<Summary> {
+pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summary> {
     // The error of a closed pipe has to stay recognisable.
     let plain = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => anyhow::Error::from(error),

@@ -1,10 +1,12 @@
 //! Writing a trace file as the recording goes.
 
-use crate::{
-    Definition, DeviceCheck, Event, Header, Trailer, TrailerChunk,
-    chunk::{Frame, Kind, MAGIC, MOST_BYTES, VERSION},
+use super::{
+    HeaderChunk, MAGIC, TrailerChunk, VERSION,
+    chunk::{ChunkHeader, ChunkKind, MAX_CHUNK_BYTES},
     codec::{Buffer, History},
+    definitions,
 };
+use crate::{Definition, DeviceCheck, Event, Header, Trailer, schema::Schema};
 use std::io::{self, Write};
 
 /// Where a recording's events go, in order of their start.
@@ -30,9 +32,9 @@ pub struct Writer<W> {
     pending: Vec<u8>,
 }
 
-fn append(pending: &mut Vec<u8>, kind: Kind, contents: &[u8]) {
+fn append(pending: &mut Vec<u8>, kind: ChunkKind, contents: &[u8]) {
     if !contents.is_empty() {
-        pending.extend_from_slice(&Frame::around(kind, contents));
+        pending.extend_from_slice(&ChunkHeader::encode(kind, contents));
         pending.extend_from_slice(contents);
     }
 }
@@ -49,13 +51,14 @@ impl<W: Write> Writer<W> {
             amendments: Default::default(),
             pending: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
         };
-        writer.write_json(Kind::Header, header)?;
+        let chunk = HeaderChunk { header: header.clone(), schema: Schema::current() };
+        writer.write_json(ChunkKind::Header, &chunk)?;
         Ok(writer)
     }
 
-    fn write_json(&mut self, kind: Kind, value: &impl serde::Serialize) -> io::Result<()> {
+    fn write_json(&mut self, kind: ChunkKind, value: &impl serde::Serialize) -> io::Result<()> {
         let json = serde_json::to_vec(value)?;
-        if json.len() > MOST_BYTES {
+        if json.len() > MAX_CHUNK_BYTES {
             return Err(io::Error::other(format!("the trace's {} is too long", kind.name())));
         }
         append(&mut self.pending, kind, &json);
@@ -63,10 +66,10 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_out(&mut self) {
-        append(&mut self.pending, Kind::Definitions, &self.definitions);
+        append(&mut self.pending, ChunkKind::Definitions, &self.definitions);
         self.definitions.clear();
         for (kind, (history, buffer)) in
-            [(Kind::Events, &mut self.events), (Kind::Amendments, &mut self.amendments)]
+            [(ChunkKind::Events, &mut self.events), (ChunkKind::Amendments, &mut self.amendments)]
         {
             append(&mut self.pending, kind, buffer.take());
             *history = History::default();
@@ -101,13 +104,13 @@ impl<W: Write> Writer<W> {
     pub fn finish_checked(&mut self, trailer: &Trailer, devices: &[DeviceCheck]) -> io::Result<()> {
         self.flush()?;
         let chunk = TrailerChunk { trailer: trailer.clone(), devices: devices.into() };
-        self.write_json(Kind::Trailer, &chunk)
+        self.write_json(ChunkKind::Trailer, &chunk)
     }
 }
 
 impl<W: Write> Sink for Writer<W> {
     fn define(&mut self, definition: Definition) {
-        definition.encode(&mut self.definitions);
+        definitions::encode(&definition, &mut self.definitions);
         if self.definitions.len() > 1 << 20 {
             self.write_out();
         }

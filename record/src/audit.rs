@@ -1,50 +1,58 @@
 //! Comparing what a recording has seen of a device with the device's own counters.
 
-use super::{
+use crate::{
     devices::{BlockDevice, Counters},
     scope::Scope,
 };
+use iotracer_common::abi::DevT;
 use iotracer_correlate::Traffic;
 use iotracer_trace::{DeviceCheck, Tally};
 
 /// The counters of a device whose every bio is watched.
 ///
 /// Watching does not begin or end at one moment, so the counters are read on both sides of each.
-pub(super) struct Audit {
+pub(crate) struct Audit {
     pub device: BlockDevice,
+    /// The superblock's device number, unless the user has named the device itself.
+    pub filesystem: Option<DevT>,
     name: String,
     /// The most bytes that it takes in one request.
     max_request: u64,
     start: [Counters; 2],
 }
 
-/// The audits of a recording, each with the device number of its filesystem unless the user has named
-/// the device itself. It is called before anything is watched.
-pub(super) fn of_scope(scope: &Scope) -> Vec<(Audit, Option<u32>)> {
+/// The audits of a recording. It is called before anything is watched.
+pub(crate) fn of_scope(scope: &Scope) -> Vec<Audit> {
     let named = scope.devices.iter().map(|&(device, _)| (device, None));
     let mounted = scope.layout().whole_devices().into_iter().map(|(device, at)| (device, Some(at)));
     let mut all: Vec<_> = named.chain(mounted).collect();
     all.sort_by_key(|(device, _)| device.0);
     all.dedup_by_key(|(device, _)| *device);
-    all.into_iter().filter_map(|(device, at)| Some((Audit::new(device)?, at))).collect()
+    all.into_iter().filter_map(|(device, at)| Audit::new(device, at)).collect()
 }
 
 impl Audit {
-    fn new(device: BlockDevice) -> Option<Self> {
+    fn new(device: BlockDevice, filesystem: Option<DevT>) -> Option<Self> {
         // A stacked device counts bios, which can be larger than its requests.
         const MAX_BIO: u64 = 4 << 20;
         let limit_kib: u64 = device.queue_setting("max_sectors_kb")?.parse().ok()?;
         let max_request = MAX_BIO.max(limit_kib << 10);
-        Some(Self { device, name: device.name(), max_request, start: [device.counters()?; 2] })
+        Some(Self {
+            device,
+            filesystem,
+            name: device.name(),
+            max_request,
+            start: [device.counters()?; 2],
+        })
     }
 
     /// Is called once it is watched.
-    pub(super) fn begin(&mut self) {
+    pub(crate) fn begin(&mut self) {
         self.start[1] = self.device.counters().unwrap_or(self.start[0]);
     }
 
     /// `end` is the counters from before and after the last records that are in `traffic`.
-    pub(super) fn finish(&self, end: [Counters; 2], traffic: Traffic) -> Option<DeviceCheck> {
+    pub(crate) fn finish(&self, end: [Counters; 2], traffic: Traffic) -> Option<DeviceCheck> {
         let [first, watched] = self.start;
         let tally = |way: usize| {
             // They start again if the device is removed and another gets its number.
@@ -79,7 +87,13 @@ mod tests {
         end: [u64; 2],
         [submitted, moved]: [u64; 2],
     ) -> Option<u64> {
-        let audit = Audit { device: BlockDevice(0), name: String::new(), max_request: 100, start };
+        let audit = Audit {
+            device: BlockDevice(DevT(0)),
+            filesystem: None,
+            name: String::new(),
+            max_request: 100,
+            start,
+        };
         let traffic = Traffic { submitted: [0, submitted], moved: [0, moved] };
         audit.finish(end.map(|bytes| written(bytes, 0)), traffic).unwrap().write_bytes.unexplained()
     }

@@ -21,14 +21,15 @@ pub enum BackendChoice {
 }
 
 /// Hooks that have been attached, and where their records come.
-pub struct Attached {
+pub(crate) struct Attached {
     /// `module` or `bpf`.
     pub backend: &'static str,
     pub hooks: Box<dyn Backend>,
     pub rings: Rings,
 }
 
-pub fn attach(choice: BackendChoice, config: &Config) -> Result<Attached> {
+/// Attaches the hooks that do not depend on a filesystem.
+pub(crate) fn attach(choice: BackendChoice, config: &Config) -> Result<Attached> {
     let is_loaded = Path::new(MODULE_ROOT).exists();
     if choice == BackendChoice::Bpf || (choice == BackendChoice::Auto && !is_loaded) {
         let (hooks, rings) = BpfHooks::attach(config)?;

@@ -12,8 +12,6 @@ const FS_COMPR_FL: libc::c_long = 0x4;
 const FS_ENCRYPT_FL: libc::c_long = 0x800;
 const FS_JOURNAL_DATA_FL: libc::c_long = 0x4000;
 
-nix::ioctl_read!(get_flags, b'f', 1, libc::c_long);
-
 const ENCRYPTED: &str = "it is encrypted (fscrypt), so its writes at the block level go unseen";
 const COMPRESSED: &str = "its data may be compressed, and compressed block writes show no file";
 const JOURNALLED: &str =
@@ -27,7 +25,7 @@ const LOG_OF_METACOPY: &str =
     "its overlay has metacopy, so a log may have the bios of only one of its layers";
 
 /// What will be missing from the log of the file at `path`.
-pub fn of(path: &Path) -> Vec<&'static str> {
+pub fn of_log(path: &Path) -> Vec<&'static str> {
     let (mount, flags) = examine(path);
     let is_packed = matches!(&*mount.kind, "squashfs" | "erofs");
     let spots = find(&mount, flags).into_iter();
@@ -39,13 +37,13 @@ pub fn of(path: &Path) -> Vec<&'static str> {
 }
 
 /// What will be missing from a recording of the file or directory at `path`.
-pub fn of_recorded(path: &Path) -> Vec<&'static str> {
+pub(crate) fn of_recorded(path: &Path) -> Vec<&'static str> {
     let (mount, flags) = examine(path);
     find(&mount, flags)
 }
 
 /// Likewise for all of a mount, which is not looked into.
-pub fn of_mount(mount: &Mount) -> Vec<&'static str> {
+pub(crate) fn of_mount(mount: &Mount) -> Vec<&'static str> {
     find(mount, 0)
 }
 
@@ -55,9 +53,9 @@ fn examine(path: &Path) -> (Mount, libc::c_long) {
     let Ok(file) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) else {
         return Default::default();
     };
-    let mut flags = 0;
+    let mut flags: libc::c_long = 0;
     // SAFETY: The ioctl writes at most a `long`. Where it fails, no flag is set.
-    let _ = unsafe { get_flags(file.as_raw_fd(), &raw mut flags) };
+    unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETFLAGS, &raw mut flags) };
     let mounts = Mount::all_of(Path::new("/proc/self")).unwrap_or_default();
     (Mount::holding(&mounts, &file).cloned().unwrap_or_default(), flags)
 }
@@ -97,7 +95,7 @@ mod tests {
     use crate::mounts::tests::table;
 
     #[test]
-    fn a_mounts_type_and_options_tell_its_blind_spots() {
+    fn a_mounts_type_and_options_give_its_blind_spots() {
         let mounts = table(
             "1 0 8:1 / /a rw - f2fs a rw
              2 0 0:9 / /b rw - btrfs b rw,compress=zstd:3

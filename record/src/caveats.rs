@@ -6,7 +6,7 @@ const MAX_CAVEATS: usize = 100;
 
 /// Each sentence once, in the order of their arising.
 #[derive(Default)]
-pub(super) struct Caveats {
+pub(crate) struct Caveats {
     all: Vec<String>,
     /// How many of those have been taken.
     taken: usize,
@@ -15,7 +15,7 @@ pub(super) struct Caveats {
 }
 
 impl Caveats {
-    pub(super) fn add(&mut self, caveat: String) {
+    pub(crate) fn add(&mut self, caveat: String) {
         if self.all.contains(&caveat) {
             return;
         }
@@ -23,7 +23,7 @@ impl Caveats {
     }
 
     /// Those that have arisen since the last time.
-    pub(super) fn take_new(&mut self) -> Vec<String> {
+    pub(crate) fn take_new(&mut self) -> Vec<String> {
         let mut new = self.all[std::mem::replace(&mut self.taken, self.all.len())..].to_vec();
         if let dropped @ 1.. = std::mem::take(&mut self.dropped) {
             new.push(format!("up to {} more caveats are left out", count(dropped)));
@@ -37,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_is_told_once_and_those_without_room_are_counted() {
+    fn each_is_given_once_and_those_without_room_are_counted() {
         let mut caveats = Caveats::default();
         ["a", "b", "a"].into_iter().for_each(|text| caveats.add(text.into()));
         assert_eq!(caveats.take_new(), ["a", "b"]);

@@ -1,11 +1,9 @@
 //! Which filesystems' operations are hooked, and what has been missed of those that were not.
 
-use super::{caveats::Caveats, roots::open_cached};
-use crate::mounts::Mount;
+use crate::{caveats::Caveats, mounts::Mount, roots::open_cached};
 use anyhow::{Result, ensure};
 use iotracer_capture::{Backend, monotonic_ns, open_path};
-use iotracer_common::abi::{DevT, Magic};
-use iotracer_common::hooks::probes::filesystems::FILESYSTEMS;
+use iotracer_common::{abi::Magic, hooks::probes::filesystems::FILESYSTEMS};
 use iotracer_correlate::FileUse;
 use iotracer_display::units::{display_path, duration};
 use nix::{
@@ -29,11 +27,11 @@ const MAX_SEARCHED: usize = 2000;
 const MAX_ATTEMPTS: u32 = 20;
 
 #[derive(Default)]
-pub(super) struct Coverage {
+pub(crate) struct Coverage {
     /// The indexes of the filesystems that have been hooked by name, or could not be.
     tried: FxHashSet<usize>,
     /// By magic number: when a filesystem was last given more hooks.
-    hooked_ns: FxHashMap<u32, u64>,
+    hooked_ns: FxHashMap<Magic, u64>,
     /// By the address of a `struct file_operations` that a watched file has.
     tables: FxHashMap<u64, Table>,
     /// How often a watched file has been used before its operations were hooked.
@@ -41,7 +39,7 @@ pub(super) struct Coverage {
 }
 
 struct Table {
-    magic: u32,
+    magic: Magic,
     /// Since when it has been hooked.
     since_ns: Option<u64>,
     /// The first file that was used before then.
@@ -53,14 +51,14 @@ struct Table {
 }
 
 /// The index of a mount's filesystem among those that can be hooked by name.
-pub(super) fn known_filesystem(mount: &Mount) -> Option<usize> {
+pub(crate) fn known_filesystem(mount: &Mount) -> Option<usize> {
     let is_its = |kind: &&std::ffi::CStr| kind.to_bytes() == mount.kind.as_bytes();
     FILESYSTEMS.iter().position(|filesystem| filesystem.types.iter().any(is_its))
 }
 
 /// Looks for a regular file below `top` and not below any of `mounts`, and changes nothing, not even
 /// an access time. Fails if there may be one that was not found.
-pub(super) fn find_sample(top: &Path, mounts: &[Mount]) -> Result<Option<File>> {
+pub(crate) fn find_sample(top: &Path, mounts: &[Mount]) -> Result<Option<File>> {
     let file = open_path(top)?;
     if !file.metadata()?.is_dir() {
         return Ok(file.metadata()?.is_file().then_some(file));
@@ -93,23 +91,17 @@ pub(super) fn find_sample(top: &Path, mounts: &[Mount]) -> Result<Option<File>> 
 
 impl Coverage {
     /// Hooks a filesystem by name, unless that has been tried.
-    pub(super) fn hook(&mut self, hooks: &mut dyn Backend, index: usize) -> Result<()> {
+    pub(crate) fn hook(&mut self, hooks: &mut dyn Backend, index: usize) -> Result<()> {
         if self.tried.insert(index) {
             let outcome = hooks.attach_filesystem(index);
-            self.hooked_ns.insert(FILESYSTEMS[index].magic.0, monotonic_ns());
+            self.hooked_ns.insert(FILESYSTEMS[index].magic, monotonic_ns());
             outcome?;
         }
         Ok(())
     }
 
-    pub(super) fn note_use(&mut self, hooks: &dyn Backend, used: &FileUse<'_>) {
-        let &FileUse {
-            operations: address,
-            magic: Magic(magic),
-            device: DevT(device),
-            path,
-            time_ns,
-        } = used;
+    pub(crate) fn note_use(&mut self, hooks: &dyn Backend, used: &FileUse<'_>) {
+        let &FileUse { operations: address, magic, device, path, time_ns } = used;
         let table = self.tables.entry(address).or_insert_with(|| {
             let is_hooked = hooks.is_attached(address).unwrap_or(false);
             let since_ns = is_hooked.then(|| self.hooked_ns.get(&magic).copied().unwrap_or(0));
@@ -119,13 +111,13 @@ impl Coverage {
             self.missed += 1;
             table.first_missed.get_or_insert_with(|| path.into());
             if table.since_ns.is_none() && table.attempts < MAX_ATTEMPTS {
-                table.sample = Some((path.into(), device >> 20 != 0));
+                table.sample = Some((path.into(), !device.is_anonymous()));
             }
         }
     }
 
     /// Hooks the operations that have been found missing.
-    pub(super) fn catch_up(&mut self, hooks: &mut dyn Backend) {
+    pub(crate) fn catch_up(&mut self, hooks: &mut dyn Backend) {
         let wanted = self.tables.iter_mut();
         let wanted: Vec<_> =
             wanted.filter_map(|(&at, t)| Some((at, t.magic, t.sample.take()?))).collect();
@@ -142,12 +134,12 @@ impl Coverage {
     fn hook_table(
         &mut self,
         hooks: &mut dyn Backend,
-        (address, magic): (u64, u32),
+        (address, magic): (u64, Magic),
         path: &Path,
         is_on_disk: bool,
     ) -> Result<()> {
         // This needs no open file, which would make an unmount fail meanwhile.
-        if let Some(index) = FILESYSTEMS.iter().position(|known| known.magic.0 == magic) {
+        if let Some(index) = FILESYSTEMS.iter().position(|known| known.magic == magic) {
             self.hook(hooks, index)?;
         }
         if hooks.is_attached(address)? {
@@ -163,8 +155,8 @@ impl Coverage {
         Ok(())
     }
 
-    /// Tells what has been missed, with times from `start_ns`.
-    pub(super) fn finish(&self, start_ns: u64, caveats: &mut Caveats) {
+    /// Adds caveats for what has been missed, with times from `start_ns`.
+    pub(crate) fn finish(&self, start_ns: u64, caveats: &mut Caveats) {
         for table in self.tables.values() {
             let Some(path) = table.first_missed.as_deref().map(display_path) else { continue };
             let when = match (table.since_ns, &table.failure) {
@@ -185,7 +177,7 @@ impl Coverage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use iotracer_common::abi::{Command, Completion};
+    use iotracer_common::abi::{Command, Completion, DevT};
     use std::{fs, os::fd::BorrowedFd};
 
     /// Has table 1 hooked by the name of ext4, and table 2 by a file unless it `refuses`.
@@ -202,7 +194,7 @@ mod tests {
             Ok(())
         }
         fn attach_filesystem(&mut self, index: usize) -> Result<()> {
-            self.hooked.extend((FILESYSTEMS[index].magic.0 == EXT4).then_some(1));
+            self.hooked.extend((FILESYSTEMS[index].magic == Magic::EXT).then_some(1));
             Ok(())
         }
         fn is_attached(&self, operations: u64) -> Result<bool> {
@@ -225,8 +217,6 @@ mod tests {
         }
     }
 
-    const EXT4: u32 = 0xef53;
-
     /// Uses a file with a table, lets hooking catch up, and uses it again.
     fn use_twice(mut hooks: Fake, table: u64) -> (u64, Vec<String>) {
         let (mut coverage, mut caveats) = (Coverage::default(), Caveats::default());
@@ -235,7 +225,7 @@ mod tests {
             let (path, time_ns) = (Path::new("/"), monotonic_ns());
             coverage.note_use(
                 &hooks,
-                &FileUse { operations: table, magic: Magic(EXT4), device: DevT(0), path, time_ns },
+                &FileUse { operations: table, magic: Magic::EXT, device: DevT(0), path, time_ns },
             );
             coverage.catch_up(&mut hooks);
         }

@@ -1,15 +1,16 @@
 //! What sysfs says of a block device.
 
 use crate::mounts::{Mount, parse_device};
-use std::{fs, path::PathBuf};
+use iotracer_common::abi::DevT;
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
 
 /// A block device, by the kernel's number for it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct BlockDevice(pub u32);
+pub(crate) struct BlockDevice(pub DevT);
 
 /// A device's own counters at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Counters {
+pub(crate) struct Counters {
     /// Read and written.
     pub bytes: [u64; 2],
     pub flushes: u64,
@@ -30,8 +31,13 @@ impl Counters {
 }
 
 impl BlockDevice {
+    /// The device that a node in `/dev` stands for.
+    pub(crate) fn of_node(node: &fs::Metadata) -> Self {
+        Self(DevT::new(libc::major(node.rdev()), libc::minor(node.rdev())))
+    }
+
     fn directory(self) -> PathBuf {
-        format!("/sys/dev/block/{}:{}", self.0 >> 20, self.0 & 0xf_ffff).into()
+        format!("/sys/dev/block/{}", self.0).into()
     }
 
     fn read(self, name: &str) -> Option<String> {
@@ -39,7 +45,7 @@ impl BlockDevice {
     }
 
     /// A partition has the queue of its disk.
-    pub(super) fn queue_setting(self, name: &str) -> Option<String> {
+    pub(crate) fn queue_setting(self, name: &str) -> Option<String> {
         self.read(&format!("queue/{name}")).or_else(|| self.read(&format!("../queue/{name}")))
     }
 
@@ -52,43 +58,43 @@ impl BlockDevice {
     }
 
     /// The devices that a mount's filesystem keeps its data on.
-    pub(super) fn of_mount(mount: &Mount) -> Vec<Self> {
+    pub(crate) fn of_mount(mount: &Mount) -> Vec<Self> {
         match mount.btrfs_directory() {
             Some(filesystem) => Self::all_in(filesystem.join("devices")),
-            None => Vec::from_iter((mount.device >> 20 != 0).then_some(Self(mount.device))),
+            None => Vec::from_iter((!mount.device.is_anonymous()).then_some(Self(mount.device))),
         }
     }
 
-    pub(super) fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         let path = fs::read_link(self.directory()).unwrap_or_else(|_| self.directory());
         path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     /// There are none if the device has gone or keeps none.
-    pub(super) fn counters(self) -> Option<Counters> {
+    pub(crate) fn counters(self) -> Option<Counters> {
         self.queue_setting("iostats").filter(|setting| setting != "0")?;
         Counters::parse(&self.read("stat")?)
     }
 
-    pub(super) fn partitions(self) -> Vec<Self> {
+    pub(crate) fn partitions(self) -> Vec<Self> {
         let mut all = Self::all_in(self.directory());
         all.retain(|other| other.read("partition").is_some());
         all
     }
 
     /// Whether this is a stacked device that passes bios on to `other`, directly or not.
-    pub(super) fn is_above(self, other: Self) -> bool {
+    pub(crate) fn is_stacked_on(self, other: Self) -> bool {
         let is_partition = self.read("partition").is_some();
         let below = self.directory().join(if is_partition { "../slaves" } else { "slaves" });
-        Self::all_in(below).into_iter().any(|next| next == other || next.is_above(other))
+        Self::all_in(below).into_iter().any(|next| next == other || next.is_stacked_on(other))
     }
 
-    pub(super) fn is_suspended(self) -> bool {
+    pub(crate) fn is_suspended(self) -> bool {
         self.read("dm/suspended").is_some_and(|suspended| suspended == "1")
     }
 
     /// Whether it may have a bio that has not ended.
-    pub(super) fn may_be_busy(self) -> bool {
+    pub(crate) fn may_be_busy(self) -> bool {
         self.is_suspended()
             || self.counters().map_or_else(|| self.directory().exists(), |now| now.in_flight > 0)
     }

@@ -1,22 +1,21 @@
 //! Which mounts matter to a recording's roots.
 
-use super::{coverage::known_filesystem, devices::BlockDevice, roots::process_of};
-use crate::mounts::Mount;
-use iotracer_common::hooks::probes::filesystems::FILESYSTEMS;
+use crate::{coverage::known_filesystem, devices::BlockDevice, mounts::Mount, roots::process_of};
+use iotracer_common::{abi::DevT, hooks::probes::filesystems::FILESYSTEMS};
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
 /// The mounts of one moment, and the roots among them. Without roots, every mount is in scope.
-pub(super) struct Layout<'a> {
+pub(crate) struct Layout<'a> {
     roots: BTreeSet<&'a Path>,
     /// The tables of this namespace, and of those that roots are in.
     tables: [&'a [Mount]; 2],
 }
 
 /// The mounts of the other namespaces that `roots` are in, as they are reached from this one.
-pub(super) fn foreign_mounts(roots: &[PathBuf]) -> Vec<Mount> {
+pub(crate) fn foreign_mounts(roots: &[PathBuf]) -> Vec<Mount> {
     let processes: BTreeSet<_> = roots.iter().filter_map(|root| process_of(root)).collect();
     let of_process = |process: PathBuf| {
         Mount::all_of(&process).into_iter().flatten().map(move |mut mount| {
@@ -28,7 +27,7 @@ pub(super) fn foreign_mounts(roots: &[PathBuf]) -> Vec<Mount> {
 }
 
 impl<'a> Layout<'a> {
-    pub(super) fn new(roots: &'a [PathBuf], own: &'a [Mount], foreign: &'a [Mount]) -> Self {
+    pub(crate) fn new(roots: &'a [PathBuf], own: &'a [Mount], foreign: &'a [Mount]) -> Self {
         Self { roots: roots.iter().map(PathBuf::as_path).collect(), tables: [own, foreign] }
     }
 
@@ -36,22 +35,22 @@ impl<'a> Layout<'a> {
         self.tables.into_iter().flatten().filter(|mount| mount.holds_data())
     }
 
-    pub(super) fn covers(&self, path: &Path) -> bool {
+    fn is_below_root(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.roots.contains(above))
     }
 
     /// The mounts on or below a root.
-    pub(super) fn below(&self) -> impl Iterator<Item = &'a Mount> {
-        self.all().filter(|mount| self.covers(&mount.point))
+    pub(crate) fn below(&self) -> impl Iterator<Item = &'a Mount> {
+        self.all().filter(|mount| self.is_below_root(&mount.point))
     }
 
     /// The mounts that a lookup of `path` passes through, the one that it ends in last.
-    pub(super) fn along(&self, path: &Path) -> Vec<&'a Mount> {
+    pub(crate) fn along(&self, path: &Path) -> Vec<&'a Mount> {
         Mount::along(self.tables[usize::from(process_of(path).is_some())], path)
     }
 
     /// The mounts whose files are recorded, each with a path in it to start from.
-    pub(super) fn in_scope(&self) -> Vec<(&'a Mount, &'a Path)> {
+    pub(crate) fn in_scope(&self) -> Vec<(&'a Mount, &'a Path)> {
         let at_point = |mount: &'a Mount| (mount, mount.point.as_path());
         if self.roots.is_empty() {
             return self.all().map(at_point).collect();
@@ -62,7 +61,7 @@ impl<'a> Layout<'a> {
 
     /// The filesystems to hook by name, each with one of its mounts: those in scope, and those that
     /// one mount or unmount can bring into it before there is time to attach a hook.
-    pub(super) fn to_hook(&self) -> Vec<(usize, &'a Mount)> {
+    pub(crate) fn to_hook(&self) -> Vec<(usize, &'a Mount)> {
         let mut mounts: Vec<_> = self.in_scope().into_iter().map(|(mount, _)| mount).collect();
         // What is below an overlay is in some other filesystem's files.
         let has_overlay = mounts.iter().any(|mount| mount.kind == "overlay");
@@ -77,7 +76,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The devices of the filesystems that are recorded whole, each with that of its superblock.
-    pub(super) fn whole_devices(&self) -> Vec<(BlockDevice, u32)> {
+    pub(crate) fn whole_devices(&self) -> Vec<(BlockDevice, DevT)> {
         let is_reached = |mount: &&Mount| self.along(&mount.point).last() == Some(mount);
         let whole = self.below().filter(|mount| mount.root == Path::new("/")).filter(is_reached);
         whole
@@ -88,7 +87,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Whether the filesystem with that device number is mounted anywhere.
-    pub(super) fn is_mounted(&self, device: u32) -> bool {
+    pub(crate) fn is_mounted(&self, device: DevT) -> bool {
         self.all().any(|mount| mount.device == device)
     }
 }
@@ -129,7 +128,7 @@ mod tests {
                 layout.whole_devices().iter().map(|whole| whole.1).collect::<Vec<_>>()
             })
         };
-        assert_eq!([whole(&["/"]), whole(&["/data"])], [[8 << 20 | 2]; 2]);
+        assert_eq!([whole(&["/"]), whole(&["/data"])], [[DevT::new(8, 2)]; 2]);
         assert!(whole(&["/data/db", "/data/part", "/tmp"]).is_empty());
     }
 }

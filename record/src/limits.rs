@@ -2,22 +2,22 @@
 
 use anyhow::{Result, ensure};
 use iotracer_capture::{Geometry, available_memory};
-use iotracer_common::limits::WATCHES;
+use iotracer_common::tree::limits::WATCHES;
 use iotracer_display::units::{bytes, count};
 
-pub(super) fn check_paths(paths: usize) -> Result<()> {
-    let (paths, most) = (paths as u64, WATCHES as u64);
+pub(crate) fn check_paths(paths: usize) -> Result<()> {
+    let (paths, max) = (paths as u64, WATCHES as u64);
     ensure!(
-        paths <= most,
+        paths <= max,
         "cannot record {} paths, only {}; name a directory that they are in",
         count(paths),
-        count(most)
+        count(max)
     );
     Ok(())
 }
 
 /// Chooses the rings for `--buffer`. The kernel will hold `sets` of them.
-pub(super) fn choose_rings(buffer: Option<u64>, sets: u64) -> Result<Geometry> {
+pub(crate) fn choose_rings(buffer: Option<u64>, sets: u64) -> Result<Geometry> {
     let geometry = Geometry::new(buffer)?;
     let rings = geometry.rings as u64;
     let [_, largest] = Geometry::RING_BYTES;

@@ -1,6 +1,10 @@
 //! The mount table.
+//!
+//! The procfs crate cannot stand in for [`Mount::parse`]. It reads the table as UTF-8, so one mount
+//! point with other bytes anywhere on the machine fails all of it, and it leaves `\040` and the
+//! other escapes in paths.
 
-use iotracer_common::escape::unescape;
+use iotracer_common::{abi::DevT, escape::unescape};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::{
     ffi::OsString,
@@ -38,24 +42,25 @@ const PSEUDO: [&str; 19] = [
 /// How many mounts are remembered after they have gone.
 const MAX_FORMER: usize = 1024;
 
+/// One line of `/proc/PID/mountinfo`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Mount {
+pub(crate) struct Mount {
     id: u64,
     parent: u64,
-    /// The kernel's number of the superblock's device.
-    pub device: u32,
+    /// The superblock's device.
+    pub device: DevT,
     /// The directory of the filesystem that is mounted.
     pub root: PathBuf,
     pub point: PathBuf,
     /// The filesystem's type, without a FUSE server's own.
     pub kind: String,
     pub source: PathBuf,
-    /// The superblock's.
+    /// The superblock's options.
     options: String,
 }
 
 /// This process's mount table, as it changes.
-pub struct Mounts {
+pub(crate) struct Mounts {
     table: File,
     /// The present mounts, and after them former ones, which late records may still be about.
     known: Vec<Mount>,
@@ -63,7 +68,7 @@ pub struct Mounts {
 }
 
 impl Mount {
-    pub fn parse(line: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(line: &[u8]) -> Option<Self> {
         fn text(field: Option<&[u8]>) -> Option<String> {
             Some(String::from_utf8_lossy(field?).into_owned())
         }
@@ -81,13 +86,13 @@ impl Mount {
     }
 
     /// The mounts that a process sees, given its directory in `/proc`.
-    pub fn all_of(process: &Path) -> io::Result<Vec<Self>> {
+    pub(crate) fn all_of(process: &Path) -> io::Result<Vec<Self>> {
         let table = fs::read(process.join("mountinfo"))?;
         Ok(table.split(|&byte| byte == b'\n').filter_map(Self::parse).collect())
     }
 
     /// The one of `mounts` that an open file is in.
-    pub fn holding<'a>(mounts: &'a [Self], file: &File) -> Option<&'a Self> {
+    pub(crate) fn holding<'a>(mounts: &'a [Self], file: &File) -> Option<&'a Self> {
         let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
         let id: u64 =
             info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()?;
@@ -95,7 +100,7 @@ impl Mount {
     }
 
     /// The ones of `mounts` that a lookup of `path` passes through, the one that it ends in last.
-    pub fn along<'a>(mounts: &'a [Self], path: &Path) -> Vec<&'a Self> {
+    pub(crate) fn along<'a>(mounts: &'a [Self], path: &Path) -> Vec<&'a Self> {
         let above: Vec<_> = mounts.iter().filter(|mount| path.starts_with(&mount.point)).collect();
         let is_top = |mount: &&Self| above.iter().all(|m| m.id != mount.parent || m.id == mount.id);
         let first = |mounts: &mut dyn Iterator<Item = &'a Self>| {
@@ -108,66 +113,66 @@ impl Mount {
     }
 
     /// The absolute form of a path in the filesystem of `device`, if this mount shows it.
-    pub fn show(&self, device: u32, inside: &Path) -> Option<PathBuf> {
+    pub(crate) fn path_to(&self, device: DevT, inside: &Path) -> Option<PathBuf> {
         let rest = (self.device == device).then(|| inside.strip_prefix(&self.root).ok())??;
         Some(self.point.iter().chain(rest).collect())
     }
 
-    pub fn holds_data(&self) -> bool {
+    pub(crate) fn holds_data(&self) -> bool {
         !PSEUDO.contains(&&*self.kind)
     }
 
-    pub fn has_option(&self, start: &str) -> bool {
+    pub(crate) fn has_option(&self, start: &str) -> bool {
         self.options.split(',').any(|option| option.starts_with(start))
     }
 
     /// The kernel's name for the block device that was mounted.
-    pub fn source_name(&self) -> Option<String> {
+    pub(crate) fn source_name(&self) -> Option<String> {
         let device = self.source.starts_with("/dev").then(|| self.source.canonicalize().ok())??;
         Some(device.file_name()?.to_string_lossy().into_owned())
     }
 
     /// The directory in sysfs of the btrfs that is mounted.
-    pub fn btrfs_directory(&self) -> Option<PathBuf> {
+    pub(crate) fn btrfs_directory(&self) -> Option<PathBuf> {
         let name = (self.kind == "btrfs").then(|| self.source_name())??;
         let mut all = fs::read_dir("/sys/fs/btrfs").ok()?.flatten().map(|entry| entry.path());
         all.find(|filesystem| filesystem.join("devices").join(&name).exists())
     }
 }
 
-/// The kernel's number for `MAJOR:MINOR`.
-pub fn parse_device(text: &str) -> Option<u32> {
+/// Parses `MAJOR:MINOR`.
+pub(crate) fn parse_device(text: &str) -> Option<DevT> {
     let (major, minor) = text.trim().split_once(':')?;
-    Some(major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?)
+    Some(DevT::new(major.parse().ok()?, minor.parse().ok()?))
 }
 
 /// Whether a table in `/proc`, of mounts or of swap areas, has changed since this was last asked.
-pub fn has_changed(table: &File) -> bool {
+pub(crate) fn has_changed(table: &File) -> bool {
     poll(&mut [PollFd::new(table.as_fd(), PollFlags::POLLPRI)], PollTimeout::ZERO) == Ok(1)
 }
 
 impl Mounts {
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let table = File::open("/proc/self/mountinfo")?;
         let known = Mount::all_of(Path::new("/proc/self"))?;
         Ok(Self { table, present: known.len(), known })
     }
 
-    pub fn present(&self) -> &[Mount] {
+    pub(crate) fn present(&self) -> &[Mount] {
         &self.known[..self.present]
     }
 
     /// The present ones, and then those that have gone.
-    pub fn known(&self) -> &[Mount] {
+    pub(crate) fn known(&self) -> &[Mount] {
         &self.known
     }
 
     /// Whether something has been mounted or unmounted since this was last asked.
-    pub fn has_changed(&self) -> bool {
+    pub(crate) fn has_changed(&self) -> bool {
         has_changed(&self.table)
     }
 
-    pub fn read_again(&mut self) -> io::Result<()> {
+    pub(crate) fn reload(&mut self) -> io::Result<()> {
         let mut now = Mount::all_of(Path::new("/proc/self"))?;
         let is_replaced = |old: &Mount| now.iter().any(|mount| mount.device == old.device);
         let former: Vec<_> =
@@ -180,10 +185,10 @@ impl Mounts {
 }
 
 #[cfg(test)]
-pub mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    pub fn table(lines: &str) -> Vec<Mount> {
+    pub(crate) fn table(lines: &str) -> Vec<Mount> {
         lines.lines().map(|line| Mount::parse(line.trim().as_bytes()).unwrap()).collect()
     }
 
@@ -191,13 +196,31 @@ pub mod tests {
     fn a_line_is_unescaped_and_a_fuse_subtype_dropped() {
         let mount =
             &table(r"2 1 0:44 /a\040b /srv/d\011b rw shared:1 - fuse.sshfs me@far: rw,x=1")[0];
-        assert_eq!((mount.device, &*mount.kind), (44, "fuse"));
-        assert_eq!(mount.show(44, Path::new("/a b/f")).unwrap(), Path::new("/srv/d\tb/f"));
+        assert_eq!((mount.device, &*mount.kind), (DevT(44), "fuse"));
+        assert_eq!(mount.path_to(DevT(44), Path::new("/a b/f")).unwrap(), Path::new("/srv/d\tb/f"));
         assert_eq!(
-            (mount.show(44, Path::new("/a bc")), mount.show(1, Path::new("/a b"))),
+            (
+                mount.path_to(DevT(44), Path::new("/a bc")),
+                mount.path_to(DevT(1), Path::new("/a b"))
+            ),
             (None, None)
         );
         assert!(mount.has_option("x=") && !mount.has_option("shared"));
+    }
+
+    #[test]
+    fn a_mount_point_can_have_any_bytes() {
+        let process = tempfile::tempdir().unwrap();
+        let lines = b"1 0 8:1 / /a\\040b rw - ext4 a rw\n\
+                      2 1 8:2 / /c\\012d\\134 rw - ext4 b rw\n\
+                      3 1 259:3 /\xfe /caf\xe9 rw - xfs  rw\n";
+        fs::write(process.path().join("mountinfo"), lines).unwrap();
+        let mounts = Mount::all_of(process.path()).unwrap();
+        let points: Vec<_> =
+            mounts.iter().map(|m| m.point.as_os_str().as_encoded_bytes()).collect();
+        assert_eq!(points, [&b"/a b"[..], b"/c\nd\\", b"/caf\xe9"]);
+        assert_eq!(mounts[2].root.as_os_str().as_encoded_bytes(), b"/\xfe");
+        assert_eq!((mounts[2].device, &*mounts[2].source), (DevT::new(259, 3), Path::new("")));
     }
 
     #[test]

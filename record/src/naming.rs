@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// What the paths of a recording are relative to.
 #[derive(Default)]
-pub(super) struct Naming {
+pub(crate) struct Naming {
     /// What the user named. Paths below these are preferred.
     pub roots: Vec<PathBuf>,
     /// The namespace and the anchor of the views that are this process's own.
@@ -17,7 +17,7 @@ pub(super) struct Naming {
 }
 
 /// A root in another mount namespace.
-pub(super) struct ForeignRoot {
+pub(crate) struct ForeignRoot {
     pub namespace: u64,
     /// Its path there.
     pub seen: PathBuf,
@@ -30,28 +30,26 @@ fn join(start: &Path, rest: &Path) -> PathBuf {
 }
 
 impl Naming {
-    pub(super) fn is_below_root(&self, path: &Path) -> bool {
+    pub(crate) fn is_below_root(&self, path: &Path) -> bool {
         self.roots.iter().any(|root| path.starts_with(root))
     }
 
     /// `known` is the `present` mounts and then former ones. The table can be older or newer than the
     /// location, so where a call's own view disagrees with it, the view counts.
-    pub(super) fn name(
+    pub(crate) fn resolve(
         &self,
         at: &Location<'_>,
         present: &[Mount],
         known: &[Mount],
     ) -> ResolvedPath {
-        let show = |mount: &Mount| mount.show(at.device.0, at.inside);
-        let shown = known.iter().chain(&self.foreign_mounts).filter_map(show);
-        let best = shown.min_by_key(|path| !self.is_below_root(path));
+        let through = |mount: &Mount| mount.path_to(at.device, at.inside);
+        let paths = known.iter().chain(&self.foreign_mounts).filter_map(through);
+        let best = paths.min_by_key(|path| !self.is_below_root(path));
         let reachable = |path| ResolvedPath { path, is_reachable: true };
         let Some(view) = at.view else {
-            let unmounted = || match at.device.major() {
-                0 => at.inside.into(),
-                major => {
-                    join(format!("(device {major}:{})", at.device.minor()).as_ref(), at.inside)
-                }
+            let unmounted = || match at.device.is_anonymous() {
+                true => at.inside.into(),
+                false => join(format!("(device {})", at.device).as_ref(), at.inside),
             };
             return best.map_or_else(
                 || ResolvedPath { path: unmounted(), is_reachable: false },
@@ -69,7 +67,7 @@ impl Naming {
         let (is_alike, is_home) =
             (view.anchor == self.home.1, (view.namespace, view.anchor) == self.home);
         let leads_there = |path: &PathBuf| {
-            Mount::along(present, path).pop().and_then(show).as_ref() == Some(path)
+            Mount::along(present, path).pop().and_then(through).as_ref() == Some(path)
         };
         match best {
             Some(best) if best == view.path && is_alike => reachable(best),
@@ -128,7 +126,7 @@ mod tests {
             view: view.as_ref(),
             pid: 9,
         };
-        naming.name(&at, &mounts, &mounts).path.to_str().unwrap().into()
+        naming.resolve(&at, &mounts, &mounts).path.to_str().unwrap().into()
     }
 
     #[test]

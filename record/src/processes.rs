@@ -20,7 +20,9 @@ const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
 /// Whom a command runs as, and who owns the trace.
 #[derive(Clone)]
 pub struct Identity {
+    /// The user.
     pub uid: Uid,
+    /// The primary group.
     pub gid: Gid,
     account: Option<User>,
 }
@@ -59,7 +61,8 @@ pub fn spawn(words: &[OsString], identity: Option<&Identity>) -> io::Result<Chil
         }
         Ok(SigSet::empty().thread_set_mask()?)
     };
-    // SAFETY: It only makes system calls.
+    // SAFETY: The closure allocates nothing and takes no lock: the groups were looked up before the
+    // fork, and it only changes the ids and the signal mask.
     unsafe { command.pre_exec(prepare) }.spawn()
 }
 
@@ -70,13 +73,13 @@ fn status_field(pid: u32, key: &str) -> Option<String> {
 }
 
 /// Whether the hooks know processes by the ids that they have here.
-pub(super) fn has_kernels_ids() -> bool {
+pub(crate) fn is_in_initial_namespace() -> bool {
     fs::metadata("/proc/self/ns/pid").map_or(true, |own| own.ino() == INITIAL_NAMESPACE)
 }
 
 /// Whether the letter of a thread's state passes `test`, or cannot be known.
-pub(super) fn may_be_in_state(tid: u32, test: impl FnOnce(char) -> bool) -> bool {
-    !has_kernels_ids()
+pub(crate) fn may_be_in_state(tid: u32, test: impl FnOnce(char) -> bool) -> bool {
+    !is_in_initial_namespace()
         || status_field(tid, "State:").and_then(|state| state.chars().next()).is_some_and(test)
 }
 
@@ -87,13 +90,13 @@ fn all() -> io::Result<impl Iterator<Item = u32>> {
 }
 
 /// A caveat if the command with id `command` has ended and left processes running.
-pub(super) fn check_survivors(
+pub(crate) fn check_survivors(
     command: u32,
     mut is_followed: impl FnMut(u32) -> bool,
 ) -> Option<String> {
     const MAX_NAMED: usize = 5;
     // Inside a PID namespace, all that were started after the command may be its own.
-    let is_exact = has_kernels_ids();
+    let is_exact = is_in_initial_namespace();
     let is_its = |&pid: &u32| if is_exact { is_followed(pid) } else { pid > command };
     let pids: Vec<_> = all().ok()?.filter(is_its).filter(|&pid| is_running(pid)).collect();
     let named = pids.iter().take(MAX_NAMED);
@@ -117,7 +120,7 @@ pub(super) fn check_survivors(
 /// Checks that the hooks would know a process by this id.
 pub fn check_pid(pid: u32) -> Result<()> {
     ensure!(
-        has_kernels_ids(),
+        is_in_initial_namespace(),
         "--pid does not work inside a PID namespace; give a command, or run this outside"
     );
     match status_field(pid, "Tgid:") {
@@ -129,6 +132,7 @@ pub fn check_pid(pid: u32) -> Result<()> {
     }
 }
 
+/// Whether a process exists and has a thread that has not exited.
 pub fn is_running(pid: u32) -> bool {
     // The first thread is a zombie for as long as others go on after it.
     status_field(pid, "State:").is_some_and(|state| !state.starts_with('Z'))
@@ -137,7 +141,7 @@ pub fn is_running(pid: u32) -> bool {
 
 /// Calls `follow` with each of `pids` and their descendants. The hooks see to the children that a
 /// process has once it is followed, so the table is read until it shows no others.
-pub(super) fn follow_all(pids: &[u32], mut follow: impl FnMut(u32) -> Result<()>) -> Result<()> {
+pub(crate) fn follow_all(pids: &[u32], mut follow: impl FnMut(u32) -> Result<()>) -> Result<()> {
     let (mut followed, mut found) = (Vec::new(), pids.to_vec());
     for _ in 0..64 {
         if found.is_empty() {

@@ -21,23 +21,23 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The user is told after so long that a filesystem does not answer.
+/// After so long, a notice says that a filesystem does not answer.
 const LOOKUP_TIMEOUT_MS: u16 = 5000;
 
 /// Has another process make some lookups first, and waits for it.
 ///
 /// A lookup on a disk that hangs sleeps where no signal reaches. This process can be ended while it
 /// waits, and afterwards finds all that it needs in the kernel's caches.
-pub(super) fn rehearse(lookups: impl FnOnce()) -> Result<()> {
+pub(crate) fn warm_lookups(lookups: impl FnOnce()) -> Result<()> {
     let (ended, running) = io::pipe()?;
-    // SAFETY: No other thread has been started, so the child can do what this process could.
+    // SAFETY: No other thread has been started, so the child inherits no lock that is held.
     let ForkResult::Parent { child } = unsafe { fork() }? else {
         // Whoever reads this process's output must not have to wait for the child.
         for standard in 0..3 {
             let _ = nix::unistd::close(standard);
         }
         lookups();
-        // SAFETY: It ends the child, without the exit handlers that are the parent's.
+        // SAFETY: `_exit` has no preconditions, and skips the parent's exit handlers.
         unsafe { libc::_exit(0) }
     };
     drop(running);
@@ -54,26 +54,26 @@ pub(super) fn rehearse(lookups: impl FnOnce()) -> Result<()> {
 }
 
 /// Like [`open_path`], but fails with `EAGAIN` rather than wait for a filesystem.
-pub(super) fn open_cached(path: &Path) -> io::Result<File> {
+pub(crate) fn open_cached(path: &Path) -> io::Result<File> {
     let cached = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(cached);
     Ok(openat2(AT_FDCWD, path, how)?.into())
 }
 
 /// The path of an open file in the mount namespace that it is in.
-pub(super) fn path_of(file: &File) -> io::Result<PathBuf> {
+pub(crate) fn path_of(file: &File) -> io::Result<PathBuf> {
     fs::read_link(path_to(file.as_fd()))
 }
 
 /// The directory in `/proc` of the process that a path leads through.
-pub(super) fn process_of(path: &Path) -> Option<PathBuf> {
+pub(crate) fn process_of(path: &Path) -> Option<PathBuf> {
     let pid = path.strip_prefix("/proc").ok()?.iter().next()?;
     pid.to_str()?.parse::<u32>().ok().map(|_| Path::new("/proc").join(pid))
 }
 
 /// Makes a path that the user has given absolute, if it can be recorded. One that leads into another
 /// mount namespace stays below `/proc/PID`.
-pub(super) fn check_root(path: &Path) -> Result<PathBuf> {
+pub(crate) fn check_root(path: &Path) -> Result<PathBuf> {
     let check = || {
         let file = open_path(path)?;
         let kind = file.metadata()?.file_type();
@@ -116,7 +116,7 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     #[test]
-    fn a_link_is_followed_at_the_start_and_a_change_of_it_is_told() {
+    fn a_link_is_followed_at_the_start_and_a_change_of_it_is_reported() {
         let top = tempfile::tempdir().unwrap();
         let [first, second, link] =
             ["1", "2", "link"].map(|name| top.path().canonicalize().unwrap().join(name));

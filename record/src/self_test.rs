@@ -1,10 +1,12 @@
-//! A little real I/O, to see that each hook tells of it.
+//! A little real I/O, to see that each hook reports it.
 
 use crate::backend::{self, Attached, BackendChoice};
 use anyhow::{Context, Result, anyhow};
 use io_uring::{IoUring, opcode, types::Fd};
 use iotracer_capture::{Config, Geometry};
-use iotracer_common::abi::{CallKind, MarkerKind, Options, Record, Scope, Stage, WatchFlags};
+use iotracer_common::abi::{
+    CallKind, Magic, MarkerKind, Options, Record, Scope, Stage, WatchFlags,
+};
 use nix::{
     fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise},
     sys::{sendfile::sendfile, stat::major},
@@ -27,12 +29,12 @@ const SIZE: usize = 4096;
 #[repr(align(4096))]
 struct Block([u8; SIZE]);
 
-struct Bench {
+struct Harness {
     attached: Attached,
 }
 
 /// Whether a record is one that a test is after.
-type Sign<'a> = &'a dyn Fn(&Record) -> bool;
+type Matcher<'a> = &'a dyn Fn(&Record) -> bool;
 
 fn call(site: CallKind) -> impl Fn(&Record) -> bool {
     move |record| matches!(record, Record::Begin(begin) if begin.kind == site)
@@ -50,16 +52,20 @@ fn is_bio_end(record: &Record) -> bool {
     matches!(record, Record::BioProgress(progress) if progress.stage != Stage::Issued)
 }
 
-impl Bench {
-    /// Does `work`, after which each of `signs` must have been seen.
-    fn expect(&mut self, signs: &[Sign<'_>], work: impl FnOnce() -> io::Result<()>) -> Outcome {
+impl Harness {
+    /// Does `work`, after which each of `matchers` must have been seen.
+    fn expect(
+        &mut self,
+        matchers: &[Matcher<'_>],
+        work: impl FnOnce() -> io::Result<()>,
+    ) -> Outcome {
         self.attached.rings.consume(|_, _| {})?;
         if let Err(error) = work() {
             return Ok(Err(format!("it cannot be tried here: {error}")));
         }
-        let mut seen = vec![false; signs.len()];
+        let mut seen = vec![false; matchers.len()];
         self.attached.rings.consume(|_, record| {
-            seen.iter_mut().zip(signs).for_each(|(seen, sign)| *seen |= sign(&record));
+            seen.iter_mut().zip(matchers).for_each(|(seen, matcher)| *seen |= matcher(&record));
         })?;
         let all = seen.iter().all(|&seen| seen);
         all.then(|| Ok("seen".into())).ok_or_else(|| anyhow!("the hook did not see the test's I/O"))
@@ -95,14 +101,14 @@ fn test_hooks(
         .add_watch_flags(attached.hooks.file_key(parent.as_fd())?.into(), WatchFlags::TREE)?;
     outcomes.push(("hooks", Ok(Ok(format!("{} attached", attached.hooks.names().len())))));
 
-    let mut bench = Bench { attached };
-    let mut test = |name, signs: &[Sign<'_>], work: &mut dyn FnMut() -> io::Result<()>| {
-        outcomes.push((name, bench.expect(signs, work)));
+    let mut harness = Harness { attached };
+    let mut test = |name, matchers: &[Matcher<'_>], work: &mut dyn FnMut() -> io::Result<()>| {
+        outcomes.push((name, harness.expect(matchers, work)));
     };
     let mut block = Box::new(Block([1; SIZE]));
-    let chill = || Ok(posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?);
+    let drop_cache = || Ok(posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?);
     // btrfs has device numbers of its own, like the filesystems that have no device.
-    let is_btrfs = nix::sys::statfs::fstatfs(&file)?.filesystem_type().0 as u32 == 0x9123_683e;
+    let is_btrfs = nix::sys::statfs::fstatfs(&file)?.filesystem_type().0 as u32 == Magic::BTRFS.0;
     let on_disk = match major(file.metadata()?.dev()) != 0 || is_btrfs {
         true => Ok(()),
         false => Err(format!("{} is not on a disk; use --directory", directory.display())),
@@ -126,7 +132,7 @@ fn test_hooks(
     let is_miss =
         |r: &Record| matches!(r, Record::Marker(marker) if marker.kind == MarkerKind::CacheMiss);
     test("cache miss", &[&is_miss, &is_data_bio], &mut || {
-        on_disk().and_then(|()| chill()).and_then(|()| file.read_exact_at(&mut block.0, 0))
+        on_disk().and_then(|()| drop_cache()).and_then(|()| file.read_exact_at(&mut block.0, 0))
     });
     test("direct I/O", &[&is_data_bio, &is_bio_end], &mut || {
         on_disk().and_then(|()| open(libc::O_DIRECT)?.write_all_at(&block.0, 0))

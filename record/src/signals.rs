@@ -10,7 +10,7 @@ use nix::{
 };
 use std::{cell::Cell, os::fd::AsFd, time::Duration};
 
-/// SIGCHLD and the signals that ask for termination, which are blocked so that they can be waited for.
+/// SIGCHLD and the signals that request termination, blocked so that they can be waited for.
 pub struct Signals {
     queue: SignalFd,
     from_terminal: Cell<bool>,

@@ -1,6 +1,6 @@
 //! Devices that were stuck before the recording began. No hook has seen what waits for them.
 
-use super::devices::{BlockDevice, Counters};
+use crate::devices::{BlockDevice, Counters};
 use iotracer_display::units::{count, printable};
 
 /// A device that finishes nothing for so long is stuck.
@@ -15,7 +15,7 @@ struct State {
 
 /// The states of the recorded devices at the start.
 #[derive(Default)]
-pub(super) struct StuckDevices(Vec<(BlockDevice, State)>);
+pub(crate) struct StuckDevices(Vec<(BlockDevice, State)>);
 
 impl State {
     fn of(device: BlockDevice) -> Self {
@@ -40,11 +40,11 @@ impl State {
 }
 
 impl StuckDevices {
-    pub(super) fn new(devices: impl IntoIterator<Item = BlockDevice>) -> Self {
+    pub(crate) fn new(devices: impl IntoIterator<Item = BlockDevice>) -> Self {
         Self(devices.into_iter().map(|device| (device, State::of(device))).collect())
     }
 
-    pub(super) fn caveats(&self, duration_ns: u64) -> impl Iterator<Item = String> {
+    pub(crate) fn caveats(&self, duration_ns: u64) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(move |&(device, start)| {
             let how = start.stuck_until(State::of(device), duration_ns)?;
             Some(format!(

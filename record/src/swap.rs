@@ -12,18 +12,18 @@ use std::{
 const TABLE: &str = "/proc/swaps";
 
 /// There is no table in a kernel that cannot swap.
-pub(super) struct SwapFiles(Option<File>);
+pub(crate) struct SwapFiles(Option<File>);
 
 impl SwapFiles {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(File::open(TABLE).ok())
     }
 
-    pub(super) fn has_changed(&self) -> bool {
+    pub(crate) fn has_changed(&self) -> bool {
         self.0.as_ref().is_some_and(has_changed)
     }
 
-    pub(super) fn read(&self) -> Vec<PathBuf> {
+    pub(crate) fn read(&self) -> Vec<PathBuf> {
         parse(&fs::read(TABLE).unwrap_or_default())
     }
 }

@@ -69,7 +69,7 @@ impl Add {
         }
         for path in &self.paths {
             tree.add(path, self.max_events).with_context(failure(path))?;
-            for blind_spot in blind_spots::of(path) {
+            for blind_spot in blind_spots::of_log(path) {
                 warn(format_args!("{}: {blind_spot}", display_path(path)));
             }
         }

@@ -5,7 +5,7 @@
 mod names;
 
 use hdrhistogram::Histogram;
-use iotracer_trace::{Cache, Definition, Event, Field, Level, Op, Sink};
+use iotracer_trace::{Cache, Definition, Event, Level, Op, Sink};
 use names::{Process, RecentNames};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -117,7 +117,7 @@ impl Totals {
         if let Some(cache) = event.cache().filter(|&cache| cache != Cache::Direct) {
             self.hits = (self.hits.0 + u64::from(cache == Cache::Hit), self.hits.1 + 1);
         }
-        if let Some(duration_ns) = event.get(Field::Duration) {
+        if let Some(duration_ns) = event.duration_ns() {
             self.latencies().saturating_record(duration_ns);
         }
         if let Some(process) = process {
@@ -225,7 +225,7 @@ impl Activity {
 #[cfg(test)]
 mod tests {
     use super::{names::FORGOTTEN, *};
-    use iotracer_trace::{FileKind, FileName, Task};
+    use iotracer_trace::{Field, FileKind, FileName, Task};
 
     const SECOND: Duration = Duration::from_secs(1);
 

@@ -4,7 +4,7 @@
 //! has gone unused for longer than the recorder's own tables last.
 
 use iotracer_display::units::printable;
-use iotracer_trace::{Definition, Event, Field, Level, Op};
+use iotracer_trace::{Definition, Event, FileId, Level, Op};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -92,21 +92,21 @@ impl RecentNames {
 
     /// The path of the file that an event is on, if it is on one.
     pub(super) fn path(&mut self, event: &Event) -> Option<Rc<str>> {
-        let number = event.get(Field::File)?;
+        let number = event.file_id()?.0;
         let path = self.paths.get(number).or_else(|| self.removed_paths.get(number));
         Some(path.unwrap_or_else(|| FORGOTTEN.into()))
     }
 
     pub(super) fn process(&mut self, event: &Event) -> Option<Process> {
-        self.tasks.get(event.get(Field::Task)?)
+        self.tasks.get(event.task_id()?.0)
     }
 
     /// Lets the names that an event has removed go before those of files that are only idle.
     pub(super) fn note_removal(&mut self, event: &Event) {
         let removes = event.level == Level::Vfs
             && matches!(event.op, Op::Unlink | Op::Rename)
-            && event.get(Field::Errno).is_none();
-        if let Some(number) = event.get(Field::File).filter(|_| removes)
+            && event.errno().is_none();
+        if let Some(FileId(number)) = event.file_id().filter(|_| removes)
             && let Some(path) = self.paths.remove(number)
         {
             self.removed_paths.insert(number, path);

@@ -29,8 +29,10 @@ const LIBC: [&str; 2] = [
 /// A function to trace.
 #[derive(Clone, Debug)]
 pub struct Probe {
+    /// Its symbol.
     pub name: String,
-    pub returns_int: bool,
+    /// Only the low 32 bits of its result count.
+    pub(crate) returns_int: bool,
     binary: PathBuf,
     /// Where it is in the file, as are the exits and their targets.
     offset: u64,

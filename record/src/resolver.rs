@@ -1,6 +1,6 @@
-//! The correlator's questions, answered from the running machine.
+//! The correlator's resolver: answers from the hooks, `/proc` and `/sys`, with caches.
 
-use super::{devices::BlockDevice, probes::Probe, processes, scope::Scope};
+use crate::{devices::BlockDevice, probes::Probe, processes, scope::Scope};
 use iotracer_capture::path_to;
 use iotracer_common::abi::{Command, Completion, DevT};
 use iotracer_correlate::{FileUse, Location, ResolvedPath, Resolver, WriteCache};
@@ -14,22 +14,22 @@ use std::{
     path::Path,
 };
 
-const MOST_CGROUPS: usize = 1 << 12;
+const MAX_CGROUPS: usize = 1 << 12;
 
-pub(super) struct Machine {
+pub(crate) struct SystemResolver {
     pub scope: Scope,
     probes: Vec<Probe>,
     /// The last `ki_complete` that was asked about, if it is hooked, and the answer.
     callback: (u64, Completion),
     cgroups: FxHashMap<u64, Vec<u8>>,
-    write_caches: FxHashMap<u32, WriteCache>,
-    stacks: FxHashMap<(u32, u32), bool>,
+    write_caches: FxHashMap<DevT, WriteCache>,
+    stacks: FxHashMap<(DevT, DevT), bool>,
     /// The devices of the filesystems on which a watched file has been used.
-    used: FxHashSet<u32>,
+    used: FxHashSet<DevT>,
 }
 
-impl Machine {
-    pub(super) fn new(scope: Scope, probes: Vec<Probe>) -> Self {
+impl SystemResolver {
+    pub(crate) fn new(scope: Scope, probes: Vec<Probe>) -> Self {
         Self {
             scope,
             probes,
@@ -41,11 +41,11 @@ impl Machine {
         }
     }
 
-    /// Forgets what can change.
-    pub(super) fn refresh(&mut self) {
+    /// Drops the cached answers that can change.
+    pub(crate) fn refresh(&mut self) {
         self.write_caches.clear();
         self.stacks.clear();
-        if self.cgroups.len() > MOST_CGROUPS {
+        if self.cgroups.len() > MAX_CGROUPS {
             self.cgroups.clear();
         }
     }
@@ -59,22 +59,19 @@ impl Machine {
         let mount = self.scope.mounts.present().iter().find(|mount| mount.kind == "cgroup2")?;
         let (root, handle) = (File::open(&mount.point).ok()?, Handle(8, FILEID_KERNFS, id));
         let flags = libc::O_PATH | libc::O_CLOEXEC;
-        // SAFETY: It reads a handle of the length that it says, and makes a descriptor.
-        let directory = unsafe {
-            let fd = libc::syscall(
-                libc::SYS_open_by_handle_at,
-                root.as_raw_fd(),
-                &raw const handle,
-                flags,
-            );
-            (fd >= 0).then(|| File::from_raw_fd(fd as i32))
+        // SAFETY: `Handle` is a `struct file_handle` followed by the 8 bytes that it declares, and
+        // the call only reads it.
+        let fd = unsafe {
+            libc::syscall(libc::SYS_open_by_handle_at, root.as_raw_fd(), &raw const handle, flags)
         };
+        // SAFETY: The call has just opened this descriptor, and nothing else owns it.
+        let directory = (fd >= 0).then(|| unsafe { File::from_raw_fd(fd as i32) });
         let path = fs::read_link(path_to(directory?.as_fd())).ok()?;
         Some(Path::new("/").join(path.strip_prefix(&mount.point).ok()?).into_os_string().into_vec())
     }
 }
 
-impl Resolver for Machine {
+impl Resolver for SystemResolver {
     #[inline]
     fn completion(&mut self, address: u64, time_ns: u64) -> Completion {
         if address == 0 {
@@ -89,13 +86,13 @@ impl Resolver for Machine {
 
     fn path(&mut self, location: &Location<'_>) -> ResolvedPath {
         let Scope { naming, mounts, .. } = &self.scope;
-        naming.name(location, mounts.present(), mounts.known())
+        naming.resolve(location, mounts.present(), mounts.known())
     }
 
     fn note_use(&mut self, used: &FileUse<'_>) {
         self.scope.coverage.note_use(&*self.scope.hooks, used);
-        if self.used.insert(used.device.0) {
-            self.scope.note_filesystem(used.device.0);
+        if self.used.insert(used.device) {
+            self.scope.note_filesystem(used.device);
         }
     }
 
@@ -112,11 +109,11 @@ impl Resolver for Machine {
         self.cgroups[&id].clone()
     }
 
-    fn device_name(&mut self, DevT(device): DevT) -> String {
+    fn device_name(&mut self, device: DevT) -> String {
         BlockDevice(device).name()
     }
 
-    fn write_cache(&mut self, DevT(device): DevT) -> WriteCache {
+    fn write_cache(&mut self, device: DevT) -> WriteCache {
         *self.write_caches.entry(device).or_insert_with(|| {
             let is =
                 |name, value| BlockDevice(device).queue_setting(name).as_deref() == Some(value);
@@ -128,12 +125,12 @@ impl Resolver for Machine {
         })
     }
 
-    fn is_stacked_on(&mut self, DevT(upper): DevT, DevT(lower): DevT) -> bool {
-        let find = || BlockDevice(upper).is_above(BlockDevice(lower));
+    fn is_stacked_on(&mut self, upper: DevT, lower: DevT) -> bool {
+        let find = || BlockDevice(upper).is_stacked_on(BlockDevice(lower));
         *self.stacks.entry((upper, lower)).or_insert_with(find)
     }
 
-    fn may_be_busy(&self, DevT(device): DevT) -> bool {
+    fn may_be_busy(&self, device: DevT) -> bool {
         BlockDevice(device).may_be_busy()
     }
 

@@ -8,7 +8,7 @@ use crate::{
     tree::Tree,
 };
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use iotracer_common::tree::command::LogCommand;
 use std::process::ExitCode;
 
@@ -74,7 +74,7 @@ impl Cli {
             Command::Diagnose(diagnose) => diagnose.run(),
             Command::Top(top) => top.run(backend),
             Command::Ship(ship) => ship.run(),
-            Command::Manual(manual) => manual.run(),
+            Command::Manual(manual) => manual.run(Self::command),
             Command::WriteTrace(writer) => writer.run(),
             Command::Export(export) => export.run(),
             Command::Add(add) => add.run(&tree()?),

@@ -1,8 +1,7 @@
 //! `iotracectl manual`, which makes the files that a package installs beside the tool.
 
-use crate::Cli;
 use anyhow::Result;
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use std::{fs, path::PathBuf};
 
@@ -13,19 +12,20 @@ pub(crate) struct Manual {
 }
 
 impl Manual {
-    pub(crate) fn run(&self) -> Result<()> {
+    /// `cli` gives the command line to describe.
+    pub(crate) fn run(&self, cli: fn() -> Command) -> Result<()> {
         let make = |below| {
             let directory = self.directory.join(below);
             fs::create_dir_all(&directory).map(|()| directory)
         };
-        clap_mangen::generate_to(Cli::command(), make("man/man1")?)?;
+        clap_mangen::generate_to(cli(), make("man/man1")?)?;
         for (shell, directory, name) in [
             (Shell::Bash, "bash-completion/completions", "iotracectl"),
             (Shell::Zsh, "zsh/vendor-completions", "_iotracectl"),
             (Shell::Fish, "fish/vendor_completions.d", "iotracectl.fish"),
         ] {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "iotracectl", &mut script);
+            clap_complete::generate(shell, &mut cli(), "iotracectl", &mut script);
             fs::write(make(directory)?.join(name), script)?;
         }
         Ok(())

@@ -1,21 +1,5 @@
 //! Uses that compile against the release and not against this tree. `lib.rs` leaves this file out.
 
-mod common_capture_control {
-    use iotracer_common::capture::control::Verb;
-
-    fn match_verb(value: Verb) {
-        match value {
-            Verb::Identify
-            | Verb::WatchDevices
-            | Verb::Roles
-            | Verb::SetRoles
-            | Verb::Forget
-            | Verb::Adopt
-            | Verb::IdentifyLastingly => {}
-        }
-    }
-}
-
 mod common_capture_facts {
     use iotracer_common::capture::facts::{Fact, Facts};
 
@@ -121,23 +105,6 @@ mod common_capture_facts {
 
     fields!(Facts { 0: [u64; 95] });
     const _: fn([u64; 95]) -> Facts = Facts;
-}
-
-mod common_capture_jobs {
-    use iotracer_common::capture::jobs::Job;
-
-    fn match_job(value: Job) {
-        match value {
-            Job::Decide
-            | Job::Announce
-            | Job::AddDevice
-            | Job::Climb
-            | Job::WriteName
-            | Job::ExaminePage
-            | Job::EndOfEntry
-            | Job::NextPiece => {}
-        }
-    }
 }
 
 mod common_raw {

@@ -347,6 +347,17 @@ mod capture_control {
         Verb::Adopt as u64,
         Verb::IdentifyLastingly as u64,
     ];
+    fn match_verb(value: Verb) {
+        match value {
+            Verb::Identify
+            | Verb::WatchDevices
+            | Verb::Roles
+            | Verb::SetRoles
+            | Verb::Forget
+            | Verb::Adopt
+            | Verb::IdentifyLastingly => {}
+        }
+    }
     implements!(Verb: Clone, Copy, Debug, PartialEq, Eq, Auto);
     const _: fn(u64) -> Option<Verb> = Verb::numbered;
     const _: fn(Verb) -> bool = Verb::takes_file;
@@ -697,6 +708,18 @@ mod capture_jobs {
         Job::EndOfEntry as u64,
         Job::NextPiece as u64,
     ];
+    fn match_job(value: Job) {
+        match value {
+            Job::Decide
+            | Job::Announce
+            | Job::AddDevice
+            | Job::Climb
+            | Job::WriteName
+            | Job::ExaminePage
+            | Job::EndOfEntry
+            | Job::NextPiece => {}
+        }
+    }
     implements!(Job: Clone, Copy, Debug, PartialEq, Eq, Auto);
     fn job_run(this: Job, k: impl Kernel, words: &mut Words) -> u64 {
         Job::run(this, k, words)

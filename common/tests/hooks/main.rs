@@ -1,0 +1,16 @@
+//! The hooks, on a kernel whose memory is an array.
+
+mod abi;
+mod bios;
+mod calls;
+mod filter;
+mod layout;
+mod machine;
+mod objects;
+mod paths;
+mod processes;
+mod requests;
+mod rings;
+mod table;
+mod uring;
+mod user;

@@ -127,7 +127,7 @@ impl Prepared {
         // With only some processes, the others' direct I/O is rightly missing.
         let mut audits =
             if plan.filter.only_followed { Vec::new() } else { audit::of_scope(&scope) };
-        let start_ns = rings.drain(|_, _| {})?;
+        let start_ns = rings.consume(|_, _| {})?;
         header.wall_clock_ns =
             SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64 - (monotonic_ns() - start_ns);
         let devices = scope.watch()?;
@@ -211,7 +211,7 @@ impl<S: Sink> Recording<S> {
 
     #[inline(never)]
     fn drain(&mut self) -> Result<u64> {
-        self.rings.drain(
+        self.rings.consume(
             #[inline(always)]
             |time_ns, record| self.correlator.push(time_ns, record),
         )

@@ -191,7 +191,7 @@ impl Script {
         let mut correlator = Self::correlator(filter);
         for &(time_ns, step) in &self.steps {
             match step {
-                Step::Record(record) => push(&mut correlator, time_ns, record),
+                Step::Record(record) => correlator.push(time_ns, record),
                 Step::Control(control) => control(&mut correlator, time_ns),
             }
         }
@@ -201,10 +201,4 @@ impl Script {
     pub(crate) fn correlator(filter: Filter) -> Correlator {
         Correlator::new(Collector::default(), System::default(), filter, START_NS)
     }
-}
-
-fn push(correlator: &mut Correlator, time_ns: u64, record: Record) {
-    let mut words = Vec::new();
-    let kind = record.encode(|word| words.push(word));
-    records::Record::parse(kind, &words, |record| correlator.push(time_ns, record)).unwrap();
 }

@@ -1,47 +1,51 @@
-//! The events that have begun, until they can be written in order.
+//! The reorder buffer: events end in any order, and are written in the order in which they began.
 
-use iotracer_trace::{Event, Field, Level, Op, Sink};
+use iotracer_trace::{Event, Level, Op, Sink};
 use std::collections::BTreeMap;
 
 /// How many events can wait for an earlier one to end. It is a power of two.
-const MOST_WAITING: usize = 1 << 17;
+const MAX_WAITING: usize = 1 << 17;
 /// How many of those that were written unfinished are still awaited.
-const MOST_LATE: usize = 1 << 16;
+const MAX_LATE: usize = 1 << 16;
 /// After so long an event is written unfinished, so that the file keeps up.
-const PATIENCE_NS: u64 = 500_000_000;
+const TIMEOUT_NS: u64 = 500_000_000;
 
-/// Events by id. Ids count up from [`Window::FIRST_ID`], so 0 is that of no event.
-pub(super) struct Window {
+/// Events by id. Ids count up from [`ReorderBuffer::FIRST_ID`], so 0 is that of no event.
+pub(super) struct ReorderBuffer {
     /// A ring whose length is a power of two. It holds the ids from `first` up to `next`.
     slots: Vec<(Event, State)>,
     first: u64,
     next: u64,
+    /// By id: those that were written unfinished, and are still open.
     late: BTreeMap<u64, Event>,
     /// Late events that have ended.
     amended: Vec<Event>,
     /// How many events have been written.
     pub written: u64,
     /// How many there was no room to await.
-    pub forgotten: u64,
+    pub evicted: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
+    /// It has begun, and its fields can change.
     Open,
+    /// It waits only for earlier events.
     Ended,
+    /// It turned out not to have happened, and is skipped.
     Cancelled,
 }
 
 const EMPTY: (Event, State) = (Event::new(0, 0, Level::Meta, Op::Named), State::Cancelled);
 
-impl Window {
+impl ReorderBuffer {
     /// Exports give 1 to the event that stands for the trace's header.
     const FIRST_ID: u64 = 2;
 
     pub(super) fn new() -> Self {
         let (first, next, slots) = (Self::FIRST_ID, Self::FIRST_ID, vec![EMPTY; 256]);
         let (late, amended) = Default::default();
-        Self { slots, first, next, late, amended, written: 0, forgotten: 0 }
+        Self { slots, first, next, late, amended, written: 0, evicted: 0 }
     }
 
     #[inline(always)]
@@ -72,11 +76,11 @@ impl Window {
 
     #[inline(never)]
     fn make_room(&mut self, now_ns: u64, sink: &mut impl Sink) {
-        self.write(now_ns.saturating_sub(PATIENCE_NS), sink);
+        self.write(now_ns.saturating_sub(TIMEOUT_NS), sink);
         if self.next - self.first < self.slots.len() as u64 {
             return;
         }
-        if self.slots.len() < MOST_WAITING {
+        if self.slots.len() < MAX_WAITING {
             // An id's slot in the longer ring is one of its two copies.
             self.slots.extend_from_within(..);
         } else {
@@ -127,8 +131,8 @@ impl Window {
     }
 
     /// Writes what has ended or is overdue.
-    pub(super) fn catch_up(&mut self, now_ns: u64, sink: &mut impl Sink) {
-        self.write(now_ns.saturating_sub(PATIENCE_NS), sink);
+    pub(super) fn advance(&mut self, now_ns: u64, sink: &mut impl Sink) {
+        self.write(now_ns.saturating_sub(TIMEOUT_NS), sink);
     }
 
     /// Writes events up to the first that is open and began at or after `before_ns`.
@@ -142,7 +146,7 @@ impl Window {
                 break;
             }
             // Of what hangs, the oldest matter most.
-            let is_awaited = is_open && self.late.len() < MOST_LATE;
+            let is_awaited = is_open && self.late.len() < MAX_LATE;
             if *state != State::Cancelled {
                 sink.event(event, is_awaited);
                 self.written += 1;
@@ -150,7 +154,7 @@ impl Window {
             if is_awaited {
                 self.late.insert(event.id, *event);
             } else if is_open {
-                self.forgotten += 1;
+                self.evicted += 1;
             }
             self.first += 1;
         }
@@ -160,7 +164,7 @@ impl Window {
     /// Writes everything. What is still running stays unfinished, which is how a reader knows.
     pub(super) fn finish(&mut self, sink: &mut impl Sink) {
         // A fault between two of its stages has a duration, and is not running.
-        let is_running = |event: &Event| event.get(Field::Duration).is_none();
+        let is_running = |event: &Event| event.duration_ns().is_none();
         self.amended
             .extend(std::mem::take(&mut self.late).into_values().filter(|e| !is_running(e)));
         for id in self.first..self.next {
@@ -182,26 +186,26 @@ mod tests {
 
     #[test]
     fn what_is_running_at_the_end_has_its_age() {
-        let (mut window, mut bytes) = (Window::new(), Vec::new());
+        let (mut buffer, mut bytes) = (ReorderBuffer::new(), Vec::new());
         let sink = &mut Writer::new(&mut bytes, &Header::default()).unwrap();
-        let [_, slow, given_up] =
-            [1, 2, 3].map(|time_ns| window.open(time_ns, Level::Vfs, Op::Read, sink).id);
-        window.catch_up(2 * PATIENCE_NS, sink);
-        window.end(slow).unwrap().set(Field::Duration, 7u64);
-        window.end(given_up);
-        window.open(3 * PATIENCE_NS, Level::Blk, Op::Read, sink);
-        window.finish(sink);
-        sink.finish(&Trailer { duration_ns: 3 * PATIENCE_NS + 5, ..Trailer::default() }).unwrap();
+        let [_, slow, abandoned] =
+            [1, 2, 3].map(|time_ns| buffer.open(time_ns, Level::Vfs, Op::Read, sink).id);
+        buffer.advance(2 * TIMEOUT_NS, sink);
+        buffer.end(slow).unwrap().set_duration_ns(7);
+        buffer.end(abandoned);
+        buffer.open(3 * TIMEOUT_NS, Level::Blk, Op::Read, sink);
+        buffer.finish(sink);
+        sink.finish(&Trailer { duration_ns: 3 * TIMEOUT_NS + 5, ..Trailer::default() }).unwrap();
 
         let (mut reader, mut times) = (Reader::new(&bytes[..]).unwrap(), Vec::new());
         let mut take = |event: &Event, _: &_| {
-            times.push((event.get(Field::Duration), event.pending_ns()));
+            times.push((event.duration_ns(), event.pending_ns()));
             std::io::Result::Ok(())
         };
         while reader.read_some(&mut take).unwrap() {}
         assert_eq!(
             times,
-            [(None, Some(3 * PATIENCE_NS + 4)), (Some(7), None), (None, None), (None, Some(5))]
+            [(None, Some(3 * TIMEOUT_NS + 4)), (Some(7), None), (None, None), (None, Some(5))]
         );
     }
 }

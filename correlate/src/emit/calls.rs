@@ -1,0 +1,168 @@
+//! The events of the VFS level.
+
+use super::{Emitter, Span, definitions::TextKey, flags};
+use iotracer_common::abi::{Begin, CallFlags, CallKind};
+use iotracer_trace::{Cache, Event, FileId, Level, Op, Sink, TaskId};
+
+/// `MAX_ERRNO`.
+const MAX_ERRNO: i64 = 4095;
+
+/// What a call's event refers to.
+#[derive(Clone, Copy)]
+pub(crate) struct CallNames {
+    pub file: FileId,
+    /// The number of the open file.
+    pub handle: Option<u64>,
+    /// The name that a rename or link gives the file.
+    pub new_file: Option<FileId>,
+}
+
+/// Whether a sync is of all of its file.
+#[inline(always)]
+pub(crate) fn is_whole_file(sync: &Begin) -> bool {
+    sync.length == i64::MAX as u64
+}
+
+#[inline(always)]
+fn op(begin: &Begin) -> Op {
+    let is_by_worker = begin.flags.intersects(CallFlags::KERNEL_THREAD | CallFlags::URING_THREAD);
+    match begin.kind {
+        CallKind::Read => Op::Read,
+        CallKind::Write => Op::Write,
+        CallKind::SpliceRead | CallKind::SpliceWrite | CallKind::Copy | CallKind::Remap => {
+            if begin.flags.contains(CallFlags::TARGET) { Op::Write } else { Op::Read }
+        }
+        CallKind::Sync if begin.detail == 0 => Op::Fsync,
+        // Of a program's own calls, only msync gives the filesystem a part of the file.
+        CallKind::Sync if is_whole_file(begin) || is_by_worker => Op::Fdatasync,
+        CallKind::Sync => Op::Msync,
+        CallKind::SyncRange => Op::SyncFileRange,
+        CallKind::Open => Op::Open,
+        CallKind::Close => Op::Close,
+        CallKind::Truncate => Op::Truncate,
+        CallKind::Fallocate => Op::Fallocate,
+        CallKind::Unlink => Op::Unlink,
+        CallKind::Rename => Op::Rename,
+        CallKind::Link => Op::Link,
+        CallKind::MapPages | CallKind::Fault | CallKind::MakeWritable => Op::Fault,
+        CallKind::Stat => Op::Stat,
+        CallKind::Seek => Op::Lseek,
+        CallKind::Advise if begin.detail == libc::POSIX_FADV_WILLNEED as u32 => Op::Readahead,
+        CallKind::Advise => Op::Fadvise,
+        CallKind::Mkdir => Op::Mkdir,
+        CallKind::GetXattr => Op::GetXattr,
+        CallKind::SetXattr => Op::SetXattr,
+        CallKind::ListXattr => Op::ListXattr,
+        CallKind::RemoveXattr => Op::RemoveXattr,
+    }
+}
+
+#[inline(always)]
+fn set_range(event: &mut Event, begin: &Begin) {
+    let &Begin { kind, offset, length, .. } = begin;
+    let requested = match kind {
+        _ if kind.is_iter() || kind.is_range() || kind.is_fault() => Some(length),
+        CallKind::SyncRange | CallKind::Fallocate | CallKind::Advise => Some(length),
+        CallKind::Sync if !is_whole_file(begin) => {
+            Some(length.wrapping_sub(offset).wrapping_add(1))
+        }
+        CallKind::Truncate => None,
+        _ => return,
+    };
+    event.set_offset(offset);
+    event.set_requested(requested);
+}
+
+#[inline(always)]
+fn set_errno(event: &mut Event, result: i64) {
+    if (-MAX_ERRNO..0).contains(&result) {
+        event.set_errno(result.unsigned_abs() as u32);
+    }
+}
+
+/// Begins a call's event below `above`.
+#[inline(always)]
+pub(crate) fn begin(
+    emit: &mut Emitter<impl Sink>,
+    time_ns: u64,
+    begin: &Begin,
+    above: Span,
+    task: TaskId,
+    names: CallNames,
+) -> Span {
+    let kind = begin.kind;
+    let flags = flags::call_key(begin).map(
+        #[inline(always)]
+        |key| {
+            let text = || flags::call_text(kind, key);
+            emit.definitions.keyed_text(TextKey::CallFlags(kind, key), text)
+        },
+    );
+    let above = if kind.is_iter() || kind.is_range() { emit.sample(above) } else { above };
+    emit.begin(
+        time_ns,
+        (Level::Vfs, op(begin)),
+        above,
+        #[inline(always)]
+        |event| {
+            event.set_task(task);
+            event.set_file(names.file);
+            event.set_handle(names.handle);
+            event.set_flags(flags);
+            event.set_new_file(names.new_file);
+            set_range(event, begin);
+        },
+    )
+}
+
+/// Ends a read or write, whose `result` is the bytes that it moved at `offset`, or an error.
+#[inline(always)]
+pub(crate) fn end_io(
+    emit: &mut Emitter<impl Sink>,
+    time_ns: u64,
+    span: Span,
+    offset: u64,
+    result: i64,
+    cache: Option<Cache>,
+) {
+    emit.end(
+        span,
+        time_ns,
+        #[inline(always)]
+        |event| {
+            event.set_offset(offset);
+            event.set_size(u64::try_from(result).unwrap_or(0));
+            event.set_cache(cache);
+            set_errno(event, result);
+        },
+    );
+}
+
+/// Lengthens a fault to the end of one of its stages.
+pub(crate) fn end_fault_stage(
+    emit: &mut Emitter<impl Sink>,
+    time_ns: u64,
+    span: Span,
+    has_failed: bool,
+) {
+    let errno = has_failed.then_some(libc::EFAULT.unsigned_abs());
+    emit.update(span, time_ns, |event| event.set_errno(errno));
+}
+
+/// Ends any other call, given the register that holds its result. Returns whether it has failed.
+pub(crate) fn end_other(
+    emit: &mut Emitter<impl Sink>,
+    time_ns: u64,
+    span: Span,
+    kind: CallKind,
+    register: u64,
+) -> bool {
+    if kind == CallKind::Seek && register.cast_signed() >= 0 {
+        emit.end(span, time_ns, |event| event.set_offset(register));
+        return false;
+    }
+    // The others return an `int`, so the upper half of the register means nothing.
+    let result = i64::from(register as i32);
+    emit.end(span, time_ns, |event| set_errno(event, result));
+    result < 0
+}

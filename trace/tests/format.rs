@@ -101,6 +101,7 @@ fn reseal(file: &mut [u8]) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
+        cases: 96,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()

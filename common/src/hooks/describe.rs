@@ -86,6 +86,10 @@ impl Function for DescribeMountPath {
 
     #[inline(always)]
     fn body(self, k: impl Kernel) -> bool {
+        // Such a mount may be in no process's tree.
+        if mounts::is_top(k, self.mount) {
+            return false;
+        }
         let Some(path) = write_path(k, self.mount, self.dentry) else { return false };
         let (namespace, anchor) = (path.mount.address(), path.anchor.address());
         ring::describe(

@@ -43,6 +43,14 @@ pub(super) fn step(m: impl Memory, mount: &mut Ptr<VfsMount>, at: &mut Ptr<Dentr
     }
 }
 
+/// Whether a mount is on no other: a namespace's first, a detached one, or one that the kernel keeps
+/// for itself, as overlayfs does for each layer.
+#[inline(always)]
+pub(super) fn is_top(m: impl Memory, mount: Ptr<VfsMount>) -> bool {
+    let outer: Ptr<Mount> = mount.container(m.offset(f::MOUNT_VFSMOUNT));
+    m.read(outer, f::MOUNT_PARENT) == outer
+}
+
 #[inline(always)]
 fn last_used<K: Kernel>(k: &K) -> &K::Word {
     let mounts = &k.state().mounts;

@@ -66,8 +66,14 @@ impl Machine {
         root
     }
 
-    /// Mounts `root` on a directory, or at the top of a new namespace.
+    /// Mounts `root` on a directory, or on the rootfs of a new namespace.
     pub(crate) fn mount(&self, on: Option<Name>, root: Ptr<Dentry>) -> Name {
+        let rootfs = || self.attach(None, self.filesystem(Magic(0x8584_58f6), DevT::new(0, 2)));
+        self.attach(Some(on.unwrap_or_else(rootfs)), root)
+    }
+
+    /// Mounts `root` on a directory, or on nothing.
+    pub(crate) fn attach(&self, on: Option<Name>, root: Ptr<Dentry>) -> Name {
         let (outer, within) = (self.allocate_array::<Mount>(2), self.offset(f::MOUNT_VFSMOUNT));
         self.set(outer, f::MOUNT_PARENT, on.map_or(outer, |on| on.mount.container(within)));
         self.set(outer, f::MOUNT_POINT, on.map_or(root, |on| on.dentry));

@@ -38,7 +38,16 @@ fn a_call_through_a_bind_mount_has_both_paths() {
     m.read_file(open);
     assert_eq!(paths(&m.records()), ["mounts /bound/file", "file /data/file"]);
     let located = Locate::ALL.iter().map(|&part| m.command(Command::Locate(open, part)));
-    assert_eq!(located.collect::<Vec<_>>(), [root.mount.address(), root.dentry.address(), 2]);
+    let namespace = m.command(Command::Locate(m.open(root), Locate::Namespace));
+    assert_eq!(located.collect::<Vec<_>>(), [namespace, root.dentry.address(), 2]);
+    assert_ne!(namespace, 0);
+}
+
+#[test]
+fn a_mount_in_no_tree_gives_no_path_through_mounts() {
+    let Scene { m, data, file, .. } = Scene::new();
+    m.read_file(m.open(Name { mount: m.attach(None, data.dentry).mount, ..file }));
+    assert_eq!(paths(&m.records()), ["file /data/file"]);
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub(crate) struct Audit {
     name: String,
     /// The most bytes that it takes in one request.
     max_request: u64,
+    has_iostats: bool,
     start: [Counters; 2],
 }
 
@@ -37,11 +38,13 @@ impl Audit {
         const MAX_BIO: u64 = 4 << 20;
         let limit_kib: u64 = device.queue_setting("max_sectors_kb")?.parse().ok()?;
         let max_request = MAX_BIO.max(limit_kib << 10);
+        let (name, has_iostats) = (device.name(), device.has_iostats());
         Some(Self {
             device,
             filesystem,
-            name: device.name(),
+            name,
             max_request,
+            has_iostats,
             start: [device.counters()?; 2],
         })
     }
@@ -51,9 +54,18 @@ impl Audit {
         self.start[1] = self.device.counters().unwrap_or(self.start[0]);
     }
 
+    /// The counters now, unless they have been turned on or off since the start.
+    pub(crate) fn counters(&self) -> Option<Counters> {
+        self.device.counters().filter(|_| self.device.has_iostats() == self.has_iostats)
+    }
+
     /// `end` is the counters from before and after the last records that are in `traffic`.
     pub(crate) fn finish(&self, end: [Counters; 2], traffic: Traffic) -> Option<DeviceCheck> {
         let [first, watched] = self.start;
+        let has_counted = self.has_iostats || end[1].bytes != first.bytes;
+        if !has_counted {
+            return None;
+        }
         let tally = |way: usize| {
             // They start again if the device is removed and another gets its number.
             let since = |from: Counters, to: Counters| to.bytes[way].checked_sub(from.bytes[way]);
@@ -82,18 +94,26 @@ mod tests {
         Counters { bytes: [0, bytes], flushes: 0, in_flight }
     }
 
+    fn audit(has_iostats: bool, start: [Counters; 2]) -> Audit {
+        let (device, name) = (BlockDevice(DevT(0)), String::new());
+        Audit { device, filesystem: None, name, max_request: 100, has_iostats, start }
+    }
+
+    #[test]
+    fn a_device_without_iostats_is_checked_only_if_it_counts() {
+        let traffic = Traffic { submitted: [0, 500], moved: [0, 500] };
+        let finish =
+            |end| audit(false, [written(1000, 0); 2]).finish([written(end, 0); 2], traffic);
+        assert!(finish(1000).is_none());
+        assert_eq!(finish(1500).unwrap().write_bytes.counted, 500);
+    }
+
     fn unexplained(
         start: [Counters; 2],
         end: [u64; 2],
         [submitted, moved]: [u64; 2],
     ) -> Option<u64> {
-        let audit = Audit {
-            device: BlockDevice(DevT(0)),
-            filesystem: None,
-            name: String::new(),
-            max_request: 100,
-            start,
-        };
+        let audit = audit(true, start);
         let traffic = Traffic { submitted: [0, submitted], moved: [0, moved] };
         audit.finish(end.map(|bytes| written(bytes, 0)), traffic).unwrap().write_bytes.unexplained()
     }

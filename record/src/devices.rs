@@ -70,10 +70,14 @@ impl BlockDevice {
         path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// There are none if the device has gone or keeps none.
+    /// There are none if the device has gone.
     pub(crate) fn counters(self) -> Option<Counters> {
-        self.queue_setting("iostats").filter(|setting| setting != "0")?;
         Counters::parse(&self.read("stat")?)
+    }
+
+    /// Without this a device need not count, though on older kernels a stacked one does.
+    pub(crate) fn has_iostats(self) -> bool {
+        self.queue_setting("iostats").is_some_and(|setting| setting != "0")
     }
 
     pub(crate) fn partitions(self) -> Vec<Self> {
@@ -96,7 +100,7 @@ impl BlockDevice {
     /// Whether it may have a bio that has not ended.
     pub(crate) fn may_be_busy(self) -> bool {
         self.is_suspended()
-            || self.counters().map_or_else(|| self.directory().exists(), |now| now.in_flight > 0)
+            || self.counters().is_some_and(|now| now.in_flight > 0 || !self.has_iostats())
     }
 }
 

@@ -199,11 +199,11 @@ impl<S: Sink> Recording<S> {
 
     /// Drains the rings, and compares the traffic with the devices' counters. Returns the time.
     fn end_audits(&mut self, audits: Vec<Audit>) -> Result<u64> {
-        let before: Vec<_> = audits.iter().map(|audit| audit.device.counters()).collect();
+        let before: Vec<_> = audits.iter().map(|audit| audit.counters()).collect();
         let now_ns = self.drain()?;
         for (audit, before) in audits.iter().zip(before) {
             let (traffic, end) =
-                (self.correlator.take_traffic(audit.device.0), before.zip(audit.device.counters()));
+                (self.correlator.take_traffic(audit.device.0), before.zip(audit.counters()));
             self.checks.extend(end.and_then(|end| audit.finish(end.into(), traffic)));
         }
         Ok(now_ns)

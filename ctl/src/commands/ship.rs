@@ -129,8 +129,8 @@ impl Ship {
         // What the header says is known now, and the end may be far off.
         let (mut summary, mut unfinished) = (Summary::default(), Unfinished::default());
         summary.describe_trace(&reader);
-        let told = summary.caveats();
-        warn_all(&told);
+        let printed = summary.caveats();
+        warn_all(&printed);
         loop {
             while reader.follow(|event, names| {
                 summary.count_loss(event, names);
@@ -149,7 +149,7 @@ impl Ship {
         summary.describe_trace(&reader);
         let damage = summary.damage.take();
         warn_all(unfinished.warning());
-        for caveat in summary.caveats().iter().filter(|caveat| !told.contains(caveat)) {
+        for caveat in summary.caveats().iter().filter(|caveat| !printed.contains(caveat)) {
             warn(caveat);
         }
         match damage {

@@ -123,7 +123,7 @@ impl Timeline {
             ("bios p99", "tail blk", 1, 0.99),
         ];
         let mut all = kinds.map(|(name, class, level, share)| {
-            let histograms = self.columns.iter().map(|column| &column.latencies[level]);
+            let histograms = self.columns.iter().map(|column| column.latencies[level].to_hdr());
             let values = histograms.map(|all| {
                 (!all.is_empty()).then(|| (all.value_at_quantile(share).max(1) as f64).log10())
             });

@@ -3,7 +3,7 @@
 use crate::{
     bounded::{BoundedMap, Weight},
     events::{device_offset, elapsed_ns},
-    histogram::{Histogram, histogram},
+    histogram::Histogram,
 };
 use iotracer_trace::{Op, Typed, View};
 use rustc_hash::FxHashMap;
@@ -36,6 +36,7 @@ pub(super) struct HeatMaps {
     pub bytes: u64,
 }
 
+#[derive(Default)]
 pub(super) struct Column {
     /// Read and written at VFS, and then at BLK.
     pub bytes: [u64; 4],
@@ -69,15 +70,11 @@ impl HeatMaps {
 }
 
 impl Column {
-    fn new() -> Self {
-        Self { bytes: [0; 4], latencies: [histogram(), histogram()] }
-    }
-
-    fn merge(&mut self, other: Self) {
+    fn merge(&mut self, other: &Self) {
         for (bytes, more) in self.bytes.iter_mut().zip(other.bytes) {
             *bytes = bytes.saturating_add(more);
         }
-        self.latencies.iter_mut().zip(other.latencies).for_each(|(all, more)| *all += more);
+        self.latencies.iter_mut().zip(&other.latencies).for_each(|(all, more)| all.merge(more));
     }
 }
 
@@ -122,11 +119,11 @@ impl Timeline {
         }
         let (index, size, writes) = (time_ns >> self.shift, event.size(), event.op == Op::Write);
         if index as usize >= self.columns.len() {
-            self.columns.resize_with(index as usize + 1, Column::new);
+            self.columns.resize_with(index as usize + 1, Column::default);
         }
         let column = &mut self.columns[index as usize];
         if let Some(duration_ns) = elapsed_ns(&event) {
-            column.latencies[level].saturating_record(duration_ns);
+            column.latencies[level].record(duration_ns);
         }
         if size == 0 || event.op == Op::Discard {
             return;
@@ -155,7 +152,7 @@ impl Timeline {
         for (index, column) in std::mem::take(&mut self.columns).into_iter().enumerate() {
             match self.columns.get_mut(index / 2) {
                 None => self.columns.push(column),
-                Some(first) => first.merge(column),
+                Some(first) => first.merge(&column),
             }
         }
     }

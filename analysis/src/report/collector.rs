@@ -78,7 +78,7 @@ impl InFlight {
     }
 
     /// Counts a call's latency, once all its bios have been seen.
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, latencies: &mut Latencies) {
         let Some(op) = self.op else { return };
         let duration_ns = self.span.duration_ns();
@@ -94,7 +94,6 @@ impl InFlight {
 }
 
 impl Collector {
-    #[inline]
     pub(super) fn add(&mut self, event: View<'_>) {
         self.in_flight.sweep(event.time_ns, |ended| ended.complete(&mut self.latencies));
         if let Some(pending_ns) = event.pending_ns()

@@ -12,7 +12,6 @@ use crate::{
     events::{device_offset, path_text},
 };
 use iotracer_trace::{Bio, Cache, Call, Cause, Names, Op, View};
-use smallvec::SmallVec;
 use std::cmp::Reverse;
 
 /// The most extents of readahead that are remembered. Beyond that a file's count as unused.
@@ -37,8 +36,8 @@ struct Inode {
     /// Where the last call and the last bio ended.
     call_end: Option<u64>,
     bio_end: Option<u64>,
-    /// The paths whose rows have counted it.
-    paths: SmallVec<[usize; 2]>,
+    /// The paths whose rows have counted it, the latest first.
+    paths: [Option<usize>; MAX_PATHS],
     /// By the path under which it was read.
     readahead: Vec<(usize, Readahead)>,
 }
@@ -91,11 +90,11 @@ impl Inode {
     }
 
     /// Counts this inode among the incarnations of a path, unless it has been.
-    #[inline]
+    #[inline(always)]
     fn count_in(&mut self, path: usize, row: &mut File) {
-        if self.paths.first() != Some(&path) && !self.paths.contains(&path) {
-            self.paths.truncate(MAX_PATHS - 1);
-            self.paths.insert(0, path);
+        if self.paths[0] != Some(path) && !self.paths.contains(&Some(path)) {
+            self.paths.copy_within(..MAX_PATHS - 1, 1);
+            self.paths[0] = Some(path);
             row.incarnations += 1;
         }
         // The row may have been evicted since.

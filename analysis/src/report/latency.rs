@@ -5,10 +5,7 @@ use super::{
     functions::{Functions, Stack},
     model::{SlowEvent, is_zero},
 };
-use crate::{
-    events::elapsed_ns,
-    histogram::{Histogram, histogram},
-};
+use crate::{events::elapsed_ns, histogram::Histogram};
 use iotracer_trace::{Bio, Event, Level, Names, Op, View};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -51,6 +48,7 @@ pub(super) struct EndedCall<'a> {
 }
 
 /// The durations of one operation in one class.
+#[derive(Default)]
 struct Distribution {
     histogram: Histogram,
     max_ns: u64,
@@ -97,7 +95,7 @@ impl Latencies {
         if op as usize >= by_op.len() {
             by_op.resize_with(op as usize + 1, || None);
         }
-        by_op[op as usize].get_or_insert_with(Distribution::new)
+        by_op[op as usize].get_or_insert_default()
     }
 
     pub(super) fn add_error(&mut self, class: Class, op: Op) {
@@ -176,31 +174,25 @@ impl Latencies {
 }
 
 impl Distribution {
-    #[cold]
-    fn new() -> Self {
-        let (histogram, breakdown) = (histogram(), Breakdown::default());
-        Self { histogram, max_ns: 0, unfinished: 0, errors: 0, breakdown }
-    }
-
     #[inline]
     fn add(&mut self, duration_ns: u64, breakdown: Breakdown, is_pending: bool) {
         self.unfinished += u64::from(is_pending);
         self.max_ns = self.max_ns.max(duration_ns);
         self.breakdown.merge(breakdown);
-        self.histogram.saturating_record(duration_ns);
+        self.histogram.record(duration_ns);
     }
 
     fn row(&self, level: Level, op: Op) -> Latency {
-        let mut log2_buckets = [0; LOG2_BUCKETS];
-        for step in self.histogram.iter_recorded() {
+        let (histogram, mut log2_buckets) = (self.histogram.to_hdr(), [0; LOG2_BUCKETS]);
+        for step in histogram.iter_recorded() {
             let bucket = step.value_iterated_to().max(1).ilog2() as usize + 1;
             log2_buckets[bucket.min(LOG2_BUCKETS - 1)] += step.count_at_value();
         }
-        let quantile = |share| self.histogram.value_at_quantile(share).min(self.max_ns);
+        let quantile = |share| histogram.value_at_quantile(share).min(self.max_ns);
         Latency {
             level: level.name(),
             op: op.name(),
-            count: self.histogram.len(),
+            count: histogram.len(),
             unfinished: self.unfinished,
             errors: self.errors,
             p50_ns: quantile(0.5),

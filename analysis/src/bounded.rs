@@ -54,18 +54,19 @@ impl<K, V, const LIMIT: usize> Default for BoundedMap<K, V, LIMIT> {
 }
 
 impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> BoundedMap<K, V, LIMIT> {
+    /// The index of `key` if it is cached, or else the slot for it.
     #[inline(always)]
-    fn find(&mut self, key: K) -> Option<usize> {
+    fn cached(&self, key: K) -> Result<usize, usize> {
         let slot = FxBuildHasher.hash_one(key) as usize % CACHE_SLOTS;
         let index = usize::from(self.cache[slot]);
-        if self.entries.get(index).is_some_and(|entry| entry.key == key) {
-            return Some(index);
+        match self.entries.get(index) {
+            Some(entry) if entry.key == key => Ok(index),
+            _ => Err(slot),
         }
-        self.find_uncached(key, slot)
     }
 
     #[inline(never)]
-    fn find_uncached(&mut self, key: K, slot: usize) -> Option<usize> {
+    fn find(&mut self, key: K, slot: usize) -> Option<usize> {
         self.cache[slot] = *self.indexes.get(&key)?;
         Some(self.cache[slot].into())
     }
@@ -81,7 +82,10 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> BoundedMap<K, V, LIMIT>
     /// The value of `key`, which counts as a use.
     #[inline(always)]
     pub(crate) fn get(&mut self, key: K) -> Option<&mut V> {
-        let index = self.find(key)?;
+        let index = match self.cached(key) {
+            Ok(index) => index,
+            Err(slot) => self.find(key, slot)?,
+        };
         Some(self.touch(index))
     }
 
@@ -100,25 +104,26 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> BoundedMap<K, V, LIMIT>
     where
         V: Default,
     {
-        let index = match self.find(key) {
-            Some(index) => index,
-            None => self.insert(key, evicted),
+        let index = match self.cached(key) {
+            Ok(index) => index,
+            Err(slot) => self.find_or_insert(key, slot, evicted),
         };
         self.touch(index)
     }
 
     #[inline(never)]
-    fn insert(&mut self, key: K, evicted: impl FnMut(K, V)) -> usize
+    fn find_or_insert(&mut self, key: K, slot: usize, evicted: impl FnMut(K, V)) -> usize
     where
         V: Default,
     {
-        if self.entries.len() >= LIMIT {
+        if self.entries.len() >= LIMIT && !self.indexes.contains_key(&key) {
             self.evict(evicted);
         }
-        let index = self.entries.len();
-        self.indexes.insert(key, index as u16);
-        self.entries.push(Entry { key, last_use: 0, value: V::default() });
-        index
+        self.cache[slot] = *self.indexes.entry(key).or_insert_with(|| {
+            self.entries.push(Entry { key, last_use: 0, value: V::default() });
+            (self.entries.len() - 1) as u16
+        });
+        self.cache[slot].into()
     }
 
     pub(crate) fn remove(&mut self, key: K) -> Option<V> {

@@ -7,8 +7,8 @@ const BUCKETS_PER_DOUBLING: usize = 1 << (EXACT_BITS - 1);
 
 /// Durations in nanoseconds.
 ///
-/// Recording only counts, in a quarter of the instructions that `hdrhistogram` takes for it. That
-/// crate answers the questions, after [`Histogram::to_hdr`].
+/// Recording is on every event's path, so it only increments a count. `hdrhistogram`, which does more
+/// for each value, answers the questions after [`Histogram::to_hdr`].
 #[derive(Default)]
 pub(crate) struct Histogram {
     counts: Vec<u64>,

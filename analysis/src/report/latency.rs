@@ -108,7 +108,7 @@ impl Latencies {
         self.slowest_calls.admits(duration_ns)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_call(&mut self, call: EndedCall<'_>) {
         let EndedCall { op, duration_ns, breakdown, .. } = call;
         self.distribution(Class::Call, op).add(duration_ns, breakdown, call.is_pending);

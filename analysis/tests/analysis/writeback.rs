@@ -62,6 +62,28 @@ fn deleted_data_needs_no_writeback() {
 }
 
 #[test]
+fn holes_truncating_opens_and_unnamed_files_discard_data() {
+    let fallocate = |flags| {
+        after(|s, file| {
+            s.call(Op::Fallocate, file).flags(flags).with(Field::Offset, MIB);
+            s.with(Field::Requested, 2 * MIB);
+        })
+    };
+    assert_eq!(
+        fallocate("FALLOC_FL_KEEP_SIZE|FALLOC_FL_PUNCH_HOLE"),
+        json!([30 * MIB, 2 * MIB, null])
+    );
+    assert_eq!(fallocate("FALLOC_FL_KEEP_SIZE"), json!([32 * MIB, 0, null]));
+    let reopen = |s: &mut Scene, file| _ = s.call(Op::Open, file).flags("O_WRONLY|O_TRUNC");
+    assert_eq!(after(reopen), json!([0, 32 * MIB, 0.0]));
+    let unnamed = |s: &mut Scene, _| {
+        let file = s.file("/data/#12");
+        s.call(Op::Open, file).flags("O_RDWR|O_TMPFILE").write(file, 0, MIB);
+    };
+    assert_eq!(after(unnamed), json!([32 * MIB, MIB, null]));
+}
+
+#[test]
 fn nothing_is_claimed_where_no_writeback_is_due_or_seen() {
     let report = |identity: &str, flags: &str, filter: Option<&str>| {
         let mut scene = Scene::new();

@@ -23,14 +23,14 @@ fn churn(files: u32) -> Trace {
 
 #[test]
 fn folding_keeps_totals_and_the_rows_that_matter() {
-    const FILES: u64 = 40_000;
+    const FILES: u64 = 33_000;
     let trace = churn(FILES as u32);
     let report = trace.report();
     for table in ["files", "processes", "threads"] {
         let written: Vec<_> =
             rows(&report[table]).map(|r| r["vfs"]["write_bytes"].as_u64().unwrap()).collect();
         assert_eq!(written.iter().sum::<u64>(), MIB + FILES * 4 * KIB + FILES / 100, "{table}");
-        assert!(written.len() < 33_000 && written[0] == MIB, "{table}");
+        assert!(written.len() < 17_000 && written[0] == MIB, "{table}");
     }
     let files: Vec<_> = rows(&report["files"]).collect();
     let (sum, single) = files.split_last().unwrap();

@@ -8,10 +8,9 @@ use iotracer_common::abi::{
         DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, POSITION_MASK, TAIL, parse_header, ring_words,
     },
 };
+use iotracer_correlate::{Clock, Reorder};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use std::{
-    cmp::Reverse,
-    collections::BinaryHeap,
     fs,
     hash::{BuildHasher, RandomState},
     os::fd::BorrowedFd,
@@ -45,8 +44,7 @@ pub struct Geometry {
 #[derive(Debug)]
 pub struct Rings {
     rings: Vec<Ring>,
-    /// The time of the last record.
-    time_ns: u64,
+    reorder: Reorder,
 }
 
 #[derive(Debug)]
@@ -125,7 +123,7 @@ impl Rings {
             tail: 0,
             head: 0,
         };
-        Ok(Self { rings: (0..geometry.rings).map(ring).collect(), time_ns: 0 })
+        Ok(Self { rings: (0..geometry.rings).map(ring).collect(), reorder: Reorder::default() })
     }
 
     /// Reads `other` too.
@@ -163,22 +161,17 @@ impl Rings {
         mut take: impl FnMut(u64, u8, &[u64]) -> Option<()>,
     ) -> Result<u64> {
         let until_ns = monotonic_ns();
-        let mut queue = BinaryHeap::with_capacity(self.rings.len());
-        for (index, ring) in self.rings.iter_mut().enumerate() {
+        for ring in &mut self.rings {
             // A writer that has read the clock but has no place yet must now read it again.
             let head = ring.word(HEAD).fetch_add(POSITION_MASK + 1, Ordering::SeqCst);
             ring.head = head & POSITION_MASK;
-            queue.extend(ring.front_ns()?.map(|time_ns| Reverse((time_ns, index))));
         }
-        while let Some(Reverse((_, index))) = queue.pop() {
-            let limit_ns = queue.peek().map_or(until_ns, |next| next.0.0.min(until_ns));
-            let next_ns = self.rings[index].read(limit_ns, &mut self.time_ns, &mut take)?;
-            queue.extend(
-                next_ns.filter(|&t| t <= until_ns).map(|time_ns| Reverse((time_ns, index))),
-            );
-        }
-        self.time_ns = self.time_ns.max(until_ns);
-        Ok(self.time_ns)
+        self.reorder.merge(
+            &mut self.rings,
+            until_ns,
+            #[inline(always)]
+            |ring, limit_ns, clock| ring.read(limit_ns, clock, &mut take),
+        )
     }
 }
 
@@ -196,18 +189,12 @@ impl Ring {
         unsafe { self.address(index).as_ref() }
     }
 
-    /// The time of the next record.
-    fn front_ns(&mut self) -> Result<Option<u64>> {
-        self.read(0, &mut 0, &mut |_, _, _| Some(()))
-    }
-
-    /// Passes on the records up to `limit_ns`, none with a time before `clock_ns`, which it
-    /// advances. Returns the time of the next one.
+    /// Passes on the records up to `limit_ns`, and returns the time of the next one.
     #[inline(always)]
     fn read(
         &mut self,
         limit_ns: u64,
-        clock_ns: &mut u64,
+        clock: &mut Clock,
         take: &mut impl FnMut(u64, u8, &[u64]) -> Option<()>,
     ) -> Result<Option<u64>> {
         let (mask, salt) = (self.geometry.data_words - 1, self.geometry.salt);
@@ -237,9 +224,7 @@ impl Ring {
                     next_ns = Some(*time_ns);
                     break;
                 }
-                // The clocks of two CPUs can differ by a few nanoseconds.
-                let time_ns = *time_ns.max(clock_ns);
-                *clock_ns = time_ns;
+                let time_ns = clock.advance(*time_ns);
                 tail += length as u64;
                 take(time_ns, kind, fields).ok_or_else(|| unknown(kind))?;
             }

@@ -15,15 +15,17 @@
 //!
 //! | Stage | Decides | Owns |
 //! |---|---|---|
-//! | reorder | which record is next | the rings, in `iotracer_capture::Rings::consume` |
+//! | [`Reorder`] | which record is next | the front of each ring, and the clock |
 //! | `pair` | which records are one event, and when it ends | all that is in flight |
 //! | `name` | what its file, open file and thread are called | the tables of files and handles |
 //! | `attribute` | a bio's cause and parent, a read's cache state, the caveats | who read and dirtied what |
 //! | `emit` | whether it is wanted, its fields, and when it is written | the reorder buffer and the sink |
 //!
+//! Whoever holds the rings runs [`Reorder::merge`], and pushes what comes out.
 //! [`Correlator::push`] sends each kind of record to a short function in this file, which takes it
 //! through the stages that it needs. An event is opened by the record that begins it, and so passes
-//! `emit` twice. A stage changes no state but its own and that of open events.
+//! `emit` twice. What a stage learns of a thread, or of a call or bio in flight, is kept with that,
+//! so that a record costs one lookup however many stages it passes.
 //!
 //! # Memory
 //!
@@ -33,7 +35,7 @@
 //! # Speed
 //!
 //! This is the hot path of a recording. A plain read or write has a fast path at each end, and what
-//! it passes through is `#[inline(always)]`, so that its record is never copied.
+//! that passes through is `#[inline(always)]`.
 
 #![forbid(unsafe_code)]
 
@@ -45,6 +47,7 @@ mod filter;
 mod name;
 mod pair;
 mod range;
+mod reorder;
 mod resolver;
 mod threads;
 
@@ -59,9 +62,10 @@ use iotracer_common::{
     },
     tree::transfer::QUEUED,
 };
-use iotracer_trace::{Level, Op, Sink};
+use iotracer_trace::{Op, Sink};
 use name::Namer;
 use pair::{Access, Actor, BioKey, Call, InflightBio, Pairer, Placement, Role};
+pub use reorder::{Clock, Reorder};
 pub use resolver::{FileUse, Location, MountPath, ResolvedPath, Resolver, WriteCache};
 use threads::Threads;
 
@@ -141,10 +145,12 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     #[inline(always)]
     fn end_call(&mut self, time_ns: u64, returned: &Return) {
-        match self.threads.get(returned.thread).calls.pop_plain_io(returned) {
-            Some(access) => self.end_synchronous_io(time_ns, access, returned),
-            None => self.end_any_call(time_ns, returned),
-        }
+        let stack = &mut self.threads.get(returned.thread).calls;
+        let Some(&access) = stack.plain_io(returned) else {
+            return self.end_any_call(time_ns, returned);
+        };
+        stack.pop_plain_io();
+        self.end_synchronous_io(time_ns, access, returned);
     }
 
     #[inline(never)]
@@ -364,10 +370,8 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         if record.step == UserStep::Entered {
             thread.task.update((record.thread, record.comm, record.cgroup), resolver, emit);
             thread.task.is_followed = true;
-            let (op, task) =
-                ((Level::User, resolver.function_name(record.function)), thread.task.id);
-            let span =
-                emit.begin_named(time_ns, op, thread.context(), |event| event.set_task(task));
+            let function = (record.function, resolver.function_name(record.function));
+            let span = emit.begin_function(time_ns, function, thread.context(), thread.task.id);
             thread.functions.push(record, span);
         }
     }

@@ -10,7 +10,7 @@ pub(crate) struct ByteRange {
 }
 
 /// A range of a file.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Extent {
     pub file: FileKey,
     pub range: ByteRange,

@@ -100,11 +100,13 @@ pub(super) fn owner(bio: &Bio, op: Op, thread: &mut Thread, tables: Tables<'_>) 
         Attribution::Call => of_direct_call(bio, op, calls),
         Attribution::Device => of_device(bio, op, calls, tables),
         Attribution::Filesystem => {
-            let opaque = bio.flags.contains(BioFlags::OPAQUE).then(|| of_opaque_read(calls, None));
-            let (is_journal_thread, files) = (thread.task.kind == TaskKind::Journal, tables.files);
-            opaque
-                .flatten()
-                .or_else(|| Some(of_filesystem(bio, op, calls, is_journal_thread, files)))
+            if bio.flags.contains(BioFlags::OPAQUE)
+                && let Some(owner) = of_opaque_read(calls, None)
+            {
+                return Some(owner);
+            }
+            let is_journal_thread = thread.task.kind == TaskKind::Journal;
+            Some(of_filesystem(bio, op, calls, is_journal_thread, tables.files))
         }
     }
 }

@@ -4,6 +4,7 @@ use crate::range::{ByteRange, Extent};
 use iotracer_common::abi::FileKey;
 use iotracer_trace::Cache;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::collections::VecDeque;
 
 /// The most completed fills that are remembered for all files together.
@@ -57,7 +58,7 @@ impl Fills {
         // A read is taken to have waited for compressed data only if that came during it.
         let inflight = fills.inflight.iter().copied().filter(|&range| range != ByteRange::UNKNOWN);
         let ranges = inflight.chain(completed.map(|fill| fill.0));
-        let mut ranges: Vec<_> = ranges.filter(|range| range.overlaps(read)).collect();
+        let mut ranges: SmallVec<[_; 8]> = ranges.filter(|range| range.overlaps(read)).collect();
         ranges.sort_unstable();
         let extend = |covered: u64, range: &ByteRange| {
             if range.start <= covered { covered.max(range.end) } else { covered }

@@ -130,8 +130,8 @@ impl Attributor {
     pub(crate) fn begin_bio(&mut self, inflight: &mut InflightBio, owner: &Owner, above: Span) {
         inflight.owner = above.parent;
         inflight.seeks_sync = owner.seeks_sync();
-        inflight.fill = owner.cached().filter(|_| !inflight.writes);
-        if let Some(fill) = inflight.fill {
+        if let Some(fill) = owner.cached().filter(|_| !inflight.writes) {
+            inflight.fill = fill;
             self.fills.begin(fill);
         }
         self.traffic.note_submitted(inflight);
@@ -180,8 +180,8 @@ impl Attributor {
         filter: &Filter,
     ) -> BioOutcome {
         let was_refused = bio.was_refused(time_ns.is_some());
-        if let Some(fill) = bio.fill {
-            self.fills.end(fill, time_ns.filter(|_| !was_refused));
+        if !bio.fill.file.is_none() {
+            self.fills.end(bio.fill, time_ns.filter(|_| !was_refused));
         }
         if was_refused {
             return BioOutcome::Cancelled;

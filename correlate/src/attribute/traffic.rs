@@ -33,7 +33,7 @@ impl TrafficMeter {
     #[inline(always)]
     pub(super) fn note_submitted(&mut self, bio: &InflightBio) {
         if let Some(traffic) = self.of(bio.device) {
-            traffic.submitted[usize::from(bio.writes)] += bio.size;
+            traffic.submitted[usize::from(bio.writes)] += u64::from(bio.size);
         }
     }
 
@@ -43,7 +43,7 @@ impl TrafficMeter {
         if (bio.status == 0 || bio.issued_ns.is_some())
             && let Some(traffic) = self.of(bio.device)
         {
-            traffic.moved[usize::from(bio.writes)] += bio.size;
+            traffic.moved[usize::from(bio.writes)] += u64::from(bio.size);
         }
     }
 }

@@ -4,7 +4,8 @@ use super::{Emitter, Span, definitions::TextKey, flags};
 use iotracer_common::abi::{Begin, CallFlags, CallKind};
 use iotracer_trace::{Cache, Event, FileId, Level, Op, Sink, TaskId};
 
-/// `MAX_ERRNO`.
+/// In the detail of a fault.
+pub(crate) const FAULT_FLAG_WRITE: u32 = 1;
 const MAX_ERRNO: i64 = 4095;
 
 /// What a call's event refers to.

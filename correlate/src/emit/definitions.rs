@@ -1,7 +1,7 @@
 //! The numbers by which events refer to texts, files and tasks.
 
 use crate::cache::LookupCache;
-use iotracer_common::abi::{CallKind, DevT};
+use iotracer_common::abi::{CallKind, DevT, UringStep};
 use iotracer_trace::{Definition, FileId, FileName, Sink, Task, TaskId, TextId};
 use rustc_hash::FxHashMap;
 
@@ -14,6 +14,9 @@ pub(super) enum TextKey {
     CallFlags(CallKind, u64),
     BioFlags(u32),
     DeviceName(DevT),
+    FunctionName(u32),
+    /// With the opcode, if it is a submission.
+    UringOp(UringStep, u32),
 }
 
 impl TextKey {
@@ -23,6 +26,8 @@ impl TextKey {
             Self::CallFlags(kind, bits) => (kind as u64, bits),
             Self::BioFlags(bits) => (1 << 8, bits.into()),
             Self::DeviceName(device) => (2 << 8, device.0.into()),
+            Self::FunctionName(function) => (3 << 8, function.into()),
+            Self::UringOp(step, opcode) => (4 << 8 | step as u64, opcode.into()),
         }
     }
 }

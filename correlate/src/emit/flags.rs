@@ -2,11 +2,10 @@
 //!
 //! Each event has only a key made, of the bits that matter. The text is made once for each key.
 
+use super::calls::FAULT_FLAG_WRITE;
 use iotracer_common::abi::{Begin, Bio, BioFlags, BioOp, CallFlags, CallKind};
 use iotracer_trace::Flags;
 
-/// `FAULT_FLAG_WRITE`.
-const FAULT_WRITE: u32 = 1;
 /// In a bio's key, where no [`BioFlags`] are.
 const WRITE_ZEROES: u32 = 1;
 
@@ -57,7 +56,7 @@ pub(super) fn call_key(begin: &Begin) -> Option<u64> {
         }
         CallKind::Seek => return Some(detail.into()),
         CallKind::Fallocate | CallKind::SyncRange | CallKind::Advise => detail,
-        _ if kind.is_fault() => detail & FAULT_WRITE,
+        _ if kind.is_fault() => detail & FAULT_FLAG_WRITE,
         _ => kind.is_range().into(),
     };
     (bits != 0).then_some(bits.into())

@@ -21,8 +21,8 @@ pub(crate) mod uring;
 
 use crate::Filter;
 use buffer::ReorderBuffer;
-use definitions::Definitions;
-use iotracer_trace::{Event, Level, Op, Sink};
+use definitions::{Definitions, TextKey};
+use iotracer_trace::{Event, Level, Op, Sink, TaskId};
 
 /// A handle to an event, which also carries what its children inherit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -130,21 +130,35 @@ impl<S: Sink> Emitter<S> {
     }
 
     /// Begins an event whose operation has only a name.
-    pub(crate) fn begin_named(
+    #[inline]
+    fn begin_named(
         &mut self,
         time_ns: u64,
-        (level, name): (Level, &str),
+        (level, key, name): (Level, TextKey, &str),
         above: Span,
         fill: impl FnOnce(&mut Event),
     ) -> Span {
         if !self.filter.wants_op(name) {
             return above.inside();
         }
-        let name = self.definitions.text(name.as_bytes());
+        let name = self.definitions.keyed_text(key, || name.into());
         self.begin(time_ns, (level, Op::Named), above, |event| {
             event.set_op_name(name);
             fill(event);
         })
+    }
+
+    /// Begins an event of the USER level, given the number and name of its function.
+    #[inline]
+    pub(crate) fn begin_function(
+        &mut self,
+        time_ns: u64,
+        (number, name): (u32, &str),
+        above: Span,
+        task: TaskId,
+    ) -> Span {
+        let op = (Level::User, TextKey::FunctionName(number), name);
+        self.begin_named(time_ns, op, above, |event| event.set_task(task))
     }
 
     /// An event that is still open.

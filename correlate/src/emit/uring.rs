@@ -1,6 +1,6 @@
 //! The events of the URING level.
 
-use super::{Emitter, Span};
+use super::{Emitter, Span, definitions::TextKey};
 use iotracer_common::abi::{Begin, Uring, UringStep};
 use iotracer_trace::{Event, FileId, Level, Route, Sink, TaskId};
 
@@ -72,7 +72,9 @@ pub(crate) fn begin(
     above: Span,
     source: Source,
 ) -> Span {
-    emit.begin_named(time_ns, (Level::Uring, op_name(record)), above, |event| {
+    let opcode = if record.step == UringStep::Submit { record.detail } else { 0 };
+    let op = (Level::Uring, TextKey::UringOp(record.step, opcode), op_name(record));
+    emit.begin_named(time_ns, op, above, |event| {
         event.set_task(source.task);
         event.set_ring(source.ring);
         match record.step {

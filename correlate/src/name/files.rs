@@ -115,7 +115,7 @@ impl Files {
     }
 
     /// The file that the user sees: that on the overlay, if this one is below one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visible(&self, key: FileKey) -> Option<(FileKey, &File)> {
         let file = self.get(key)?;
         let overlay = (!file.overlay.is_none()).then(|| self.get(file.overlay)).flatten();

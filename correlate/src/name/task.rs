@@ -37,10 +37,11 @@ impl Task {
         resolver: &mut impl Resolver,
         emit: &mut Emitter<impl Sink>,
     ) {
-        let is_current = self.defined_for.is_some_and(|(known, known_cgroup)| {
-            known.0[0] == comm.0[0] && known.0[1] == comm.0[1] && known_cgroup == cgroup
-        });
-        if !is_current {
+        // Every event passes here, so it has one branch for the three words.
+        let differs = |(TaskComm(known), known_cgroup): (TaskComm, u64)| {
+            (known[0] ^ comm.0[0]) | (known[1] ^ comm.0[1]) | (known_cgroup ^ cgroup) != 0
+        };
+        if self.defined_for.is_none_or(differs) {
             self.define(thread, comm, cgroup, resolver, emit);
         }
     }

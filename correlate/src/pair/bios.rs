@@ -47,14 +47,14 @@ pub(crate) struct InflightBio {
     pub span: Span,
     /// The id of the event that it is part of, or 0.
     pub owner: u64,
-    /// The page cache that it fills.
-    pub fill: Option<Extent>,
+    /// The page cache that it fills, or else an extent of no file.
+    pub fill: Extent,
     /// It writes the journal, for a sync that is known only when it completes.
     pub seeks_sync: bool,
     pub device: DevT,
     pub writes: bool,
     /// The bytes that the device counts as read or written.
-    pub size: u64,
+    pub size: u32,
     pub queued_ns: u64,
     pub issued_ns: Option<u64>,
     /// The last `blk_status_t` that was an error, or 0.
@@ -67,27 +67,32 @@ pub(crate) struct InflightBio {
     borrows: bool,
     is_nowait: bool,
     /// The bytes that no request has finished.
-    remaining: u64,
+    remaining: u32,
     /// Its splits that have been written and wait for a flush.
     flushing: u32,
 }
+
+// A larger one is moved by a call of `memcpy`.
+const _: () = assert!(size_of::<InflightBio>() <= 128);
 
 impl InflightBio {
     /// One that has just been queued, and is part of nothing.
     #[inline(always)]
     pub(crate) fn new(time_ns: u64, bio: &Bio, span: Span) -> Self {
+        // `bi_size` has 32 bits.
+        let size = bio.size as u32;
         Self {
             span,
             device: bio.device,
             writes: bio.op != BioOp::Read,
-            size: if bio.op == BioOp::Discard { 0 } else { bio.size },
+            size: if bio.op == BioOp::Discard { 0 } else { size },
             queued_ns: time_ns,
             address: bio.bio,
             vector: bio.vector,
             position: bio.position,
             borrows: bio.flags.contains(BioFlags::BORROWS),
             is_nowait: bio.flags.contains(BioFlags::NOWAIT),
-            remaining: bio.size,
+            remaining: size,
             ..Self::default()
         }
     }
@@ -128,7 +133,7 @@ impl InflightBio {
         if progress.stage == Stage::Ended {
             return self.address == progress.bio;
         }
-        self.remaining = self.remaining.saturating_sub(progress.size.into());
+        self.remaining = self.remaining.saturating_sub(progress.size);
         if progress.stage == Stage::Written {
             self.flushing += 1;
         } else if progress.size == 0 {

@@ -20,7 +20,7 @@
 //! ```
 
 use crate::{
-    emit::{Emitter, Span},
+    emit::{Emitter, Span, calls::FAULT_FLAG_WRITE},
     range::ByteRange,
 };
 use iotracer_common::{
@@ -33,7 +33,6 @@ use iotracer_trace::Sink;
 const VM_FAULT_ERROR: u32 = 0x873;
 const VM_FAULT_NOPAGE: u32 = 0x100;
 const VM_FAULT_RETRY: u32 = 0x400;
-const FAULT_FLAG_WRITE: u32 = 1;
 /// A fault whose next stage has not come after so long has none.
 const FAULT_TIMEOUT_NS: u64 = 100_000_000;
 
@@ -269,15 +268,19 @@ impl CallStack {
 
     /// The fast path of a return: that of the thread's only call, a read or write that is over.
     #[inline(always)]
-    pub(crate) fn pop_plain_io(&mut self, returned: &Return) -> Option<Access> {
+    pub(crate) fn plain_io(&self, returned: &Return) -> Option<&Access> {
         let [call] = &self.calls[..] else { return None };
         let is_plain = call.frame == returned.frame
             && call.moves_data()
             && call.role == Role::Own
             && returned.result.cast_signed() != QUEUED;
-        let access = is_plain.then_some(call.access)?;
+        is_plain.then_some(&call.access)
+    }
+
+    /// Removes the call that [`CallStack::plain_io`] has found.
+    #[inline(always)]
+    pub(crate) fn pop_plain_io(&mut self) {
         self.calls.clear();
-        Some(access)
     }
 
     /// Removes the innermost call, if it is at `frame` or deeper.

@@ -91,7 +91,7 @@ fn a_bio_that_may_not_wait_is_an_event_only_if_it_is_taken() {
 fn count_is_the_flushes_that_the_device_makes() {
     let commit = metadata(4096).with(BioFlags::PREFLUSH | BioFlags::FUA);
     let mut script = Script::new();
-    for device in [DISK, NO_FUA, WRITE_THROUGH] {
+    for device in [WITH_FUA, DISK, WRITE_THROUGH] {
         script.io(Bio { device, ..commit }).io(Bio { device, ..flush() });
     }
     script.run().expect(&[
@@ -106,7 +106,7 @@ fn count_is_the_flushes_that_the_device_makes() {
 #[test]
 fn a_write_that_a_flush_follows_ends_with_that_flush() {
     let mut script = Script::new();
-    let bio = script.submit(Bio { device: NO_FUA, ..metadata(4096).with(BioFlags::FUA) });
+    let bio = script.submit(metadata(4096).with(BioFlags::FUA));
     script.push(progress(&bio, Stage::Issued)).push(progress(&bio, Stage::Written));
     script.wait(20_000).push(BioProgress { size: 0, ..progress(&bio, Stage::Done) });
     script.run().expect(&["BLK write count=1 duration_ns=23000"]);
@@ -132,7 +132,7 @@ fn traffic_is_what_the_device_would_count() {
         correlator.exclude(B);
     });
     script.io(own_bio(BioOp::Read, 512)).io(cache_bio(BioOp::Write, B, 0, 4096));
-    script.io(own_bio(BioOp::Discard, 1 << 20)).io(Bio { device: NO_FUA, ..metadata(1 << 16) });
+    script.io(own_bio(BioOp::Discard, 1 << 20)).io(Bio { device: WITH_FUA, ..metadata(1 << 16) });
     let rejected = script.submit(metadata(1024));
     script.push(BioProgress { status: BLK_STS_IOERR, ..progress(&rejected, Stage::Ended) });
     script.submit(metadata(8192));

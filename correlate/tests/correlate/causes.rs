@@ -70,7 +70,7 @@ fn the_bios_of_a_direct_call_follow_each_other_in_the_file() {
 fn the_copies_for_two_mirrors_have_one_offset() {
     let copy = Bio { vector: 0x99, ..direct_bio(BioOp::Write, 4096).with(BioFlags::BORROWS) };
     let mut script = Script::new();
-    script.begin(direct(write(A, 0, 8192))).io(copy).io(Bio { device: NO_FUA, ..copy });
+    script.begin(direct(write(A, 0, 8192))).io(copy).io(Bio { device: WITH_FUA, ..copy });
     script.io(Bio { position: BvecPosition::new(1, 0), ..copy }).ret(8192);
     assert_eq!(script.run().column("offset")[1..], ["0", "0", "4096"]);
 }
@@ -128,7 +128,7 @@ fn a_journal_write_is_for_the_oldest_sync_that_waits_when_it_ends() {
     script.on(JBD2).io(commit);
     let bio = script.submit(commit);
     script.on(third).mark(MarkerKind::JournalWait, 0).on(OTHER).mark(MarkerKind::JournalWait, 0);
-    script.serve(&bio).on(JBD2).io(Bio { device: NO_FUA, ..commit });
+    script.serve(&bio).on(JBD2).io(Bio { device: WITH_FUA, ..commit });
     script.on(APP).ret(0).on(OTHER).ret(0).on(third).ret(0).run().expect(&[
         "VFS fsync pid=100",
         "VFS fsync pid=200",
@@ -166,7 +166,7 @@ fn a_block_device_is_a_file_whose_offsets_are_its_own() {
     script.io(raw(BioOp::Write, 4096)).io(raw(BioOp::Discard, 4096));
     script.io(raw(BioOp::Write, 512).with(BioFlags::SYNC | BioFlags::IDLE));
     script.io(raw(BioOp::Write, 0).with(BioFlags::PREFLUSH));
-    script.io(Bio { device: NO_FUA, ..raw(BioOp::Write, 512) });
+    script.io(Bio { device: WITH_FUA, ..raw(BioOp::Write, 512) });
     let trace = script.run();
     trace.expect(&[
         "VFS open handle=1",

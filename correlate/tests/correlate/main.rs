@@ -12,6 +12,7 @@ mod limits;
 mod losses;
 mod names;
 mod properties;
+mod reorder;
 mod support;
 mod transfers;
 mod uring;

@@ -1,12 +1,8 @@
 //! What holds for any workload: threads that make calls of several kinds, scheduled at random.
 
 use crate::support::*;
-use proptest::{
-    collection::vec,
-    prelude::*,
-    test_runner::{Config, RngSeed},
-};
-use std::collections::{HashMap, HashSet, VecDeque};
+use proptest::{collection::vec, prelude::*};
+use std::collections::{HashSet, VecDeque};
 
 const THREADS: usize = 4;
 
@@ -160,8 +156,8 @@ fn drop_records(
     drops: &[bool],
 ) -> (Vec<Scheduled>, HashSet<usize>) {
     let (mut kept, mut damaged) = (Vec::new(), HashSet::new());
-    // By slot: the operation that has begun there, unless a record has shown that it is over.
-    let mut open = HashMap::new();
+    // Where something has begun that no record has shown to be over.
+    let mut open = HashSet::new();
     for (&scheduled, &is_dropped) in all.iter().zip(drops.iter().cycle()) {
         let Operation { kind, thread, .. } = operations[scheduled.operation];
         let (stack, kiocb, bio) = (Slot::Stack(thread), Slot::Kiocb(thread), Slot::Bio(thread));
@@ -170,7 +166,7 @@ fn drop_records(
             Record::Begin(_) => (&[stack], &[]),
             Record::Bio(_) => (&[bio], &[]),
             Record::Return(end) if matches!(kind, Kind::RetriedUringRead) => {
-                let is_last = end.result.cast_signed() > 0 && open.contains_key(&stack);
+                let is_last = end.result.cast_signed() > 0 && open.contains(&stack);
                 (&[], if is_last { &[stack, kiocb] } else { &[stack] })
             }
             Record::Return(_) => (&[], &[stack]),
@@ -178,11 +174,11 @@ fn drop_records(
             Record::BioProgress(progress) if progress.stage == Stage::Done => (&[], &[bio]),
             _ => (&[], &[]),
         };
-        if is_dropped && !begins.iter().any(|slot| open.contains_key(slot)) {
+        if is_dropped && !begins.iter().any(|slot| open.contains(slot)) {
             damaged.insert(scheduled.operation);
             continue;
         }
-        open.extend(begins.iter().map(|&slot| (slot, scheduled.operation)));
+        open.extend(begins.iter().copied());
         ends.iter().for_each(|slot| _ = open.remove(slot));
         kept.push(scheduled);
     }
@@ -190,12 +186,7 @@ fn drop_records(
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 200,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(seeded(200))]
 
     #[test]
     fn any_schedule_gives_each_operation_its_own_events(
@@ -217,6 +208,21 @@ proptest! {
     }
 
     #[test]
+    fn any_interleaving_across_cpus_gives_the_same_events(
+        operations in operations(),
+        turns in vec(0..12usize, 1..40),
+        cpus in vec(0..8usize, 1..40),
+        polls in vec(any::<prop::sample::Index>(), 0..10),
+    ) {
+        let script = script_of(&schedule(&operations, &turns));
+        let records: Vec<_> = records_of(&script).collect();
+        let polls: Vec<_> = polls.iter().map(|index| index.get(&records).0).collect();
+        let mut correlator = Script::correlator(Filter::default());
+        replay(&mut correlator, spread(&records, &cpus), &polls);
+        prop_assert_eq!(Trace::finish(correlator), script.run());
+    }
+
+    #[test]
     fn dropped_records_give_counted_losses_and_never_a_wrong_pair(
         operations in operations(),
         turns in vec(0..12usize, 1..40),
@@ -228,17 +234,17 @@ proptest! {
         let mut script = script_of(&kept);
         let trace = script.wait(SECOND).control(|c, now_ns| c.abandon_stale(now_ns)).run();
 
-        let end_ns = |row: &Row| Some(row.number("time_ns")? + row.number("duration_ns")?);
         for row in &trace.rows {
-            let index = row.number("sector").map_or(row.number("offset").unwrap(), |s| s << 9) >> 20;
+            let offset = row.number("sector").map_or(row.number("offset"), |s| Some(s << 9));
+            let index = offset.unwrap() >> 20;
             let (operation, level) = (operations[index as usize], row.get("level").unwrap());
             prop_assert!(row.matches(&operation.place()), "{:?} in {:#?}", row, trace);
             if let Some(parent) = trace.parent(row) {
                 prop_assert!(parent.matches(&operation.place()), "{:?} in {:#?}", row, trace);
             }
-            if end_ns(row).is_some() {
+            if row.end_ns().is_some() {
                 let truth = whole.select(&format!("{level} {}", operation.place()))[0];
-                prop_assert_eq!((end_ns(row), row.get("size")), (end_ns(truth), truth.get("size")));
+                prop_assert_eq!((row.end_ns(), row.get("size")), (truth.end_ns(), truth.get("size")));
             }
         }
         // What has lost nothing is whole, and what has no end is counted.

@@ -28,10 +28,10 @@ pub(crate) const B: FileKey = FileKey(0xb << 32);
 /// A key that a script may announce itself.
 pub(crate) const C: FileKey = FileKey(0xc << 32);
 
-/// It has a write cache and FUA. Its filesystem is mounted on `/data`.
+/// Like a virtio disk, it has a write cache and no FUA. Its filesystem is mounted on `/data`.
 pub(crate) const DISK: DevT = DevT::new(254, 0);
-/// It has a write cache, and no FUA.
-pub(crate) const NO_FUA: DevT = DevT::new(254, 16);
+/// It has a write cache and FUA.
+pub(crate) const WITH_FUA: DevT = DevT::new(254, 16);
 pub(crate) const WRITE_THROUGH: DevT = DevT::new(254, 32);
 /// A logical volume on [`DISK`].
 pub(crate) const VOLUME: DevT = DevT::new(253, 0);
@@ -50,6 +50,8 @@ pub(crate) const FUNCTIONS: [&str; 3] = ["fputs", "save", "commit"];
 
 #[derive(Default)]
 pub(crate) struct System {
+    /// More functions that a `ki_complete` can be.
+    pub callbacks: Vec<(u64, Completion)>,
     pub busy_devices: Vec<DevT>,
     pub tids_in_calls: Vec<u32>,
     pub exited_tids: Vec<u32>,
@@ -64,7 +66,9 @@ impl Resolver for System {
             0 => Completion::Synchronous,
             AIO_COMPLETE => Completion::Hooked,
             URING_COMPLETE => Completion::Uring,
-            _ => Completion::Unseen,
+            _ => {
+                self.callbacks.iter().find(|c| c.0 == callback).map_or(Completion::Unseen, |c| c.1)
+            }
         }
     }
 
@@ -102,9 +106,9 @@ impl Resolver for System {
 
     fn write_cache(&mut self, device: DevT) -> WriteCache {
         match device {
-            NO_FUA => WriteCache::WithoutFua,
+            WITH_FUA => WriteCache::WithFua,
             WRITE_THROUGH => WriteCache::None,
-            _ => WriteCache::WithFua,
+            _ => WriteCache::WithoutFua,
         }
     }
 

@@ -93,6 +93,10 @@ impl Row {
         self.get(column).map(|cell| cell.parse().unwrap())
     }
 
+    pub(crate) fn end_ns(&self) -> Option<u64> {
+        Some(self.number("time_ns")? + self.number("duration_ns")?)
+    }
+
     /// Whether it fits a pattern such as `VFS read size=10 !errno`: a level, an op, the values of
     /// some columns, and those that must be absent.
     pub(crate) fn matches(&self, pattern: &str) -> bool {

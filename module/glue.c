@@ -18,7 +18,6 @@
 #include <linux/proc_fs.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
-#include <linux/uio.h>
 #include <linux/version.h>
 #include <linux/vmalloc.h>
 
@@ -66,32 +65,10 @@ void iotracer_unlock(spinlock_t *lock, unsigned long flags)
 
 /* What hooks look at */
 
-const int IOTRACER_IOCB_APPEND = IOCB_APPEND;
-const int IOTRACER_IOCB_NOWAIT = IOCB_NOWAIT;
-
-size_t iotracer_iov_iter_count(const struct iov_iter *iter)
+/* The field as it is, which for a folio outside the page cache is no mapping. */
+struct address_space *iotracer_bio_mapping(struct bio *bio)
 {
-	return iov_iter_count(iter);
-}
-
-struct folio *iotracer_bio_folio(struct bio *bio)
-{
-	return page_folio(bio_page(bio));
-}
-
-unsigned long iotracer_folio_flags(struct folio *folio)
-{
-	return READ_ONCE(*folio_flags(folio, 0));
-}
-
-bool iotracer_folio_is_in(struct folio *folio, struct address_space *mapping)
-{
-	return READ_ONCE(folio->mapping) == mapping;
-}
-
-struct address_space *iotracer_folio_mapping(struct folio *folio)
-{
-	return folio_mapping(folio);
+	return READ_ONCE(page_folio(bio_page(bio))->mapping);
 }
 
 bool iotracer_peek(void *into, unsigned long address, size_t size)

@@ -12,7 +12,7 @@
 //! `docs/architecture.md` describes the design.
 
 #[forbid(unsafe_code)]
-#[allow(dead_code, unreachable_pub, reason = "user space uses the rest")]
+#[allow(dead_code, unreachable_pub, unused_imports, reason = "user space uses the rest")]
 #[path = "../common/src/modules.rs"]
 mod common;
 #[forbid(unsafe_code)]

@@ -59,7 +59,8 @@ static __always_inline bool is_call_site_of(unsigned long ip, unsigned long func
 
 #define MAX_ENTRY_TARGETS 16
 
-typedef void (*entry_handler)(const void *context, unsigned long, unsigned long, unsigned long);
+typedef void (*entry_handler)(const void *context, unsigned long, unsigned long, unsigned long,
+			      unsigned long);
 
 struct entry_target {
 	/* 0 in a free slot. */
@@ -88,6 +89,7 @@ static void notrace on_entry(unsigned long ip, unsigned long parent_ip, struct f
 			continue;
 		target->handler(probe->context, ftrace_regs_get_argument(regs, 0),
 				ftrace_regs_get_argument(regs, 1),
+				ftrace_regs_get_argument(regs, 2),
 				ftrace_regs_get_argument(regs, 3));
 		break;
 	}
@@ -255,25 +257,30 @@ struct tracepoint_target {
 	const void *context;
 };
 
-/* Each tracepoint that can be hooked: its name, the three words for its handler, its parameters. */
-#define TRACEPOINTS(X)                                                                            \
-	X(block_bio_complete, queue, bio, 0, struct request_queue *queue, struct bio *bio)        \
-	X(block_rq_complete, rq, status, bytes, struct request *rq, blk_status_t status,          \
-	  unsigned int bytes)                                                                     \
-	X(block_rq_issue, rq, 0, 0, struct request *rq)                                           \
-	X(io_uring_complete, ring, request, cqe, struct io_ring_ctx *ring, void *request,         \
-	  struct io_uring_cqe *cqe)                                                               \
-	X(sched_process_fork, parent, child, 0, struct task_struct *parent,                       \
-	  struct task_struct *child)                                                              \
-	X(sched_process_free, task, 0, 0, struct task_struct *task)
+/*
+ * Each tracepoint that can be hooked: its name, its first four arguments, and its parameters. kCFI
+ * needs a thunk of each one's own type, and the compiler checks that against the headers.
+ */
+#define TRACEPOINTS(X)                                                                         \
+	X(block_bio_complete, queue, bio, 0, 0, struct request_queue *queue, struct bio *bio)  \
+	X(block_rq_complete, rq, status, bytes, 0, struct request *rq, blk_status_t status,    \
+	  unsigned int bytes)                                                                  \
+	X(block_rq_issue, rq, 0, 0, 0, struct request *rq)                                     \
+	X(io_uring_complete, ring, request, cqe, 0, struct io_ring_ctx *ring, void *request,   \
+	  struct io_uring_cqe *cqe)                                                            \
+	X(sched_process_fork, parent, child, 0, 0, struct task_struct *parent,                 \
+	  struct task_struct *child)                                                           \
+	X(sched_process_free, task, 0, 0, 0, struct task_struct *task)
 
-#define DEFINE_THUNK(event, first, second, third, ...)                                            \
-	static void on_##event(void *data, __VA_ARGS__)                                           \
-	{                                                                                         \
-		const struct tracepoint_target *target = data;                                    \
-                                                                                                  \
-		target->handler(target->context, (__force unsigned long)(first),                  \
-				(__force unsigned long)(second), (__force unsigned long)(third)); \
+#define WORD(argument) ((__force unsigned long)(argument))
+
+#define DEFINE_THUNK(event, first, second, third, fourth, ...)                                 \
+	static void on_##event(void *data, __VA_ARGS__)                                        \
+	{                                                                                      \
+		const struct tracepoint_target *target = data;                                 \
+                                                                                               \
+		target->handler(target->context, WORD(first), WORD(second), WORD(third),       \
+				WORD(fourth));                                                 \
 	}
 
 TRACEPOINTS(DEFINE_THUNK)

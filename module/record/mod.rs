@@ -2,20 +2,18 @@
 
 //! `/dev/iotracer`, each open of which is one recording.
 
+mod handlers;
+
 use crate::{
     common::{
-        abi::{
-            self,
-            ioctl::{self, BadRequest, Message, Request, Start},
-        },
+        abi::ioctl::{self, BadRequest, Message, Request, Start},
         hooks::{Ptr, commands, probes::filesystems::FILESYSTEMS},
     },
     sys::{
         self,
         capture::{Capture, Geometry},
-        hooks::Completion,
-        io::OpenFile,
-        recording::Recording,
+        fs::OpenFile,
+        hooks::Hooks,
     },
 };
 use kernel::{
@@ -36,7 +34,7 @@ const DATA_WORDS: core::ops::RangeInclusive<usize> = 1 << 13..=1 << 25;
 pub(crate) struct Recorder {
     /// Nothing that can fault on user memory is done under this, because `mmap` takes it too.
     #[pin]
-    recording: Mutex<Option<Recording>>,
+    recording: Mutex<Option<Hooks<Capture>>>,
 }
 
 #[vtable]
@@ -53,7 +51,7 @@ impl MiscDevice for Recorder {
     fn mmap(this: Pin<&Self>, _: &File, area: &VmaNew) -> Result {
         // The caller holds its address space's lock, which attaching hooks may come to wait for.
         let recording = this.recording.try_lock().ok_or(EBUSY)?;
-        recording.as_ref().ok_or(EINVAL)?.capture().map(area)
+        recording.as_ref().ok_or(EINVAL)?.handlers().map(area)
     }
 
     fn ioctl(this: Pin<&Self>, _: &File, command: u32, argument: usize) -> Result<isize> {
@@ -88,22 +86,17 @@ impl Recorder {
                 let open =
                     |file| OpenFile::new(file).map(|file| Ptr::new(held.insert(file).address()));
                 let command = command.try_map(open)?;
-                commands::run(recording.capture(), command)
+                commands::run(recording.handlers(), command)
             }
-            Request::AttachFile(file) => recording.cover(&OpenFile::new(file)?).map(|()| 0)?,
+            Request::AttachFile(file) => {
+                recording.attach_operations(OpenFile::new(file)?.operations()).map(|()| 0)?
+            }
             Request::AttachFilesystem(index) => {
                 let filesystem = FILESYSTEMS.get(usize::try_from(index)?).ok_or(EINVAL)?;
-                recording.cover_filesystem(filesystem).map(|()| 0)?
+                recording.attach_filesystem(filesystem).map(|()| 0)?
             }
-            Request::IsAttached(operations) => recording.is_covered(operations).into(),
-            Request::Classify(callback) => {
-                (match recording.classify(callback) {
-                    Completion::Synchronous => abi::Completion::Synchronous,
-                    Completion::Uring => abi::Completion::Uring,
-                    Completion::Hooked => abi::Completion::Hooked,
-                    Completion::Unseen => abi::Completion::Unseen,
-                }) as u64
-            }
+            Request::IsAttached(operations) => recording.is_attached(operations).into(),
+            Request::Classify(callback) => recording.classify(callback) as u64,
             Request::Skipped => recording.skipped(),
             Request::HookName(index) => {
                 return Ok(Message::from_name(&recording.name(index.try_into()?).ok_or(ENOENT)?));
@@ -112,7 +105,7 @@ impl Recorder {
     }
 }
 
-fn start(Start { options, scope, rings, data_words, salt }: Start) -> Result<Recording> {
+fn start(Start { options, scope, rings, data_words, salt }: Start) -> Result<Hooks<Capture>> {
     let data_words = usize::try_from(data_words)?;
     if rings != u64::from(kernel::cpu::nr_cpu_ids())
         || !DATA_WORDS.contains(&data_words)
@@ -124,5 +117,5 @@ fn start(Start { options, scope, rings, data_words, salt }: Start) -> Result<Rec
     if geometry.bytes() > sys::available_memory() / 2 {
         return Err(ENOMEM);
     }
-    Recording::new(Capture::new(options, geometry)?, scope)
+    Hooks::new(Capture::new(options, geometry)?, scope)
 }

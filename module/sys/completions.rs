@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! Hooks on the functions that asynchronous calls complete through.
+//! Hooks on the functions that `kiocb.ki_complete` points to.
+//!
+//! Unlike the other probe points, these come and go with their modules, and their addresses are
+//! needed again: a call is followed to its end only if its `ki_complete` is one of them.
 
 use super::{
-    glue::EntryHandler,
-    io::Kiocb,
+    handlers::{Handlers, event_handler},
     modules::ModuleListener,
     probe::{EntryProbe, find_function},
 };
-use crate::common::hooks::kernel::{Function, OTHER_COMPLETIONS, URING_COMPLETIONS};
+use crate::common::{
+    abi::Completion,
+    hooks::probes::{Event, Symbol},
+};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -18,47 +23,27 @@ use kernel::{
     },
 };
 
-const COUNT: usize = URING_COMPLETIONS.len() + OTHER_COMPLETIONS.len();
+/// Their rows. The first is io_uring's.
+pub(super) const EVENTS: [Event; 2] = [Event::AttemptCompleted, Event::CallCompleted];
+
+const URING_COUNT: usize = EVENTS[0].point().symbols.len();
+const COUNT: usize = URING_COUNT + EVENTS[1].point().symbols.len();
 
 /// How far into a function [`find_function`] may point, past a landing pad for indirect calls.
-const PROLOGUE_BYTES: usize = 16;
+const PROLOGUE_BYTES: u64 = 16;
 
-/// How a call reports its result.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Completion {
-    /// By returning it.
-    Synchronous,
-    /// Through io_uring's function.
-    Uring,
-    /// Through another hooked function.
-    Hooked,
-    /// Through a function that is not hooked.
-    Unseen,
-}
-
-/// Hears of everyone's asynchronous calls, in any context but NMI.
-pub(crate) trait CompletionObserver: Send + Sync + Sized + 'static {
-    /// A call is over, or with `uring` one attempt of it. That can be before it has returned.
-    fn call_completes(&self, kiocb: &Kiocb, result: i64, uring: bool);
-}
-
-/// The hooks, in the order of [`functions`].
 #[pin_data]
-pub(super) struct Completions<O> {
-    /// Where each hook is, or 0. Hooks read this; it changes under `probe`.
+pub(super) struct Completions<H> {
+    /// Where each symbol of the rows is hooked, or 0. Hooks read this; it changes under `probe`.
     addresses: [Atomic<usize>; COUNT],
     #[pin]
-    probe: Mutex<EntryProbe<O>>,
+    probe: Mutex<EntryProbe<H>>,
 }
 
-fn functions() -> impl Iterator<Item = (usize, Function)> {
-    Iterator::chain(URING_COMPLETIONS.into_iter(), OTHER_COMPLETIONS).enumerate()
-}
-
-impl<O: CompletionObserver> Completions<O> {
+impl<H: Handlers> Completions<H> {
     /// Hooks nothing yet.
-    pub(super) fn new(observer: Arc<O>) -> Result<Arc<Self>> {
-        let probe = EntryProbe::new(observer)?;
+    pub(super) fn new(handlers: Arc<H>) -> Result<Arc<Self>> {
+        let probe = EntryProbe::new(handlers)?;
         Arc::pin_init(
             pin_init!(Self {
                 addresses: [const { Atomic::new(0) }; COUNT],
@@ -68,25 +53,28 @@ impl<O: CompletionObserver> Completions<O> {
         )
     }
 
+    /// Each symbol, with its row and where it is hooked.
+    fn symbols(&self) -> impl Iterator<Item = ((Event, &'static Symbol), &Atomic<usize>)> {
+        let symbols =
+            |event: Event| event.point().symbols.iter().map(move |symbol| (event, symbol));
+        EVENTS.into_iter().flat_map(symbols).zip(&self.addresses)
+    }
+
     /// Hooks those of the `wanted` functions that the kernel has now.
-    pub(super) fn attach(&self, wanted: impl Fn(&Function) -> bool) -> Result {
+    pub(super) fn attach(&self, wanted: impl Fn(&Symbol) -> bool) -> Result {
         let mut probe = self.probe.lock();
-        for (index, function) in functions().filter(|(_, function)| wanted(function)) {
-            if self.addresses[index].load(Relaxed) != 0 {
+        for ((event, symbol), hooked) in self.symbols() {
+            if !wanted(symbol) || hooked.load(Relaxed) != 0 {
                 continue;
             }
-            let address = match find_function(function.name) {
+            let address = match find_function(symbol.name) {
                 Err(error) if error == ENOENT => continue,
                 found => found?,
             };
-            let hook: EntryHandler = if index < URING_COMPLETIONS.len() {
-                Self::hook::<true>
-            } else {
-                Self::hook::<false>
-            };
-            // SAFETY: Each of these functions has the signature of `kiocb.ki_complete`.
-            unsafe { probe.add(address, hook) }?;
-            self.addresses[index].store(address, Relaxed);
+            let handler = event_handler::<H>(event).ok_or(EINVAL)?;
+            // SAFETY: The handler was made for the row that names this function.
+            unsafe { probe.add(address, handler) }?;
+            hooked.store(address, Relaxed);
         }
         Ok(())
     }
@@ -96,43 +84,34 @@ impl<O: CompletionObserver> Completions<O> {
         self.addresses.iter().map(|address| address.load(Relaxed)).filter(|&address| address != 0)
     }
 
-    pub(super) fn classify(&self, callback: Option<usize>) -> Completion {
-        let Some(callback) = callback else { return Completion::Synchronous };
-        let is_callback =
-            |hooked: &Atomic<usize>| hooked.load(Relaxed).wrapping_sub(callback) < PROLOGUE_BYTES;
+    /// What a `ki_complete` means.
+    #[inline]
+    pub(super) fn classify(&self, callback: u64) -> Completion {
+        if callback == 0 {
+            return Completion::Synchronous;
+        }
+        let is_callback = |hooked: &Atomic<usize>| {
+            (hooked.load(Relaxed) as u64).wrapping_sub(callback) < PROLOGUE_BYTES
+        };
         match self.addresses.iter().position(is_callback) {
-            Some(index) if index < URING_COMPLETIONS.len() => Completion::Uring,
+            Some(..URING_COUNT) => Completion::Uring,
             Some(_) => Completion::Hooked,
             None => Completion::Unseen,
         }
     }
-
-    /// # Safety
-    ///
-    /// `observer` points to an `O`, and the rest are the arguments of a `ki_complete` function.
-    unsafe extern "C" fn hook<const URING: bool>(
-        observer: *const c_void,
-        kiocb: usize,
-        result: usize,
-        _: usize,
-    ) {
-        // SAFETY: As required above. The kiocb is released only by the function that is beginning.
-        let (observer, kiocb) = unsafe { (&*observer.cast::<O>(), Kiocb::at(kiocb)) };
-        observer.call_completes(kiocb, result as i64, URING);
-    }
 }
 
-impl<O: CompletionObserver> ModuleListener for Completions<O> {
+impl<H: Handlers> ModuleListener for Completions<H> {
     fn loaded(&self, module: &CStr) {
-        if let Err(error) = self.attach(|function| function.module == module) {
+        if let Err(error) = self.attach(|symbol| symbol.module == module) {
             pr_warn!("cannot follow the I/O of {module:?}; it will count as missed: {error:?}\n");
         }
     }
 
     fn unloading(&self, module: &CStr) {
         let mut probe = self.probe.lock();
-        for (index, _) in functions().filter(|(_, function)| function.module == module) {
-            probe.remove(self.addresses[index].xchg(0, Relaxed));
+        for (_, hooked) in self.symbols().filter(|((_, symbol), _)| symbol.module == module) {
+            probe.remove(hooked.xchg(0, Relaxed));
         }
     }
 }

@@ -20,8 +20,8 @@ opaque!(EntryProbe, CallProbe, MarkGroup, Mark, ProcEntry);
 /// `struct ftrace_regs`.
 pub(super) type Registers = c_void;
 
-/// It gets a function's first, second and fourth argument, or a tracepoint's first three.
-pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize, usize);
+/// It gets the first four arguments of a function or a tracepoint.
+pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize, usize, usize);
 /// The last two are the first arguments in the registers, which it is quicker to be given.
 pub(super) type BeginHandler =
     unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void, usize, usize) -> bool;
@@ -58,9 +58,6 @@ pub(super) struct proc_handlers {
 // Some kernel structures hold empty ones, which Rust's check takes for undefined in C.
 #[allow(improper_ctypes)]
 unsafe extern "C" {
-    pub(super) safe static IOTRACER_IOCB_APPEND: c_int;
-    pub(super) safe static IOTRACER_IOCB_NOWAIT: c_int;
-
     pub(super) fn iotracer_max_events() -> c_uint;
 
     pub(super) fn iotracer_find_function(name: *const c_char, address: *mut usize) -> c_int;
@@ -85,21 +82,11 @@ unsafe extern "C" {
     pub(super) fn iotracer_tracepoint_thunk(name: *const c_char) -> *mut c_void;
     pub(super) fn iotracer_tracepoint_synchronize();
 
-    pub(super) fn iotracer_iov_iter_count(iter: *const bindings::iov_iter) -> usize;
-    pub(super) fn iotracer_bio_folio(bio: *mut bindings::bio) -> *mut bindings::folio;
-    pub(super) fn iotracer_folio_flags(folio: *mut bindings::folio) -> usize;
-    pub(super) fn iotracer_folio_is_in(
-        folio: *mut bindings::folio,
-        mapping: *mut bindings::address_space,
-    ) -> bool;
-    pub(super) fn iotracer_folio_mapping(
-        folio: *mut bindings::folio,
-    ) -> *mut bindings::address_space;
-
     pub(super) fn iotracer_lock(lock: *mut bindings::spinlock_t) -> usize;
     pub(super) fn iotracer_try_lock(lock: *mut bindings::spinlock_t, flags: *mut usize) -> bool;
     pub(super) fn iotracer_unlock(lock: *mut bindings::spinlock_t, flags: usize);
 
+    pub(super) fn iotracer_bio_mapping(bio: *mut bindings::bio) -> *mut bindings::address_space;
     pub(super) fn iotracer_peek(into: *mut c_void, address: usize, size: usize) -> bool;
     pub(super) safe fn iotracer_cgroup() -> u64;
     pub(super) safe fn iotracer_user_dentry() -> u64;

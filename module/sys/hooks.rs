@@ -1,184 +1,288 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The set of hooks that tells an [`Observer`] of I/O.
+//! Attaches the table of probe points, for the file tree or for a recording.
+//!
+//! [`Hooks`] finds each row's symbols and registers a [probe](super::probe) on them. When one fires,
+//! [`handlers`](super::handlers) passes it on to the tree's or the recording's [`Handlers`].
 
 use super::{
-    completions::Completions,
-    file_probe::{self, FileProbe},
-    glue,
-    io::{Bio, Inode},
-    modules::ModuleNotifier,
-    probe::{EntryProbe, TracepointProbe, find_function},
+    completions::{self, Completions},
+    fs::{FileOperations, operation_at},
+    glue::EntryHandler,
+    handlers::{Context, Handlers, Target, close, event_handler},
+    modules::{ModuleNotifier, ModuleReference},
+    probe::{
+        CallProbe, EntryProbe, TracepointProbe, find_function, function_name, is_same_function,
+    },
 };
-pub(crate) use super::{
-    completions::{Completion, CompletionObserver},
-    file_probe::{IterCall, RangeCall},
-};
-use crate::common::hooks::kernel::{
-    FileOperation, Function, INODE_FREED, OVERLAY_COPIED_UP, SUBMIT_BIO,
+use crate::common::{
+    abi::{CallKind, Completion, Magic, Scope},
+    hooks::probes::{Attach, Group, Probe, ProbePoint, TABLE, filesystems::Filesystem},
 };
 use kernel::{bindings, prelude::*, sync::Arc};
 
-/// Hears of everyone's I/O, so it must decide quickly what is none of its business.
-///
-/// The methods may run in any context but NMI, and must not sleep, allocate or panic. A call of
-/// `synchronize_rcu` waits for them.
-pub(crate) trait Observer: CompletionObserver {
-    /// What to remember while a call runs. If the hooks go meanwhile, it is never seen again.
-    type Call: Copy;
-
-    /// Returns `None` for a call whose return is of no interest.
-    fn iter_begins(&self, call: &IterCall<'_, Self>) -> Option<Self::Call>;
-    /// Likewise.
-    fn range_begins(&self, call: &RangeCall<'_>) -> Option<Self::Call>;
-    /// `position` is the kiocb's, if the call had one and moved data.
-    fn call_returns(&self, call: &Self::Call, result: i64, position: u64);
-    /// io_uring posts the result of a request. If it had a kiocb, that was at this address.
-    fn uring_request_ends(&self, kiocb: u64);
-    fn bio_submitted(&self, bio: &Bio);
-    /// From now on the data of the overlay's inode is in the upper one.
-    fn copied_up(&self, overlay: &Inode, upper: &Inode);
-    /// The address may become another inode's.
-    fn inode_freed(&self, inode: u64);
+/// Attached hooks. Dropping this detaches them, and waits for the handlers that are running.
+pub(crate) struct Hooks<H> {
+    entries: EntryProbe<H>,
+    /// What `entries` has, and keeps loaded. So this is dropped after it.
+    entry_symbols: KVec<(&'static CStr, Option<ModuleReference>)>,
+    calls: KVec<CallProbe<Context<H>>>,
+    tracepoints: TracepointProbe<H>,
+    _modules: ModuleNotifier<Completions<H>>,
+    completions: Arc<Completions<H>>,
+    handlers: Arc<H>,
+    scope: Scope,
 }
 
-/// Attached hooks. Dropping this detaches them.
-pub(crate) struct Hooks<O> {
-    observer: Arc<O>,
-    // It is dropped before `files`, which keep the overlay module loaded.
-    copy_up: Option<EntryProbe<O>>,
-    files: KVec<FileProbe<O>>,
-    _modules: ModuleNotifier<Completions<O>>,
-    completions: Arc<Completions<O>>,
-    _uring: TracepointProbe<O>,
-    _entries: EntryProbe<O>,
-}
+/// A way to keep the module loaded that has a symbol, unless that is the core kernel.
+type Owner<'a> = &'a dyn Fn() -> Result<Option<ModuleReference>>;
 
-impl<O: Observer> Hooks<O> {
-    /// Attaches the hooks that do not depend on a filesystem.
-    pub(crate) fn new(observer: Arc<O>) -> Result<Self> {
-        let completions = Completions::new(observer.clone())?;
-        // Listening first leaves no moment in which a module could arrive unnoticed.
-        let modules = ModuleNotifier::new(completions.clone())?;
-        completions.attach(|_| true).map_err(|error| explain(c"asynchronous I/O", error))?;
+const CORE_KERNEL: Owner<'static> = &|| Ok(None);
 
-        let mut uring = TracepointProbe::new(observer.clone());
-        if cfg!(CONFIG_IO_URING) {
-            let name = c"io_uring_complete";
-            // SAFETY: The handler takes the second argument as a key, and no other.
-            unsafe { uring.add(name, Self::on_uring) }.map_err(|error| explain(name, error))?;
-        }
-        let mut entries = EntryProbe::new(observer.clone())?;
-        // SAFETY: The function's first argument is a bio.
-        unsafe { hook(&mut entries, SUBMIT_BIO, Self::on_bio) }?;
-        // SAFETY: The handler takes the first argument as a key, and no other.
-        unsafe { hook(&mut entries, INODE_FREED, Self::on_inode_freed) }?;
-        Ok(Self {
-            copy_up: None,
-            files: KVec::new(),
-            _modules: modules,
+impl<H: Handlers> Hooks<H> {
+    /// Attaches the hooks that do not depend on a filesystem: the events that `handlers` wants, and
+    /// the calls in `scope`.
+    pub(crate) fn new(handlers: Arc<H>, scope: Scope) -> Result<Self> {
+        let completions = Completions::new(handlers.clone())?;
+        let mut hooks = Self {
+            entries: EntryProbe::new(handlers.clone())?,
+            entry_symbols: KVec::new(),
+            calls: KVec::new(),
+            tracepoints: TracepointProbe::new(handlers.clone()),
+            // Listening first leaves no moment in which a module could arrive unnoticed.
+            _modules: ModuleNotifier::new(completions.clone())?,
             completions,
-            _uring: uring,
-            _entries: entries,
-            observer,
-        })
-    }
+            handlers,
+            scope,
+        };
+        hooks.completions.attach(|_| true).map_err(|error| explain(c"asynchronous I/O", error))?;
+        hooks.attach_events(|group| filesystem_of(group).is_none(), CORE_KERNEL)?;
 
-    /// Hooks the operations of `inode`'s filesystem, unless they are hooked already.
-    pub(crate) fn cover(&mut self, inode: &Inode) -> Result {
-        for operation in FileOperation::ALL {
-            let Some(function) = file_probe::function_to_hook(inode, operation) else { continue };
-            if self.files.iter().flat_map(FileProbe::functions).all(|hooked| hooked != function) {
-                let (observer, completions) = (self.observer.clone(), self.completions.clone());
-                let probe = file_probe::attach(inode, operation, observer, completions)
-                    .map_err(|error| explain(c"the filesystem's operations", error))?;
-                self.files.push(probe, GFP_KERNEL)?;
+        let mut targets = KVec::new();
+        for point in TABLE.iter().filter(|point| point.attach == Attach::Function) {
+            match point.call_in(scope) {
+                Some(CallKind::Close) => {
+                    // SAFETY: `close` takes any argument, since its handler only makes probe reads.
+                    unsafe { hooks.attach_row(point, close::<H>, CORE_KERNEL) }?;
+                }
+                Some(kind) => {
+                    for name in point.symbols.iter().map(|symbol| symbol.name) {
+                        let function = find_function(name).map_err(|error| explain(name, error))?;
+                        // SAFETY: This is the function that the row names, in the core kernel.
+                        unsafe { hooks.plan(&mut targets, kind, function, None) }?;
+                    }
+                }
+                None => {}
             }
         }
-        if inode.superblock().is_overlay() && self.copy_up.is_none() {
-            let mut probe = EntryProbe::new(self.observer.clone())?;
-            // SAFETY: The handler is written for this function.
-            unsafe { hook(&mut probe, OVERLAY_COPIED_UP, Self::on_copy_up) }?;
-            self.copy_up = Some(probe);
+        hooks.attach_calls(targets).map_err(|error| explain(c"the VFS's functions", error))?;
+        Ok(hooks)
+    }
+
+    pub(crate) fn handlers(&self) -> &H {
+        &self.handlers
+    }
+
+    /// Hooks one kind of file's operations, unless they are hooked already.
+    pub(crate) fn attach_operations(&mut self, operations: FileOperations<'_>) -> Result {
+        let (superblock, mut targets) = (operations.superblock(), KVec::new());
+        for (kind, function) in self.wanted_of(operations.address()) {
+            let module = superblock.module()?;
+            // SAFETY: The function is the member for `kind` of a real table, and by that table's
+            // invariant the module keeps it loaded.
+            unsafe { self.plan(&mut targets, kind, function, Some(module)) }?;
+        }
+        self.attach_to_filesystem(targets, superblock.magic(), &|| superblock.module().map(Some))
+    }
+
+    /// Hooks a filesystem's functions by their names, unless they are hooked already.
+    pub(crate) fn attach_filesystem(&mut self, filesystem: &Filesystem) -> Result {
+        let name = filesystem.types.first().ok_or(EINVAL)?;
+        let (owner, mut targets) = (|| ModuleReference::of_filesystem(name).map(Some), KVec::new());
+        for &(kind, names) in filesystem.functions {
+            // The module must stay from before its function is looked up.
+            let module = owner()?;
+            let find = |_| names.iter().find_map(|name| find_function(name).ok());
+            if let Some(function) = kind.point().call_in(self.scope).and_then(find) {
+                // SAFETY: The table of filesystems lists this function of the module under `kind`.
+                unsafe { self.plan(&mut targets, kind, function, module) }?;
+            }
+        }
+        self.attach_to_filesystem(targets, filesystem.magic, &owner)
+    }
+
+    /// Whether all that is wanted of the `struct file_operations` that may be at `table` is hooked.
+    pub(crate) fn is_attached(&self, table: u64) -> bool {
+        let is_hooked =
+            |function| self.hooked_calls().any(|known| is_same_function(known, function));
+        self.wanted_of(table).all(|(_, function)| is_hooked(function))
+    }
+
+    /// What a `ki_complete` means.
+    pub(crate) fn classify(&self, callback: u64) -> Completion {
+        self.completions.classify(callback)
+    }
+
+    /// The calls, on any file, that the kernel had no room to follow.
+    pub(crate) fn skipped(&self) -> u64 {
+        self.calls.iter().map(CallProbe::missed).sum()
+    }
+
+    /// The name of one of the hooks, padded with NULs.
+    pub(crate) fn name<const N: usize>(&self, index: usize) -> Option<[u8; N]> {
+        if let Some(name) = self.event_names().nth(index) {
+            return Some(core::array::from_fn(|at| name.to_bytes().get(at).copied().unwrap_or(0)));
+        }
+        let mut functions = Iterator::chain(self.hooked_calls(), self.completions.hooked());
+        functions.nth(index - self.event_names().count()).map(function_name)
+    }
+
+    fn event_names(&self) -> impl Iterator<Item = &'static CStr> + '_ {
+        Iterator::chain(self.tracepoints.names(), self.entry_symbols.iter().map(|&(name, _)| name))
+    }
+
+    fn hooked_calls(&self) -> impl Iterator<Item = usize> + '_ {
+        self.calls.iter().flat_map(CallProbe::functions)
+    }
+
+    /// The functions that are to be hooked of the `struct file_operations` that may be at `table`.
+    /// The kernel's adapters are not, because they only call `read_iter` or `write_iter`.
+    fn wanted_of(&self, table: u64) -> impl Iterator<Item = (CallKind, usize)> + '_ {
+        let adapters =
+            [bindings::copy_splice_read as usize, bindings::iter_file_splice_write as usize];
+        TABLE
+            .iter()
+            .filter_map(|point| point.call_in(self.scope))
+            .filter_map(move |kind| Some((kind, operation_at(table, kind)?)))
+            .filter(move |(_, function)| !adapters.contains(function))
+    }
+
+    /// Hooks a filesystem's calls, and then its events.
+    fn attach_to_filesystem(
+        &mut self,
+        targets: KVec<Target<H>>,
+        magic: Magic,
+        owner: Owner<'_>,
+    ) -> Result {
+        self.attach_calls(targets)
+            .map_err(|error| explain(c"the filesystem's operations", error))?;
+        self.attach_events(|group| filesystem_of(group) == Some(magic), owner)
+    }
+
+    /// Hooks the wanted events of the groups that are `due`.
+    fn attach_events(&mut self, due: impl Fn(Group) -> bool, owner: Owner<'_>) -> Result {
+        for point in TABLE.iter().filter(|point| due(point.group) && H::wants(point.group)) {
+            let Probe::Event(event) = point.probe else { continue };
+            if !completions::EVENTS.contains(&event) {
+                let handler = event_handler::<H>(event).ok_or(EINVAL)?;
+                // SAFETY: The handler is the one that was made for this row.
+                unsafe { self.attach_row(point, handler, owner) }?;
+            }
         }
         Ok(())
     }
 
-    /// The calls, on any file, that the kernel could not show to the observer.
-    pub(crate) fn missed(&self) -> u64 {
-        self.files.iter().map(FileProbe::missed).sum()
-    }
-
+    /// Attaches `handler` to each of a row's symbols that the kernel has and that is not hooked yet.
+    ///
     /// # Safety
     ///
-    /// `observer` points to an `O`, and `bio` is the argument of `submit_bio`.
-    unsafe extern "C" fn on_bio(observer: *const c_void, bio: usize, _: usize, _: usize) {
-        // SAFETY: As required above.
-        let (observer, bio) = unsafe { (&*observer.cast::<O>(), Bio::at(bio)) };
-        observer.bio_submitted(bio);
+    /// `handler` must be sound to call with a pointer to an `H` and those symbols' arguments.
+    unsafe fn attach_row(
+        &mut self,
+        point: &ProbePoint,
+        handler: EntryHandler,
+        owner: Owner<'_>,
+    ) -> Result {
+        let (mut is_hooked, mut failure) = (false, None);
+        for name in point.symbols.iter().map(|symbol| symbol.name) {
+            if self.event_names().any(|hooked| hooked == name) {
+                is_hooked = true;
+                continue;
+            }
+            let added = match point.attach {
+                // SAFETY: The caller vouches for `handler` with this tracepoint's arguments.
+                Attach::Tracepoint => unsafe { self.tracepoints.add(name, handler) },
+                // SAFETY: The caller vouches for `handler` with this function's arguments.
+                Attach::Function => unsafe { self.add_entry(name, handler, owner) },
+                Attach::Exit | Attach::Operation => Err(EINVAL),
+            };
+            match added {
+                Ok(()) => is_hooked = true,
+                Err(error) if error == ENOENT => failure = Some(name),
+                Err(error) => return Err(explain(name, error)),
+            }
+        }
+        match failure {
+            Some(name) if point.is_required && !is_hooked => Err(explain(name, ENOENT)),
+            _ => Ok(()),
+        }
     }
 
+    /// Fails with `ENOENT` if the kernel has no such function that can be probed.
+    ///
     /// # Safety
     ///
-    /// `observer` points to an `O`.
-    unsafe extern "C" fn on_inode_freed(observer: *const c_void, inode: usize, _: usize, _: usize) {
-        // SAFETY: As required above.
-        unsafe { &*observer.cast::<O>() }.inode_freed(inode as u64);
+    /// `handler` must be sound to call with a pointer to an `H` and that function's arguments.
+    unsafe fn add_entry(
+        &mut self,
+        name: &'static CStr,
+        handler: EntryHandler,
+        owner: Owner<'_>,
+    ) -> Result {
+        let module = owner()?;
+        let address = find_function(name).map_err(|e| if e == ENOMEM { e } else { ENOENT })?;
+        // Nothing may fail once it is hooked.
+        self.entry_symbols.reserve(1, GFP_KERNEL)?;
+        // SAFETY: The address is that of the function which the caller vouches for.
+        unsafe { self.entries.add(address, handler) }?;
+        Ok(self.entry_symbols.push((name, module), GFP_KERNEL)?)
     }
 
+    /// Adds `function` to `targets`, unless it is there or hooked already.
+    ///
     /// # Safety
     ///
-    /// `observer` points to an `O`, and the rest are the arguments of `ovl_inode_update`.
-    unsafe extern "C" fn on_copy_up(
-        observer: *const c_void,
-        overlay: usize,
-        upper: usize,
-        _: usize,
-    ) {
-        // SAFETY: As required above. The dentry is that of the file just made, so it has an inode.
-        let (observer, overlay, upper) = unsafe {
-            let upper = (*(upper as *const bindings::dentry)).d_inode;
-            (&*observer.cast::<O>(), Inode::at(overlay), Inode::at(upper as usize))
-        };
-        observer.copied_up(overlay, upper);
+    /// `function` has the prototype in `kind`'s row, and stays loaded for as long as `module` is held.
+    unsafe fn plan(
+        &self,
+        targets: &mut KVec<Target<H>>,
+        kind: CallKind,
+        function: usize,
+        module: Option<ModuleReference>,
+    ) -> Result {
+        let mut known = Iterator::chain(self.hooked_calls(), targets.iter().map(Target::function));
+        if known.any(|known| is_same_function(known, function)) {
+            return Ok(());
+        }
+        drop(known);
+        let (handlers, completions) = (self.handlers.clone(), self.completions.clone());
+        // SAFETY: The caller vouches for the function's prototype and for its module.
+        let target = unsafe { Target::new(kind, function, module, handlers, completions) };
+        Ok(targets.push(target, GFP_KERNEL)?)
     }
 
-    /// # Safety
-    ///
-    /// `observer` points to an `O`.
-    unsafe extern "C" fn on_uring(
-        observer: *const c_void,
-        _ring: usize,
-        request: usize,
-        _cqe: usize,
-    ) {
-        // Unlike the other handlers, a tracepoint's can be preempted.
-        let _rcu = kernel::sync::rcu::read_lock();
-        // A read's or write's kiocb is the first thing in its request.
-        // SAFETY: As required above.
-        unsafe { &*observer.cast::<O>() }.uring_request_ends(request as u64);
+    fn attach_calls(&mut self, targets: KVec<Target<H>>) -> Result {
+        if !targets.is_empty() {
+            self.calls.push(Target::register(targets)?, GFP_KERNEL)?;
+        }
+        Ok(())
     }
 }
 
-/// # Safety
-///
-/// `handler` must be sound to call with a pointer to an `O` and the arguments of `function`.
-pub(super) unsafe fn hook<O: Send + Sync>(
-    probe: &mut EntryProbe<O>,
-    function: Function,
-    handler: glue::EntryHandler,
-) -> Result {
-    find_function(function.name)
-        // SAFETY: As required above.
-        .and_then(|address| unsafe { probe.add(address, handler) })
-        .map_err(|error| explain(function.name, error))
+/// The filesystem that a group's symbols come with.
+fn filesystem_of(group: Group) -> Option<Magic> {
+    match group {
+        Group::Journal(magic) => Some(magic),
+        Group::Overlay => Some(Magic::OVERLAY),
+        _ => None,
+    }
 }
 
 /// An errno cannot say which hook failed, and `ENOENT` would seem to be about the user's file.
-pub(super) fn explain(what: &CStr, error: Error) -> Error {
+fn explain(what: &CStr, error: Error) -> Error {
     if error == ENOMEM {
         return error;
     }
     pr_err!("cannot hook {what}: {error:?}\n");
-    super::error(kernel::bindings::EOPNOTSUPP)
+    super::error(bindings::EOPNOTSUPP)
 }

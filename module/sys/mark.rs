@@ -5,7 +5,7 @@
 //! A marked inode is not evicted under memory pressure, so its address goes on naming the file.
 //! Unlike a reference, a mark lets go when the file is deleted or its filesystem is unmounted.
 
-use super::{glue, io::Inode};
+use super::{fs::Inode, glue};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
 /// A set of marks, with at most one on each inode.
@@ -36,7 +36,7 @@ impl MarkGroup {
 impl Mark {
     pub(crate) fn new(group: &Arc<MarkGroup>, inode: &Inode) -> Result<Self> {
         // SAFETY: By their invariants the group has not been freed and the inode is in use.
-        let mark = from_err_ptr(unsafe { glue::iotracer_mark_new(group.0, inode.raw()) })?;
+        let mark = from_err_ptr(unsafe { glue::iotracer_mark_new(group.0, inode.as_raw()) })?;
         Ok(Self { mark, _group: group.clone() })
     }
 }

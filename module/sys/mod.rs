@@ -1,48 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
 //! Safe wrappers around the kernel's C interfaces. All of the module's `unsafe` code is below here.
+//!
+//! | For | Modules |
+//! |---|---|
+//! | Hooks | [`hooks`] attaches, by way of [`probe`], [`completions`] and [`modules`]. [`handlers`] is what the kernel then calls |
+//! | What a hook uses | [`capture`], [`table`] and [`irq_lock`] |
+//! | Commands | [`device`], [`proc`], [`path`], [`fs`] and [`mark`] |
 
 pub(crate) mod capture;
 mod completions;
 pub(crate) mod device;
-mod file_probe;
+pub(crate) mod fs;
 mod glue;
+pub(crate) mod handlers;
 pub(crate) mod hooks;
-pub(crate) mod io;
 pub(crate) mod irq_lock;
 pub(crate) mod mark;
 mod modules;
 pub(crate) mod path;
 mod probe;
 pub(crate) mod proc;
-pub(crate) mod recording;
 pub(crate) mod table;
 
-use crate::common::tree::event::{Comm, Task};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*};
 
 /// `CLOCK_MONOTONIC`, from any context.
 pub(crate) fn monotonic_ns() -> u64 {
     // SAFETY: It takes no argument and no lock, and may be called even in NMI.
     unsafe { bindings::ktime_get_mono_fast_ns() }
-}
-
-/// An address that tells the running task from all others.
-pub(crate) fn task_address() -> u64 {
-    kernel::task::Task::current_raw() as u64
-}
-
-/// The running task's process id and name.
-pub(crate) fn current_task() -> Task {
-    let task = kernel::task::Task::current_raw();
-    // SAFETY: The running task is valid. Another thread may be renaming it, which at worst gives a
-    // mix of two names, as it does in C.
-    let comm = unsafe { (&raw const (*task).comm).cast::<[u64; 2]>().read_unaligned() };
-    let mut name = Comm::default();
-    name.0[..8].copy_from_slice(&comm[0].to_ne_bytes());
-    name.0[8..].copy_from_slice(&comm[1].to_ne_bytes());
-    // SAFETY: The running task is valid, and its process id never changes.
-    Task { pid: unsafe { (*task).tgid }.unsigned_abs(), comm: name }
 }
 
 /// Waits for the RCU readers that are running.

@@ -2,7 +2,7 @@
 
 //! Paths, resolved as the running task would resolve them.
 
-use super::{glue, io::Inode};
+use super::{fs::Inode, glue};
 use crate::common::tree::limits::PATH_BYTES;
 use kernel::{
     bindings,
@@ -54,13 +54,13 @@ impl Path {
 
     pub(crate) fn inode(&self) -> &Inode {
         // SAFETY: A dentry keeps its inode while someone holds a reference to it.
-        unsafe { Inode::at((*self.0.dentry).d_inode as usize) }
+        unsafe { Inode::from_raw((*self.0.dentry).d_inode) }
     }
 
     /// The inode that holds the data, which on an overlay is another filesystem's.
     pub(crate) fn data_inode(&self) -> &Inode {
         // SAFETY: The dentry is valid, and an overlay's inode holds those of its layers.
-        unsafe { Inode::at(glue::iotracer_real_inode(self.0.dentry) as usize) }
+        unsafe { Inode::from_raw(glue::iotracer_real_inode(self.0.dentry)) }
     }
 
     pub(crate) fn identity(&self) -> Result<Identity> {

@@ -23,6 +23,13 @@ pub(super) fn find_function(name: &CStr) -> Result<usize> {
     Ok(address)
 }
 
+/// Whether two addresses are one function's. [`find_function`] skips a landing pad for indirect calls.
+#[inline(always)]
+pub(super) fn is_same_function(one: usize, other: usize) -> bool {
+    const LANDING_PAD_BYTES: usize = 4;
+    one.abs_diff(other) <= LANDING_PAD_BYTES
+}
+
 /// The name of the function at `address`, padded with NULs.
 pub(super) fn function_name<const N: usize>(address: usize) -> [u8; N] {
     let mut name = [0; N];
@@ -31,7 +38,7 @@ pub(super) fn function_name<const N: usize>(address: usize) -> [u8; N] {
     name
 }
 
-/// Handlers that get a function's first, second and fourth argument.
+/// Handlers at the entries of functions, which get the first four arguments.
 ///
 /// # Invariants
 ///
@@ -46,6 +53,7 @@ impl<C: Send + Sync> EntryProbe<C> {
     pub(super) fn new(context: Arc<C>) -> Result<Self> {
         // SAFETY: The context lives as long as the probe.
         let probe = unsafe { glue::iotracer_entry_probe_new(Arc::as_ptr(&context).cast()) };
+        // INVARIANT: Unless it is an error, it is a new probe with that context.
         Ok(Self { probe: from_err_ptr(probe)?, _context: context })
     }
 
@@ -76,8 +84,11 @@ impl<C> Drop for EntryProbe<C> {
     }
 }
 
-// SAFETY: Any thread may unregister a probe.
+// SAFETY: ftrace has a mutex, so any thread may change or unregister the probe. The context is `Send`.
 unsafe impl<C: Send + Sync> Send for EntryProbe<C> {}
+
+/// `MAX_FPROBE_DATA_SIZE`: the most that a [`CallProbe`] can keep from an entry to its return.
+pub(super) const MAX_DATA_BYTES: usize = 15 * size_of::<usize>();
 
 /// A function for a [`CallProbe`] to hook.
 pub(super) struct CallTarget<C> {
@@ -121,6 +132,7 @@ impl<C: Send + Sync> CallProbe<C> {
         let probe = from_err_ptr(unsafe {
             glue::iotracer_call_probe_new(raw.as_ptr(), raw.len(), data_size, end)
         })?;
+        // INVARIANT: Moving the vector does not move the contexts.
         Ok(Self { probe, targets })
     }
 
@@ -143,7 +155,7 @@ impl<C> Drop for CallProbe<C> {
     }
 }
 
-// SAFETY: Any thread may unregister a probe.
+// SAFETY: An fprobe is not tied to the thread that registered it, and the contexts are `Send`.
 unsafe impl<C: Send + Sync> Send for CallProbe<C> {}
 
 /// A handler's place on a tracepoint.
@@ -220,7 +232,7 @@ impl<C> Drop for TracepointProbe<C> {
     }
 }
 
-// SAFETY: Any thread may unregister a probe.
+// SAFETY: Tracepoints are static and have a mutex, so any thread may unregister. The context is `Send`.
 unsafe impl<C: Send + Sync> Send for TracepointProbe<C> {}
 
 fn find_tracepoint(name: &CStr) -> Option<*mut bindings::tracepoint> {
@@ -230,9 +242,10 @@ fn find_tracepoint(name: &CStr) -> Option<*mut bindings::tracepoint> {
     ///
     /// `tracepoint` is valid and `search` is the only pointer in use to a `Search`.
     unsafe extern "C" fn compare(tracepoint: *mut bindings::tracepoint, search: *mut c_void) {
-        // SAFETY: As required above; a tracepoint's name is a C string.
-        let (search, name) =
-            unsafe { (&mut *search.cast::<Search<'_>>(), CStr::from_char_ptr((*tracepoint).name)) };
+        // SAFETY: `find_tracepoint` has lent its `Search`, and does not touch it meanwhile.
+        let search = unsafe { &mut *search.cast::<Search<'_>>() };
+        // SAFETY: The core kernel's tracepoints are static, and each one's name is a C string.
+        let name = unsafe { CStr::from_char_ptr((*tracepoint).name) };
         if name == search.0 {
             search.1 = Some(tracepoint);
         }

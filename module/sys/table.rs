@@ -7,10 +7,9 @@
 //! looking for a key that is not there nearly always takes two loads and no lock.
 
 use super::irq_lock::{IrqLock, new_irq_lock};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use crate::common::tree::pairing::Full;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use kernel::prelude::*;
 
 const SLOTS_PER_BUCKET: usize = 8;
 
@@ -23,7 +22,9 @@ pub(crate) struct Table<V> {
 #[pin_data]
 struct Bucket<V> {
     /// The union of the [`signature`]s of the keys in `slots`. It changes under their lock.
-    filter: Atomic<u64>,
+    ///
+    /// No C code touches it, so it is Rust's own atomic: the kernel crate's is a call into C.
+    filter: AtomicU64,
     #[pin]
     slots: IrqLock<Slots<V>>,
 }
@@ -33,9 +34,6 @@ struct Slots<V> {
     keys: [u64; SLOTS_PER_BUCKET],
     values: [Option<V>; SLOTS_PER_BUCKET],
 }
-
-/// The table has no room for the value.
-pub(crate) struct Full;
 
 /// Mixes an address so that every part of the result depends on it.
 fn hash(key: u64) -> u64 {
@@ -52,7 +50,7 @@ impl<V: Unpin> Table<V> {
     pub(crate) fn new(slots: usize) -> Result<Self> {
         let bucket = |_| {
             try_pin_init!(Bucket {
-                filter: Atomic::new(0),
+                filter: AtomicU64::new(0),
                 slots <- new_irq_lock!(Slots {
                     keys: [0; SLOTS_PER_BUCKET],
                     values: [const { None }; SLOTS_PER_BUCKET],
@@ -64,6 +62,7 @@ impl<V: Unpin> Table<V> {
     }
 
     /// The two buckets, which always differ.
+    #[inline(always)]
     fn buckets_of(&self, hash: u64) -> [&Bucket<V>; 2] {
         let first = (hash >> 36) as usize;
         let second = first ^ ((hash >> 20) as usize | 1);
@@ -71,10 +70,11 @@ impl<V: Unpin> Table<V> {
     }
 
     /// False if `key` is certainly not in the table.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn may_contain(&self, key: u64) -> bool {
         let hash = hash(key);
-        self.buckets_of(hash).iter().any(|bucket| bucket.may_contain(hash))
+        let [first, second] = self.buckets_of(hash);
+        first.may_contain(hash) || second.may_contain(hash)
     }
 
     pub(crate) fn insert(&self, key: u64, value: V) -> Result<(), Full> {
@@ -97,13 +97,15 @@ impl<V: Unpin> Table<V> {
     }
 
     /// Calls `visitor`, under a lock, with each value of `key`. It may take the value out.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visit(&self, key: u64, mut visitor: impl FnMut(&mut Option<V>)) {
         let hash = hash(key);
-        for bucket in self.buckets_of(hash) {
-            if bucket.may_contain(hash) {
-                bucket.visit(|candidate| candidate == key, &mut visitor);
-            }
+        let [first, second] = self.buckets_of(hash);
+        if first.may_contain(hash) {
+            first.visit(|candidate| candidate == key, &mut visitor);
+        }
+        if second.may_contain(hash) {
+            second.visit(|candidate| candidate == key, &mut visitor);
         }
     }
 
@@ -111,17 +113,6 @@ impl<V: Unpin> Table<V> {
     #[inline]
     pub(crate) fn for_each(&self, key: u64, mut visitor: impl FnMut(&mut V)) {
         self.visit(key, |value| value.iter_mut().for_each(&mut visitor));
-    }
-
-    /// Takes out the first value of `key` that is `wanted`.
-    pub(crate) fn take(&self, key: u64, wanted: impl Fn(&V) -> bool) -> Option<V> {
-        let mut taken = None;
-        self.visit(key, |value| {
-            if taken.is_none() {
-                taken = value.take_if(|value| wanted(value));
-            }
-        });
-        taken
     }
 
     /// Drops every value that is `unwanted`, whatever its key.
@@ -133,10 +124,13 @@ impl<V: Unpin> Table<V> {
 }
 
 impl<V: Unpin> Bucket<V> {
+    #[inline(always)]
     fn may_contain(&self, hash: u64) -> bool {
         self.filter.load(Relaxed) & signature(hash) == signature(hash)
     }
 
+    /// It is kept out of line, so that a hook which finds nothing needs few registers.
+    #[inline(never)]
     fn visit(&self, matches: impl Fn(u64) -> bool, visitor: &mut impl FnMut(&mut Option<V>)) {
         let mut slots = self.slots.lock();
         let Slots { keys, values } = &mut *slots;

@@ -7,11 +7,9 @@ use crate::{
     common::tree::{
         event::{Event, Level},
         limits::WATCHES,
+        pairing::Full,
     },
-    sys::{
-        self,
-        table::{Full, Table},
-    },
+    sys::{self, table::Table},
 };
 use kernel::{
     prelude::*,

@@ -5,7 +5,7 @@
 use super::{files::WatchFiles, index::Role, memory::LOGS, tracer::Tracer, watch::Watch};
 use crate::{
     common::{
-        hooks::kernel::FileOperation,
+        abi::{CallKind, FileMode, Scope},
         tree::{
             limits::{NAMES_PER_WATCH, WATCHES},
             log::Now,
@@ -59,12 +59,12 @@ struct Registration {
 impl Attachment {
     fn new() -> Result<Arc<Self>> {
         let tracer = Arc::new(Tracer::new()?, GFP_KERNEL)?;
-        let hooks = Hooks::new(tracer.clone())?;
+        let hooks = Hooks::new(tracer.clone(), Scope::Data)?;
         Arc::pin_init(pin_init!(Self { hooks <- new_mutex!(hooks), tracer }), GFP_KERNEL)
     }
 
     pub(crate) fn now(&self) -> Now {
-        let missed = self.hooks.lock().missed() + self.tracer.missed();
+        let missed = self.hooks.lock().skipped() + self.tracer.missed();
         Now { time_ns: sys::monotonic_ns(), missed }
     }
 }
@@ -81,12 +81,12 @@ impl Registry {
     pub(crate) fn add(&self, typed: &[u8], capacity: Option<usize>) -> Result {
         let path = Path::resolve(typed)?;
         let inode = path.inode();
-        if inode.is_directory() {
+        if inode.file_type() == FileMode::DIRECTORY {
             return Err(EISDIR);
         }
-        if !inode.is_regular()
+        if inode.file_type() != FileMode::REGULAR
             || inode.superblock().is_procfs()
-            || inode.function(FileOperation::ReadIter).is_none()
+            || !inode.operations().has(CallKind::Read)
         {
             return Err(EINVAL);
         }
@@ -132,7 +132,7 @@ impl Registry {
             None => Attachment::new()?,
         };
         for inode in [inode, path.data_inode()] {
-            attachment.hooks.lock().cover(inode)?;
+            attachment.hooks.lock().attach_operations(inode.operations())?;
         }
         let id = names::choose_id(&inode.superblock().name(), identity.inode, |id| {
             watches.iter().any(|other| other.watch.id.as_bytes() == id)

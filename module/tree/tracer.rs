@@ -1,21 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! Turns what the hooks see into the events of the logs.
+//! What the file tree does at the probe points.
+//!
+//! A handler first asks the [`Index`] whether the I/O may be watched, which takes no lock. If so it
+//! reads the kernel's objects as a recording does, and gives what it finds to the [`Pairing`].
 
 use super::index::Index;
 use crate::{
     common::{
-        hooks::kernel::BioOwner,
+        abi::{Attribution, Begin, BioFlags, BioOp, CallKind, Completion, FileKey},
+        hooks::{
+            Memory, Ptr,
+            attribution::{BioInfo, page_owner},
+            layout as f,
+            operands::{IterCall, Operands},
+            probes::{self, Event as Probe, Group},
+            types::{Bio, Inode, SuperBlock},
+        },
         tree::{
             event::{Direction, Event, Level, Task},
-            transfer::{Attempt, Outcome, QUEUED, Transfer},
+            pairing::{self, Call, Entry, Full, Outer, Pairing, Sides, Sink},
+            transfer::Transfer,
         },
     },
     sys::{
-        self,
-        hooks::{Completion, CompletionObserver, IterCall, Observer, RangeCall},
-        io::{Bio, BioData, Devices, Inode, Kiocb},
-        table::{Full, Table},
+        capture::{KernelMemory, Trusted},
+        fs,
+        handlers::{Fired, Handlers, IterEntry},
+        table::Table,
     },
 };
 use kernel::{
@@ -24,48 +36,16 @@ use kernel::{
 };
 
 const TRANSFER_SLOTS: usize = 32 << 10;
-const TASK_SLOTS: usize = 8 << 10;
+const OUTER_CALL_SLOTS: usize = 16 << 10;
+
+/// A direct call's bios are those for the devices of its superblock.
+type OuterCall = Outer<Ptr<SuperBlock>>;
 
 pub(crate) struct Tracer {
     pub(crate) index: Index,
-    /// By kiocb: the transfers that can outlast their call, or have a bio refused.
     transfers: Table<Transfer>,
-    /// By task: the direct call that it is in.
-    direct_calls: Table<DirectCall>,
-    /// By task: the splices and copies that it is in.
-    ranges: Table<Range>,
+    outer_calls: Table<OuterCall>,
     missed: Atomic<u64>,
-}
-
-struct DirectCall {
-    inode: u64,
-    kiocb: u64,
-    devices: Devices,
-}
-
-/// One file's side of a splice or copy. Some filesystems carry those out through their other
-/// operations. Then the inner calls are the events, and take this out of the table.
-struct Range {
-    inode: u64,
-    direction: Direction,
-}
-
-/// What is kept while a call runs.
-#[derive(Clone, Copy)]
-pub(crate) enum Call {
-    Iter {
-        attempt: Attempt,
-        /// The key of its entry in `transfers`, if it has one.
-        kiocb: Option<u64>,
-        direct: bool,
-    },
-    Range {
-        time_ns: u64,
-        task: Task,
-        /// The inode and offset of each side that is watched.
-        source: Option<(u64, u64)>,
-        target: Option<(u64, u64)>,
-    },
 }
 
 impl Tracer {
@@ -73,8 +53,7 @@ impl Tracer {
         Ok(Self {
             index: Index::new()?,
             transfers: Table::new(TRANSFER_SLOTS)?,
-            direct_calls: Table::new(TASK_SLOTS)?,
-            ranges: Table::new(TASK_SLOTS)?,
+            outer_calls: Table::new(OUTER_CALL_SLOTS)?,
             missed: Atomic::new(0),
         })
     }
@@ -84,211 +63,192 @@ impl Tracer {
         self.missed.load(Relaxed)
     }
 
-    fn miss(&self) {
-        self.missed.add(1, Relaxed);
+    #[inline(always)]
+    fn pairing(&self) -> Pairing<&Table<Transfer>, &Table<OuterCall>, &Self> {
+        Pairing { transfers: &self.transfers, outer_calls: &self.outer_calls, sink: self }
     }
 
-    /// Whether an insertion succeeded. A failure is counted.
-    fn inserted(&self, result: Result<(), Full>) -> bool {
-        result.inspect_err(|Full| self.miss()).is_ok()
-    }
-
-    fn finish(&self, transfer: &Transfer) {
-        if let Some(event) = transfer.event() {
-            self.index.deliver(transfer.inode(), &event);
-        }
-    }
-
-    /// Enters an attempt into `transfers`, as a new transfer or as part of the kiocb's last one.
-    fn track(&self, kiocb: u64, attempt: &Attempt) -> bool {
-        let mut continued = false;
-        let mut abandoned = None;
-        self.transfers.visit(kiocb, |entry| {
-            abandoned = entry.take_if(|transfer| !transfer.is_continued_by(attempt));
-            continued = entry.is_some();
-        });
-        if let Some(transfer) = &abandoned {
-            self.finish(transfer);
-        }
-        continued || self.transfers.insert(kiocb, Transfer::new(*attempt)).is_ok()
-    }
-
-    fn end_attempt(&self, kiocb: u64, result: i64, position: u64) {
-        let mut ended = None;
-        self.transfers.visit(kiocb, |entry| {
-            if let Some(transfer) = entry {
-                let outcome = transfer.end_attempt(result, position);
-                ended = Some((*transfer, outcome));
-                entry.take_if(|_| outcome.finished);
-            }
-        });
-        let Some((transfer, Outcome { bio, finished })) = &ended else { return };
-        if let Some(bio) = bio {
-            self.index.deliver(transfer.inode(), bio);
-        }
-        if *finished {
-            self.finish(transfer);
-        }
-    }
-
-    /// Takes out the running task's splice or copy on that side of `inode`.
-    fn take_range(&self, inode: u64, direction: Direction) -> bool {
-        let matches = |range: &Range| (range.inode, range.direction) == (inode, direction);
-        self.ranges.take(sys::task_address(), matches).is_some()
-    }
-
-    fn direct_bio(&self, data: &BioData<'_>) {
-        let mut owner = None;
-        self.direct_calls.for_each(sys::task_address(), |call| {
-            if data.bio().is_for(&call.devices) {
-                owner = Some((call.inode, call.kiocb));
-            }
-        });
-        let Some((inode, kiocb)) = owner else { return };
-        let event = bio_event(data);
-        let mut due = Some(event);
-        if data.bio().is_nowait() {
-            self.transfers.for_each(kiocb, |transfer| due = transfer.hold(event));
-        }
-        if let Some(event) = &due {
-            self.index.deliver(inode, event);
-        }
-    }
-}
-
-fn bio_event(data: &BioData<'_>) -> Event {
-    Event {
-        time_ns: sys::monotonic_ns(),
-        direction: data.direction(),
-        address: data.bio().sector(),
-        size: data.bio().size(),
-        level: Level::Blk,
-        task: sys::current_task(),
-    }
-}
-
-impl CompletionObserver for Tracer {
-    fn call_completes(&self, kiocb: &Kiocb, result: i64, _uring: bool) {
-        if self.transfers.may_contain(kiocb.address()) {
-            self.end_attempt(kiocb.address(), result, kiocb.position());
-        }
-    }
-}
-
-impl Observer for Tracer {
-    type Call = Call;
-
-    #[inline]
-    fn iter_begins(&self, call: &IterCall<'_, Self>) -> Option<Call> {
-        let IterCall { kiocb, direction, .. } = *call;
-        let inode = kiocb.file().inode();
-        if !self.index.may_want(inode.address()) {
+    /// One side of a splice or copy is entered.
+    fn enter_side(&self, kind: CallKind, frame: u64, side: &Operands) -> Option<Call> {
+        let m = KernelMemory::default();
+        let inode = m.read(side.file, f::F_INODE).address();
+        if !self.index.may_want(inode) {
             return None;
         }
-        let completion = call.completion();
-        let attempt = Attempt {
-            inode: inode.address(),
-            time_ns: sys::monotonic_ns(),
-            task: sys::current_task(),
+        let Operands { flags, offset, length, .. } = *side;
+        let begin = Begin { frame, kind, flags, offset, length, ..begin_on(inode) };
+        // It never counts as direct, because the calls inside it that are direct are seen.
+        let entry = Entry::new(m.now(), &begin, Completion::Synchronous, || Ptr::NULL);
+        Some(self.pairing().enter(entry))
+    }
+
+    /// A bio is submitted that may be a watched file's.
+    fn attribute(&self, bio: Trusted<'_, Bio>) -> Option<()> {
+        let m = KernelMemory::default();
+        let info = BioInfo::read(m, bio, BioInfo::target(m, bio)?)?;
+        let direction = if info.op == BioOp::Write { Direction::Write } else { Direction::Read };
+        let (thread, owner) = (m.thread(), page_owner(m, bio, &info));
+        let event = || Event {
+            time_ns: m.now(),
             direction,
-            offset: kiocb.position(),
-            requested: call.requested(),
-            appends: direction == Direction::Write && kiocb.is_append(),
-            uring: completion == Completion::Uring,
+            address: m.load(bio, f::BI_SECTOR),
+            size: info.size.into(),
+            level: Level::Blk,
+            task: Task::new(thread, m.comm(m.current())),
         };
-        self.take_range(attempt.inode, direction);
-
-        let needs_entry = match completion {
-            Completion::Uring | Completion::Hooked => true,
-            Completion::Synchronous => kiocb.is_direct() && kiocb.is_nowait(),
-            Completion::Unseen => false,
-        };
-        let tracked = needs_entry && self.track(kiocb.address(), &attempt);
-        let direct = kiocb.is_direct() && {
-            let devices = inode.superblock().devices();
-            let call = DirectCall { inode: attempt.inode, kiocb: kiocb.address(), devices };
-            self.inserted(self.direct_calls.insert(sys::task_address(), call))
-        };
-        Some(Call::Iter { attempt, kiocb: tracked.then(|| kiocb.address()), direct })
+        match owner.attribution? {
+            Attribution::File => self.index.deliver(owner.inode.address(), &event()),
+            Attribution::Call => {
+                let nowait = info.flags.contains(BioFlags::NOWAIT);
+                let is_for = |&superblock: &_| is_device_of(&info, superblock);
+                self.pairing().direct_bio(thread, direction, nowait, is_for, event);
+            }
+            Attribution::Filesystem | Attribution::Device => {}
+        }
+        Some(())
     }
 
-    fn range_begins(&self, call: &RangeCall<'_>) -> Option<Call> {
-        let enter = |inode: &Inode, offset, direction| {
-            let inode = Some(inode.address()).filter(|&inode| self.index.may_want(inode))?;
-            self.take_range(inode, direction);
-            self.inserted(self.ranges.insert(sys::task_address(), Range { inode, direction }))
-                .then_some((inode, offset))
-        };
-        let source = call.source.and_then(|(file, at)| enter(file.inode(), at, Direction::Read));
-        let target = call.target.and_then(|(file, at)| enter(file.inode(), at, Direction::Write));
-        source.or(target)?;
-        Some(Call::Range {
-            time_ns: sys::monotonic_ns(),
-            task: sys::current_task(),
-            source,
-            target,
-        })
-    }
-
-    fn call_returns(&self, call: &Call, result: i64, position: u64) {
-        match *call {
-            Call::Iter { ref attempt, kiocb, direct } => {
-                if direct {
-                    self.direct_calls.take(sys::task_address(), |call| call.inode == attempt.inode);
-                }
-                match (kiocb, result) {
-                    // The kiocb may belong to another call by now.
-                    (Some(_), QUEUED) => {}
-                    (Some(kiocb), _) => self.end_attempt(kiocb, result, position),
-                    (None, QUEUED) => self.miss(),
-                    (None, _) => {
-                        let mut transfer = Transfer::new(*attempt);
-                        transfer.end_attempt(result, position);
-                        self.finish(&transfer);
-                    }
+    /// Gives `None` if there is nothing to do.
+    #[inline(always)]
+    fn handle(&self, fired: &Fired<'_>) -> Option<()> {
+        let m = KernelMemory::default();
+        match fired.event() {
+            Probe::BioSubmitted => {
+                let bio = fired.trusted(0)?;
+                if self.index.may_want(fs::presumed_host(bio)?)
+                    || self.outer_calls.may_contain(m.thread().0)
+                {
+                    self.attribute(bio);
                 }
             }
-            Call::Range { time_ns, task, source, target } => {
-                for (side, direction) in [(source, Direction::Read), (target, Direction::Write)] {
-                    let Some((inode, address)) = side else { continue };
-                    if self.take_range(inode, direction) && result > 0 {
-                        let (size, level) = (result.unsigned_abs(), Level::Vfs);
-                        let event = Event { time_ns, direction, address, size, level, task };
-                        self.index.deliver(inode, &event);
-                    }
+            Probe::AttemptCompleted | Probe::CallCompleted => {
+                let (kiocb, result) = (fired.trusted(0)?, fired.word(1) as i64);
+                let address = m.address(kiocb).address();
+                if self.transfers.may_contain(address) {
+                    self.pairing().complete(address, result, m.load(kiocb, f::KI_POS));
                 }
             }
-        }
-    }
-
-    fn uring_request_ends(&self, kiocb: u64) {
-        if let Some(transfer) = &self.transfers.take(kiocb, |_| true) {
-            self.finish(transfer);
-        }
-    }
-
-    fn bio_submitted(&self, bio: &Bio) {
-        let Some(data) = bio.data() else { return };
-        match data.traits.owner() {
-            BioOwner::Folio => {
-                let Some(inode) = data.cached_file() else { return };
-                if !bio.is_for(&inode.superblock().devices()) {
-                    // A loop device reads straight into the cache of the filesystem above it.
-                    self.direct_bio(&data);
-                } else if self.index.may_want(inode.address()) {
-                    self.index.deliver(inode.address(), &bio_event(&data));
+            // A read's or write's kiocb is the first thing in its request.
+            Probe::ResultPosted if self.transfers.may_contain(fired.word(1)) => {
+                self.pairing().posted(fired.word(1));
+            }
+            Probe::CopiedUp => {
+                let overlay = m.address(fired.trusted::<Inode>(0)?).address();
+                let upper = m.load(fired.trusted(1)?, f::D_INODE).address();
+                if let Err(Full) = self.index.add_layer(overlay, upper) {
+                    self.missed.add(1, Relaxed);
                 }
             }
-            BioOwner::DirectCall => self.direct_bio(&data),
-            BioOwner::Filesystem => {}
+            Probe::InodeFreed => self.index.forget(fired.word(0)),
+            _ => {}
         }
+        Some(())
+    }
+}
+
+/// The running thread's call on an inode. A watched inode is pinned, so its address is its key.
+#[inline(always)]
+fn begin_on(inode: u64) -> Begin {
+    let m = KernelMemory::default();
+    let task = m.current();
+    Begin {
+        thread: m.thread_of(task),
+        comm: m.comm(task),
+        file: FileKey(inode),
+        ..Begin::default()
+    }
+}
+
+/// Whether a bio goes to a device that the filesystem has opened, rather than to one below it.
+#[inline(always)]
+fn is_device_of(bio: &BioInfo, superblock: Ptr<SuperBlock>) -> bool {
+    let m = KernelMemory::default();
+    let is_holder = |field| !bio.holder.is_null() && bio.holder == m.read(superblock, field);
+    bio.holder == superblock.cast()
+        || bio.device == m.read(superblock, f::S_DEV)
+        || is_holder(f::S_FS_INFO)
+        || is_holder(f::S_TYPE)
+}
+
+impl Handlers for Tracer {
+    type Call = Sides;
+
+    fn wants(group: Group) -> bool {
+        matches!(group, Group::Always | Group::Overlay)
     }
 
-    fn copied_up(&self, overlay: &Inode, upper: &Inode) {
-        self.inserted(self.index.add_layer(overlay.address(), upper.address()));
+    #[inline(always)]
+    fn on_iter<'a>(&'a self, entry: &IterEntry<'a, Self>) -> Option<Self::Call> {
+        let m = KernelMemory::default();
+        let call = IterCall::new(m, entry.kiocb, entry.iter)?;
+        let inode = m.load(call.file, f::F_INODE).address();
+        if !self.index.may_want(inode) || !entry.is_operation_of(call.file) {
+            return None;
+        }
+        let begin = Begin {
+            frame: entry.frame,
+            kind: entry.kind(),
+            flags: call.flags(),
+            other: m.address(call.kiocb).address(),
+            offset: call.offset(),
+            length: call.length(),
+            ..begin_on(inode)
+        };
+        let superblock = || m.load(call.inode, f::I_SB);
+        let entry = Entry::new(m.now(), &begin, entry.classify(call.callback()), superblock);
+        Sides::new(Some(self.pairing().enter(entry)), None)
     }
 
-    fn inode_freed(&self, inode: u64) {
-        self.index.forget(inode);
+    fn on_call(
+        &self,
+        kind: CallKind,
+        frame: u64,
+        argument: impl Fn(usize) -> u64,
+    ) -> Option<Self::Call> {
+        if !kind.is_range() {
+            return None;
+        }
+        let operands = probes::operands(KernelMemory::default(), kind, &argument)?;
+        let first = self.enter_side(kind, frame, &operands);
+        let is_copy = matches!(kind, CallKind::Copy | CallKind::Remap);
+        let second =
+            is_copy.then(|| self.enter_side(kind, frame, &operands.second_side())).flatten();
+        Sides::new(first, second)
+    }
+
+    #[inline(always)]
+    fn on_return(&self, sides: &Self::Call, result: i64, position: u64) {
+        sides.for_each(
+            #[inline(always)]
+            |call| self.pairing().exit(call, result, position),
+        );
+    }
+
+    #[inline(always)]
+    fn on_event<'a>(&'a self, fired: &Fired<'a>) {
+        self.handle(fired);
+    }
+}
+
+impl Sink for &Tracer {
+    #[inline(always)]
+    fn deliver(&mut self, inode: u64, event: &Event) {
+        self.index.deliver(inode, event);
+    }
+
+    fn miss(&mut self, events: u64) {
+        self.missed.add(events, Relaxed);
+    }
+}
+
+impl<V: Unpin> pairing::Table<V> for &Table<V> {
+    #[inline(always)]
+    fn insert(&mut self, key: u64, value: V) -> Result<(), Full> {
+        Table::insert(self, key, value)
+    }
+
+    #[inline(always)]
+    fn visit(&mut self, key: u64, visitor: impl FnMut(&mut Option<V>)) {
+        Table::visit(self, key, visitor);
     }
 }

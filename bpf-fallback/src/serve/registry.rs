@@ -8,7 +8,7 @@ use super::{
 use crate::BpfHooks;
 use iotracer_capture::{Backend, Config, Geometry, Pins, Rings, monotonic_ns, path_to};
 use iotracer_common::{
-    abi::{CallKind, Magic, Options, Scope, WatchFlags, WatchKey, ring::Loss},
+    abi::{CallKind, Completion, FileKey, Magic, Options, Scope, WatchFlags, ring::Loss},
     tree::{
         command::RootCommand,
         event::{Event, Level},
@@ -59,9 +59,9 @@ pub(super) struct State {
 pub(super) struct Watches {
     pub by_serial: BTreeMap<Serial, Watch>,
     pub by_id: FxHashMap<Vec<u8>, Serial>,
-    by_key: FxHashMap<u64, Serial>,
+    by_key: FxHashMap<FileKey, Serial>,
     /// By the key of a file below an overlay: the watches that get its bios.
-    by_layer: FxHashMap<u64, Vec<Serial>>,
+    by_layer: FxHashMap<FileKey, Vec<Serial>>,
 }
 
 struct Attachment {
@@ -153,7 +153,7 @@ impl Registry {
 
         let mut state = self.current();
         let serial_of = |found: &Found| {
-            let key = state.attachment.as_ref()?.hooks.file_key(found.file.as_fd()).ok()?.0;
+            let key = state.attachment.as_ref()?.hooks.file_key(found.file.as_fd()).ok()?;
             state.watches.by_key.get(&key).copied()
         };
         let targets = target.as_ref().and_then(serial_of);
@@ -175,7 +175,8 @@ impl State {
     fn read_rings(&mut self) {
         let Some(Attachment { hooks, rings, tracer }) = &mut self.attachment else { return };
         let mut logs = (&mut self.watches, hooks);
-        if let Err(error) = rings.drain(|time_ns, record| tracer.take(&mut logs, time_ns, record)) {
+        if let Err(error) = rings.consume(|time_ns, record| tracer.take(&mut logs, time_ns, record))
+        {
             tracer.missed += 1;
             (self.complain)(&error);
         }
@@ -199,8 +200,8 @@ impl State {
     }
 
     /// Whether a watch's file still exists. The record that says otherwise may have been lost.
-    pub(super) fn is_present(&self, key: Option<u64>) -> bool {
-        let flags = |(key, a): (u64, &Attachment)| a.hooks.watch_flags(WatchKey(key)).ok();
+    pub(super) fn is_present(&self, key: Option<FileKey>) -> bool {
+        let flags = |(key, a): (FileKey, &Attachment)| a.hooks.watch_flags(key.into()).ok();
         key.zip(self.attachment.as_ref())
             .and_then(flags)
             .is_some_and(|flags| flags.contains(WatchFlags::WATCHED))
@@ -224,7 +225,7 @@ impl State {
             Some(attachment) => attachment,
             none => none.insert(Attachment::new().map_err(unhookable)?),
         };
-        let key = attachment.hooks.file_key(file).map_err(unhookable)?.0;
+        let key = attachment.hooks.file_key(file).map_err(unhookable)?;
         if !self.is_present(Some(key)) {
             self.watches.forget(key);
         }
@@ -255,7 +256,7 @@ impl State {
         let id = names::choose_id(&device, found.inode, |id| self.watches.by_id.contains_key(id));
         hooks.watch_devices(file).map_err(|_| Errno::ENOSPC)?;
         let pin = self.pins.add(file)?;
-        if hooks.add_watch_flags(WatchKey(key), WatchFlags::WATCHED).is_err() {
+        if hooks.add_watch_flags(key.into(), WatchFlags::WATCHED).is_err() {
             self.pins.remove(pin);
             return Err(Errno::ENOSPC);
         }
@@ -284,7 +285,7 @@ impl State {
         self.pins.remove(watch.pin);
         if let Some((key, Attachment { hooks, .. })) = watch.key.zip(self.attachment.as_ref()) {
             self.watches.by_key.remove(&key);
-            let _ = hooks.remove_watch_flags(WatchKey(key), WatchFlags::WATCHED);
+            let _ = hooks.remove_watch_flags(key.into(), WatchFlags::WATCHED);
         }
         self.watches.by_serial.remove(&serial);
         self.watches.by_layer.retain(|_, serials| {
@@ -311,11 +312,11 @@ impl Attachment {
 }
 
 impl Watches {
-    fn of_key(&mut self, key: u64) -> Option<&mut Watch> {
+    fn of_key(&mut self, key: FileKey) -> Option<&mut Watch> {
         self.by_serial.get_mut(self.by_key.get(&key)?)
     }
 
-    fn forget(&mut self, key: u64) {
+    fn forget(&mut self, key: FileKey) {
         if let Some(watch) = self.of_key(key) {
             watch.key = None;
         }
@@ -324,7 +325,7 @@ impl Watches {
 }
 
 impl Logs for (&mut Watches, &mut BpfHooks) {
-    fn deliver(&mut self, file: u64, event: &Event) {
+    fn deliver(&mut self, file: FileKey, event: &Event) {
         let watches = &mut *self.0;
         if let Some(watch) = watches.of_key(file) {
             watch.log.push(event);
@@ -336,7 +337,7 @@ impl Logs for (&mut Watches, &mut BpfHooks) {
         }
     }
 
-    fn add_layer(&mut self, layer: u64, overlay: u64) {
+    fn add_layer(&mut self, layer: FileKey, overlay: FileKey) {
         let Some(serial) = self.0.by_key.get(&overlay) else { return };
         let serials = self.0.by_layer.entry(layer).or_default();
         if !serials.contains(serial) {
@@ -344,12 +345,12 @@ impl Logs for (&mut Watches, &mut BpfHooks) {
         }
     }
 
-    fn inode_freed(&mut self, file: u64) {
+    fn inode_freed(&mut self, file: FileKey) {
         self.0.forget(file);
         self.0.by_layer.remove(&file);
     }
 
-    fn classify(&mut self, callback: u64, time_ns: u64) -> u64 {
-        self.1.classify(callback, time_ns) as u64
+    fn classify(&mut self, callback: u64, time_ns: u64) -> Completion {
+        self.1.classify(callback, time_ns)
     }
 }

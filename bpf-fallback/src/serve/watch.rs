@@ -1,12 +1,15 @@
 //! A watched file, and the memory for its events.
 
 use iotracer_capture::{Pin, available_memory};
-use iotracer_common::tree::{
-    event::Event,
-    limits::EVENTS_IN_ALL_LOGS,
-    log::Log,
-    names::{Id, Name},
-    snapshot::{Copier, Progress, Snapshot},
+use iotracer_common::{
+    abi::FileKey,
+    tree::{
+        event::Event,
+        limits::EVENTS_IN_ALL_LOGS,
+        log::Log,
+        names::{Id, Name},
+        snapshot::{Copier, Progress, Snapshot},
+    },
 };
 use nix::errno::Errno;
 use std::{
@@ -25,7 +28,7 @@ pub(super) struct Watch {
     /// The file's `st_dev` and `st_ino`.
     pub identity: (u64, u64),
     /// The file's key, until its inode is freed.
-    pub key: Option<u64>,
+    pub key: Option<FileKey>,
     pub pin: Pin,
 }
 

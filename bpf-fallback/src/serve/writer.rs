@@ -22,7 +22,7 @@ use std::{
 };
 
 /// The kernel's own limit.
-const MOST_LINKS: u32 = 40;
+const MAX_SYMLINKS: u32 = 40;
 const PROC_ROOT_INODE: u64 = 1;
 
 /// A thread's view of the filesystems.
@@ -100,7 +100,7 @@ impl Writer {
                 continue;
             }
             links += 1;
-            if links > MOST_LINKS {
+            if links > MAX_SYMLINKS {
                 return Err(Errno::ELOOP);
             }
             let target = match (&name[..], next.is_in_procfs()) {

@@ -2,7 +2,10 @@
 
 //! One access to a file, and its line in the log: `time;type;address;size;level;comm;pid`.
 
-use super::escape::{Escaped, unescape};
+use super::{
+    abi::{PidTgid, TaskComm},
+    escape::{Escaped, unescape},
+};
 use core::fmt;
 
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
@@ -113,6 +116,14 @@ impl Comm {
 impl PartialEq for Comm {
     fn eq(&self, other: &Self) -> bool {
         self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Task {
+    /// The thread that a hook has seen.
+    #[inline]
+    pub fn new(thread: PidTgid, comm: TaskComm) -> Self {
+        Self { pid: thread.tgid(), comm: Comm(comm.bytes()) }
     }
 }
 

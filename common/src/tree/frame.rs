@@ -2,7 +2,7 @@
 
 //! Telling a call inside another from one that follows a return which was not seen.
 
-use super::hooks::sites::Site;
+use super::abi::CallKind;
 
 /// Where a call is on its thread's stack, and what it does there.
 #[derive(Clone, Copy, Debug)]
@@ -10,7 +10,7 @@ pub struct Frame {
     /// It is lower for a call inside another.
     pub address: u64,
     /// The kind of call.
-    pub site: Site,
+    pub site: CallKind,
     /// It is a write, or the side of a splice or copy that is written to.
     pub writes: bool,
     /// The key of its file.

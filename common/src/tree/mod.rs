@@ -26,4 +26,4 @@ pub mod sort;
 pub mod text;
 pub mod transfer;
 
-use super::{abi, errno, escape, hooks};
+use super::{abi, errno, escape};

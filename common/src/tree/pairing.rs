@@ -46,10 +46,11 @@
 //! then returns as queued. One that finds no room for its [`Outer`] counts as one missed event.
 
 use super::{
-    abi::Completion,
-    event::{Direction, Event},
+    abi::{Begin, CallFlags, CallKind, Completion, PidTgid},
+    event::{Direction, Event, Task},
     transfer::{Attempt, QUEUED, Transfer},
 };
+use core::num::NonZeroU64;
 
 /// A table has no room for a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,33 +77,23 @@ pub trait Sink {
 
 /// Which of the filesystem's operations a call is.
 #[derive(Clone, Copy, Debug)]
-pub enum Operation {
+enum Operation {
     /// `read_iter` or `write_iter`.
-    Iter {
-        /// The kiocb's address.
-        kiocb: u64,
-        /// How it reports its result.
-        completion: Completion,
-        /// It has `IOCB_NOWAIT`.
-        nowait: bool,
-    },
+    Iter { kiocb: u64, completion: Completion, nowait: bool },
     /// One side of a splice, a copy or a reflink.
     Range,
 }
 
-/// A call on a watched file, as it is at its entry.
+/// A call on a watched file, as it is at its entry. `D` is whatever the backend needs to recognise
+/// the devices that a direct call's bios go to.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<D> {
-    /// Tells the calling thread from all others.
-    pub thread: u64,
-    /// Where the call is on that thread's stack. It is lower for a call inside another.
-    pub frame: u64,
-    /// What it is.
-    pub operation: Operation,
-    /// What it asks for.
-    pub attempt: Attempt,
-    /// For direct I/O, whatever the backend needs to recognise the devices of its bios.
-    pub direct: Option<D>,
+    thread: u64,
+    /// It is lower for a call inside another.
+    frame: u64,
+    operation: Operation,
+    pub(super) attempt: Attempt,
+    direct: Option<D>,
 }
 
 /// A call between its entry and its return.
@@ -111,9 +102,20 @@ pub struct Call {
     attempt: Attempt,
     thread: u64,
     frame: u64,
+    /// That of a call which is InFlight.
+    kiocb: u64,
     state: State,
     /// It was given an [`Outer`].
     is_outer: bool,
+}
+
+/// The one or two sides of a call, in less room than two [`Call`]s. The kernel keeps little for a
+/// return.
+#[derive(Clone, Copy, Debug)]
+pub struct Sides {
+    first: Call,
+    /// The file and offset of a copy's target, if the first side is its source.
+    target: Option<(NonZeroU64, u64)>,
 }
 
 /// The state that a call entered. Superseded and Retrying show only in the tables.
@@ -121,7 +123,7 @@ pub struct Call {
 enum State {
     Synchronous,
     Range,
-    InFlight { kiocb: u64 },
+    InFlight,
 }
 
 /// A call that matters to what its thread does inside it: a direct call, or a side of a range.
@@ -129,6 +131,7 @@ enum State {
 pub struct Outer<D> {
     frame: u64,
     file: u64,
+    kiocb: u64,
     direction: Direction,
     state: State,
     direct: Option<D>,
@@ -147,7 +150,7 @@ pub struct Pairing<T, O, S> {
 
 impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
     /// A call begins. What this returns must be given to [`Self::exit`] or [`Self::abandon`].
-    #[inline]
+    #[inline(always)]
     pub fn enter<D>(&mut self, entry: Entry<D>) -> Call
     where
         O: Table<Outer<D>>,
@@ -158,31 +161,31 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
             slot.take_if(|outer| outer.state == State::Range && outer.is_on(file, direction));
         });
 
-        let state = match operation {
-            Operation::Range => State::Range,
+        let (state, kiocb) = match operation {
+            Operation::Range => (State::Range, 0),
             Operation::Iter { kiocb, completion, nowait } => {
                 let needs_transfer = match completion {
                     Completion::Uring | Completion::Hooked => true,
                     Completion::Synchronous => nowait && direct.is_some(),
                     Completion::Unseen => false,
                 };
-                if needs_transfer && self.begin_attempt(kiocb, &attempt).is_ok() {
-                    State::InFlight { kiocb }
+                if needs_transfer && self.begin_attempt(kiocb, attempt).is_ok() {
+                    (State::InFlight, kiocb)
                 } else {
-                    State::Synchronous
+                    (State::Synchronous, 0)
                 }
             }
         };
 
         let is_outer = (state == State::Range || direct.is_some()) && {
-            let outer = Outer { frame, file, direction, state, direct };
+            let outer = Outer { frame, file, kiocb, direction, state, direct };
             self.outer_calls.insert(thread, outer).inspect_err(|Full| self.sink.miss(1)).is_ok()
         };
-        Call { attempt, thread, frame, state, is_outer }
+        Call { attempt, thread, frame, kiocb, state, is_outer }
     }
 
     /// A call returns `result`. `position` is its kiocb's, if it is a write that moved data.
-    #[inline]
+    #[inline(always)]
     pub fn exit<D>(&mut self, call: &Call, result: i64, position: u64)
     where
         O: Table<Outer<D>>,
@@ -192,8 +195,8 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
             // It is Superseded, or was counted as missed.
             (State::Range, _) if !was_outer => {}
             // It may have completed already, and then the kiocb can be another call's.
-            (State::InFlight { .. }, QUEUED) => {}
-            (State::InFlight { kiocb }, _) => self.complete(kiocb, result, position),
+            (State::InFlight, QUEUED) => {}
+            (State::InFlight, _) => self.complete(call.kiocb, result, position),
             (State::Synchronous | State::Range, QUEUED) => self.sink.miss(1),
             (State::Synchronous | State::Range, _) => {
                 let mut transfer = Transfer::new(call.attempt);
@@ -247,7 +250,7 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
     #[inline]
     pub fn direct_bio<D>(
         &mut self,
-        thread: u64,
+        thread: PidTgid,
         direction: Direction,
         nowait: bool,
         is_for: impl Fn(&D) -> bool,
@@ -256,22 +259,22 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
     where
         O: Table<Outer<D>>,
     {
-        let mut innermost: Option<(u64, u64, State)> = None;
-        self.outer_calls.visit(thread, |slot| {
+        let mut innermost: Option<(u64, u64, State, u64)> = None;
+        self.outer_calls.visit(thread.0, |slot| {
             let Some(outer) = slot else { return };
             // Of a copy's two sides, it is the one that goes the same way.
             if (outer.state != State::Range || outer.direction == direction)
                 && outer.direct.as_ref().is_some_and(&is_for)
                 && innermost.is_none_or(|(frame, ..)| outer.frame < frame)
             {
-                innermost = Some((outer.frame, outer.file, outer.state));
+                innermost = Some((outer.frame, outer.file, outer.state, outer.kiocb));
             }
         });
-        let Some((_, file, state)) = innermost else { return false };
+        let Some((_, file, state, kiocb)) = innermost else { return false };
 
         let bio = event();
         let mut due = Some(bio);
-        if let (State::InFlight { kiocb }, true) = (state, nowait) {
+        if nowait && state == State::InFlight {
             self.transfers.visit(kiocb, |slot| {
                 if let Some(transfer) = slot {
                     due = transfer.hold(bio);
@@ -285,20 +288,21 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
     }
 
     /// Enters InFlight: from Retrying if `attempt` asks for the rest, and else as a new transfer.
-    fn begin_attempt(&mut self, kiocb: u64, attempt: &Attempt) -> Result<(), Full> {
+    #[inline(never)]
+    fn begin_attempt(&mut self, kiocb: u64, attempt: Attempt) -> Result<(), Full> {
         let (mut previous, mut is_retry) = (None, false);
         self.transfers.visit(kiocb, |slot| {
-            previous = slot.take_if(|transfer| !transfer.is_continued_by(attempt));
+            previous = slot.take_if(|transfer| !transfer.is_continued_by(&attempt));
             is_retry = slot.is_some();
         });
         if let Some(transfer) = &previous {
             self.finish(transfer);
         }
-        if is_retry { Ok(()) } else { self.transfers.insert(kiocb, Transfer::new(*attempt)) }
+        if is_retry { Ok(()) } else { self.transfers.insert(kiocb, Transfer::new(attempt)) }
     }
 
     /// Returns whether the call still had its [`Outer`].
-    #[inline]
+    #[inline(always)]
     fn take_outer<D>(&mut self, call: &Call) -> bool
     where
         O: Table<Outer<D>>,
@@ -313,7 +317,7 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
         taken
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, transfer: &Transfer) {
         // The end of its attempt was not seen, so the bio may or may not have been refused.
         if transfer.holds_bio() {
@@ -325,10 +329,64 @@ impl<T: Table<Transfer>, O, S: Sink> Pairing<T, O, S> {
     }
 }
 
+impl<D> Entry<D> {
+    /// The read, write, splice or copy that `begin` describes. `devices` is asked if it is direct.
+    #[inline(always)]
+    pub fn new(
+        time_ns: u64,
+        begin: &Begin,
+        completion: Completion,
+        devices: impl FnOnce() -> D,
+    ) -> Self {
+        let Begin { thread, frame, kind, flags, other: kiocb, .. } = *begin;
+        let writes = kind == CallKind::Write || flags.contains(CallFlags::TARGET);
+        let iter = Operation::Iter { kiocb, completion, nowait: flags.contains(CallFlags::NOWAIT) };
+        Self {
+            thread: thread.0,
+            frame,
+            operation: if kind.is_iter() { iter } else { Operation::Range },
+            attempt: Attempt {
+                inode: begin.file.0,
+                time_ns,
+                task: Task::new(thread, begin.comm),
+                direction: if writes { Direction::Write } else { Direction::Read },
+                offset: begin.offset,
+                requested: begin.length,
+                appends: writes && flags.contains(CallFlags::APPEND),
+                uring: completion == Completion::Uring,
+            },
+            direct: flags.contains(CallFlags::DIRECT).then(devices),
+        }
+    }
+}
+
 impl Call {
     #[inline]
     pub(super) fn attempt(&self) -> &Attempt {
         &self.attempt
+    }
+}
+
+impl Sides {
+    /// Joins what [`Pairing::enter`] gave for a call and, if that is a copy, for its target.
+    #[inline(always)]
+    pub fn new(first: Option<Call>, target: Option<Call>) -> Option<Self> {
+        let Some(first) = first else { return target.map(|first| Self { first, target: None }) };
+        // A side that found no room has been counted, and its return would do nothing.
+        let target = target.filter(|call| call.is_outer).map(|call| call.attempt);
+        let target = target.and_then(|side| Some((NonZeroU64::new(side.inode)?, side.offset)));
+        Some(Self { first, target })
+    }
+
+    /// Passes each side to `exit`.
+    #[inline(always)]
+    pub fn for_each(&self, mut exit: impl FnMut(&Call)) {
+        exit(&self.first);
+        if let Some((file, offset)) = self.target {
+            let (inode, direction) = (file.get(), Direction::Write);
+            let attempt = Attempt { inode, direction, offset, ..self.first.attempt };
+            exit(&Call { attempt, is_outer: true, ..self.first });
+        }
     }
 }
 

@@ -8,6 +8,8 @@
 //! same I/O. A shadow stack hides both from the [`Pairing`].
 
 use super::{
+    abi::Begin,
+    event::Direction,
     frame::Frame,
     pairing::{Call, Entry, Outer, Pairing, Sink, Table},
     transfer::{Attempt, Transfer},
@@ -31,14 +33,17 @@ pub trait ShadowStack: DerefMut<Target = [OpenCall]> {
     /// Takes out the innermost call.
     fn pop(&mut self) -> Option<OpenCall>;
 
-    /// The thread begins a call. Returns whether that was taken for a helper.
+    /// The thread begins a call, whose `entry` is made from `begin`. Returns whether that was taken for a helper.
     #[inline]
     fn enter<D>(
         &mut self,
         pairing: &mut Pairing<impl Table<Transfer>, impl Table<Outer<D>>, impl Sink>,
-        frame: Frame,
+        begin: &Begin,
         entry: Entry<D>,
     ) -> bool {
+        let (address, site, file, kiocb) = (begin.frame, begin.kind, begin.file.0, begin.other);
+        let writes = entry.attempt.direction == Direction::Write;
+        let frame = Frame { address, site, writes, file, kiocb };
         if let Some(depth) = self.iter().position(|open| open.is_over_by(&frame, &entry.attempt)) {
             while let Some(open) = (self.len() > depth).then(|| self.pop()).flatten() {
                 open.abandon(pairing);

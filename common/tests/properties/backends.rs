@@ -1,14 +1,12 @@
 //! Two ways to drive the pairing, as the module and the eBPF backend do, behind one set of inputs.
 
 use iotracer_common::{
-    abi::Completion,
-    hooks::sites::Site,
+    abi::{Begin, CallFlags, CallKind, Completion, FileKey, PidTgid, TaskComm},
     tree::{
         event::{Comm, Direction, Event, Level, Task},
-        frame::Frame,
-        pairing::{Call, Entry, Full, Operation, Outer, Pairing, Sink, Table},
+        pairing::{Call, Entry, Full, Outer, Pairing, Sides, Sink, Table},
         shadow_stack::{OpenCall, ShadowStack},
-        transfer::{Attempt, Transfer},
+        transfer::Transfer,
     },
 };
 use std::{
@@ -89,6 +87,8 @@ pub(crate) struct Backend {
     paired: BTreeMap<(u32, u64), Vec<Call>>,
     stacks: BTreeMap<u32, Stack>,
     time_ns: u64,
+    /// By thread: when its last call began.
+    began_ns: BTreeMap<u32, u64>,
     /// The bios that no call was found for.
     pub orphans: u64,
 }
@@ -104,8 +104,8 @@ impl Backend {
             outer_calls: Bounded(Vec::new(), outer_calls),
             sink: Logs::default(),
         };
-        let (paired, stacks) = Default::default();
-        Self { pairing, returns, paired, stacks, time_ns: 0, orphans: 0 }
+        let (paired, stacks, began_ns) = Default::default();
+        Self { pairing, returns, paired, stacks, time_ns: 0, began_ns, orphans: 0 }
     }
 
     pub(crate) fn run(mut self, inputs: &[Input]) -> Self {
@@ -137,19 +137,32 @@ impl Backend {
     }
 
     fn take(&mut self, input: Input) {
-        let Self { pairing, paired, stacks, time_ns, .. } = self;
+        let Self { pairing, paired, stacks, time_ns, began_ns, .. } = self;
+        // A copy's target begins with its source.
+        if let Input::Enter(io) = input {
+            if !io.begin().flags.contains(CallFlags::TARGET) {
+                began_ns.insert(io.thread, *time_ns);
+            }
+        }
         match (input, self.returns) {
             (Input::Enter(io), Returns::Paired) => {
-                let call = pairing.enter(io.entry(*time_ns));
+                let call = pairing.enter(io.entry(began_ns[&io.thread]));
                 paired.entry((io.thread, io.frame)).or_default().push(call);
             }
             (Input::Enter(io), Returns::Recorded) => {
-                stacks.entry(io.thread).or_default().enter(pairing, io.frame(), io.entry(*time_ns));
+                stacks.entry(io.thread).or_default().enter(
+                    pairing,
+                    &io.begin(),
+                    io.entry(began_ns[&io.thread]),
+                );
             }
             (Input::Exit(io, result, position), Returns::Paired) => {
-                for call in paired.remove(&(io.thread, io.frame)).unwrap().iter().rev() {
-                    pairing.exit(call, result, position);
-                }
+                let mut calls = paired.remove(&(io.thread, io.frame)).unwrap().into_iter();
+                let sides = Sides::new(calls.next(), calls.next()).unwrap();
+                // A shadow stack gives them last first, and a log's order is not what is tested.
+                let mut calls = Vec::new();
+                sides.for_each(|call| calls.insert(0, *call));
+                calls.iter().for_each(|call| pairing.exit(call, result, position));
             }
             (Input::Exit(io, result, position), Returns::Recorded) => {
                 stacks.entry(io.thread).or_default().exit(pairing, io.frame, result, position);
@@ -161,7 +174,7 @@ impl Backend {
             (Input::Bio(bio), _) => {
                 let Bio { thread, direction, nowait, device, .. } = bio;
                 let (is_for, event) = (|own: &u8| *own == device, || bio.event(*time_ns));
-                let is_owned = pairing.direct_bio(thread.into(), direction, nowait, is_for, event);
+                let is_owned = pairing.direct_bio(ids(thread), direction, nowait, is_for, event);
                 self.orphans += u64::from(!is_owned);
             }
         }
@@ -169,7 +182,12 @@ impl Backend {
 }
 
 fn task(thread: u32) -> Task {
-    Task { pid: thread, comm: Comm::default() }
+    Task { pid: thread, comm: Comm::parse(b"db").unwrap() }
+}
+
+/// Each thread is in a process of its own, whose id is not the thread's.
+fn ids(thread: u32) -> PidTgid {
+    PidTgid::new(thread, thread + 100)
 }
 
 impl Io {
@@ -200,32 +218,31 @@ impl Io {
         Bio { thread, direction, sector, nowait, device: self.device.unwrap_or(0) }
     }
 
-    fn entry(&self, time_ns: u64) -> Entry<u8> {
-        let Self { direction, offset, completion, nowait, appends, .. } = *self;
-        let attempt = Attempt {
-            inode: self.file,
-            time_ns,
-            task: task(self.thread),
-            direction,
-            offset,
-            requested: self.length,
-            appends,
-            uring: completion == Completion::Uring,
-        };
-        let iter = |kiocb| Operation::Iter { kiocb, completion, nowait };
-        let operation = self.kiocb.map_or(Operation::Range, iter);
-        let thread = self.thread.into();
-        Entry { thread, frame: self.frame, operation, attempt, direct: self.device }
+    fn begin(&self) -> Begin {
+        let writes = self.direction == Direction::Write;
+        Begin {
+            thread: ids(self.thread),
+            frame: self.frame,
+            kind: match (self.kiocb, writes) {
+                (None, _) => CallKind::Copy,
+                (_, false) => CallKind::Read,
+                (_, true) => CallKind::Write,
+            },
+            flags: CallFlags::TARGET.when(writes && self.kiocb.is_none())
+                | CallFlags::DIRECT.when(self.device.is_some())
+                | CallFlags::NOWAIT.when(self.nowait)
+                | CallFlags::APPEND.when(self.appends),
+            file: FileKey(self.file),
+            other: self.kiocb.unwrap_or(0),
+            offset: self.offset,
+            length: self.length,
+            comm: TaskComm::new(b"db"),
+            ..Begin::default()
+        }
     }
 
-    fn frame(&self) -> Frame {
-        let writes = self.direction == Direction::Write;
-        let site = match (self.kiocb, writes) {
-            (None, _) => Site::Copy,
-            (_, false) => Site::Read,
-            (_, true) => Site::Write,
-        };
-        Frame { address: self.frame, site, writes, file: self.file, kiocb: self.kiocb.unwrap_or(0) }
+    fn entry(&self, time_ns: u64) -> Entry<u8> {
+        Entry::new(time_ns, &self.begin(), self.completion, || self.device.unwrap())
     }
 }
 

@@ -1,9 +1,9 @@
 //! When a call must have returned unseen.
 
-use iotracer_common::{hooks::sites::Site, tree::frame::Frame};
+use iotracer_common::{abi::CallKind, tree::frame::Frame};
 
-const READ: Frame = Frame { address: 1000, site: Site::Read, writes: false, file: 4, kiocb: 8 };
-const SOURCE: Frame = Frame { site: Site::Copy, kiocb: 0, ..READ };
+const READ: Frame = Frame { address: 1000, site: CallKind::Read, writes: false, file: 4, kiocb: 8 };
+const SOURCE: Frame = Frame { site: CallKind::Copy, kiocb: 0, ..READ };
 const TARGET: Frame = Frame { writes: true, ..SOURCE };
 
 #[test]

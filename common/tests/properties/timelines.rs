@@ -5,10 +5,12 @@ use super::backends::{
     Input::{self, Complete, Enter, Exit, Posted},
     Io, Returns,
 };
-use iotracer_common::abi::Completion;
-use iotracer_common::tree::{
-    event::{Direction, Event},
-    transfer::QUEUED,
+use iotracer_common::{
+    abi::Completion,
+    tree::{
+        event::{Direction, Event},
+        transfer::QUEUED,
+    },
 };
 
 const KIOCB: u64 = 80;
@@ -194,7 +196,7 @@ fn a_nowait_bio_is_logged_when_its_attempt_ends() {
 #[test]
 fn a_copy_is_a_line_for_each_side() {
     let copy = |result| [Enter(SOURCE), Enter(TARGET), Exit(SOURCE, result, 0)];
-    check(&copy(70), &[TARGET.line(1, 70), SOURCE.line(0, 70)], 0);
+    check(&copy(70), &[TARGET.line(0, 70), SOURCE.line(0, 70)], 0);
     check(&copy(EIO), &[], 0);
 }
 
@@ -207,7 +209,7 @@ fn a_call_inside_a_copy_supersedes_its_own_side_alone() {
     let read = inside(SOURCE, READ);
     let inputs =
         [Enter(SOURCE), Enter(TARGET), Enter(read), Exit(read, 70, 0), Exit(SOURCE, 70, 0)];
-    check(&inputs, &[read.line(2, 70), TARGET.line(1, 70)], 0);
+    check(&inputs, &[read.line(2, 70), TARGET.line(0, 70)], 0);
 
     let splice = inside(SOURCE, SOURCE);
     let inputs = [Enter(SOURCE), Enter(splice), Exit(splice, 70, 0), Exit(SOURCE, 70, 0)];

@@ -1,10 +1,12 @@
 //! The pairing of calls, on random workloads that know what they did.
 
 use super::backends::{Backend, EAGAIN, EIO, Input, Io, Returns};
-use iotracer_common::abi::Completion;
-use iotracer_common::tree::{
-    event::{Direction, Event, Level},
-    transfer::QUEUED,
+use iotracer_common::{
+    abi::Completion,
+    tree::{
+        event::{Direction, Event, Level},
+        transfer::QUEUED,
+    },
 };
 use proptest::{collection::vec, prelude::*, sample::Index};
 use std::collections::VecDeque;

@@ -148,7 +148,7 @@ impl Content for Statistics {
             missed: attachment.now().missed,
             device: watch.identity.device,
             inode: watch.identity.inode,
-            present: watch.inode().is_some(),
+            present: watch.is_present(),
         };
         page.read(offset, buffer, |page| page.print(format_args!("{stats}")))
     }

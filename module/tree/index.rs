@@ -81,7 +81,7 @@ impl Index {
     pub(crate) fn forget(&self, inode: u64) {
         self.0.visit(inode, |entry| {
             if let Some((watch, Role::File)) = entry.take() {
-                watch.forget_inode();
+                watch.inode_freed();
             }
         });
     }

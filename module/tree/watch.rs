@@ -14,6 +14,7 @@ use crate::{
         path::Identity,
     },
 };
+use core::sync::atomic::{AtomicBool, Ordering};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -29,6 +30,8 @@ pub(crate) struct Watch {
     pub(crate) identity: Identity,
     /// The address of the file's inode, and 0 once that is gone or the watch is being removed.
     inode: Atomic<u64>,
+    /// The inode has not been freed. The watch's files can still be read while it is being removed.
+    is_present: AtomicBool,
     #[pin]
     pub(crate) log: IrqLock<Log<Events>>,
     /// There is at least one.
@@ -52,6 +55,7 @@ impl Watch {
                 id,
                 identity,
                 inode: Atomic::new(inode),
+                is_present: AtomicBool::new(true),
                 log <- new_irq_lock!(Log::new(storage, now)),
                 names <- new_mutex!(names),
             }),
@@ -64,8 +68,19 @@ impl Watch {
         Some(self.inode.load(Relaxed)).filter(|&inode| inode != 0)
     }
 
+    pub(crate) fn is_present(&self) -> bool {
+        self.is_present.load(Ordering::Relaxed)
+    }
+
+    /// Stops the watch from being found by its inode.
     pub(crate) fn forget_inode(&self) {
         self.inode.store(0, Relaxed);
+    }
+
+    /// The file has been deleted, or its filesystem unmounted.
+    pub(crate) fn inode_freed(&self) {
+        self.is_present.store(false, Ordering::Relaxed);
+        self.forget_inode();
     }
 
     /// Copies the log, without keeping the hooks waiting for long.

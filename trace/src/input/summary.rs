@@ -40,9 +40,14 @@ impl Summary {
     #[inline]
     pub fn count_loss(&mut self, event: &Event, names: &Names) {
         if let Some(loss) = View::new(event, names).as_loss() {
-            let lost = self.lost.entry(printable(loss.cause().unwrap_or_default())).or_default();
-            *lost = lost.saturating_add(loss.count());
+            self.add_loss(loss.cause().unwrap_or_default(), loss.count());
         }
+    }
+
+    #[cold]
+    fn add_loss(&mut self, cause: &[u8], count: u64) {
+        let lost = self.lost.entry(printable(cause)).or_default();
+        *lost = lost.saturating_add(count);
     }
 
     /// Copies what `reader` has learnt of its trace so far.
@@ -103,7 +108,13 @@ impl Unfinished {
     /// Counts `event` if it is one of them.
     #[inline]
     pub fn add(&mut self, event: &Event, names: &Names) {
-        let Some(age_ns) = event.pending_ns() else { return };
+        if let Some(age_ns) = event.pending_ns() {
+            self.add_pending(age_ns, event, names);
+        }
+    }
+
+    #[cold]
+    fn add_pending(&mut self, age_ns: u64, event: &Event, names: &Names) {
         self.count += 1;
         if self.oldest.as_ref().is_none_or(|oldest| age_ns > oldest.0) {
             let mut what = format!("{} {}", event.level.name(), printable(names.op(event)));

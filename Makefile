@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: help demo tool install deb test lint test-host test-guest test-tools test-install bench stress format module clean
+.PHONY: help demo tool install deb test lint test-host test-guest test-tools test-install coverage bench stress format module clean
 .NOTPARALLEL:
 
 help:
@@ -15,6 +15,7 @@ help:
 	@echo 'make test          run the linters, the host tests and the guest tests'
 	@echo 'make test-tools    check the exports with their own readers'
 	@echo 'make test-install  try each way of installing, in a guest'
+	@echo 'make coverage      measure how much of the core the host tests reach'
 	@echo 'make bench         measure the speed of report and the cost of record'
 	@echo 'make stress        abuse the module on a debug kernel, and eBPF on the stock ones'
 	@echo 'make format        format the Rust sources'
@@ -53,6 +54,9 @@ test-tools:
 
 test-install:
 	@tests/install/run
+
+coverage:
+	@scripts/coverage
 
 bench:
 	@tests/bench/run

@@ -8,6 +8,7 @@ mod causes;
 mod caveats;
 mod faults;
 mod filters;
+mod fixtures;
 mod limits;
 mod losses;
 mod names;

@@ -10,10 +10,10 @@ pub(crate) use iotracer_common::abi::*;
 pub(crate) use iotracer_correlate::Filter;
 use proptest::test_runner::{Config, RngSeed};
 pub(crate) use records::*;
-pub(crate) use rings::{replay, spread};
+pub(crate) use rings::{Ring, replay, spread};
 pub(crate) use script::{Correlator, Script, Step};
 pub(crate) use system::*;
-pub(crate) use trace::{Collector, Trace};
+pub(crate) use trace::{Collector, Row, Trace};
 
 pub(crate) const MILLISECOND: u64 = 1_000_000;
 pub(crate) const SECOND: u64 = 1000 * MILLISECOND;

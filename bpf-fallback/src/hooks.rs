@@ -6,7 +6,7 @@ use crate::{
     programs::{Programs, Runnable, text},
 };
 use anyhow::{Context, Result};
-use iotracer_capture::{Backend, Config, Geometry, Rings};
+use iotracer_capture::{Config, Geometry, Rings, backend::Backend};
 use iotracer_common::{
     abi::{CallKind, Command, Completion, Magic, Options, Scope, ioctl::Descriptor},
     hooks::probes::{self, Attach, Event, Group, ProbePoint, TABLE, filesystems::FILESYSTEMS},

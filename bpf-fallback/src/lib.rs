@@ -7,7 +7,7 @@
 //!
 //! | Item | Is |
 //! |---|---|
-//! | [`BpfHooks`] | The hooks of a recording, as a [`Backend`](iotracer_capture::Backend) |
+//! | [`BpfHooks`] | The hooks of a recording, as a [`Backend`](iotracer_capture::backend::Backend) |
 //! | [`Levels`] | The URING and USER levels, which go with either backend |
 //! | [`serve`] | The file tree, over FUSE |
 //! | [`requirements`] | What a machine must have |

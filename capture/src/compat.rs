@@ -2,10 +2,10 @@
 
 #![expect(deprecated, reason = "these are the deprecated items")]
 
-use crate::{Backend, Config, Geometry, Rings, descriptor};
+use crate::{Config, Geometry, Rings, backend::Backend, descriptor};
 use anyhow::{Context, Result, ensure};
 use iotracer_common::{
-    abi::{Command, Options, RawCommand, Scalar, Scope, TaskComm},
+    abi::{self, Command, Options, RawCommand, Scalar, Scope, TaskComm},
     capture::control::Verb,
     raw::Record,
     tree::event::Comm,
@@ -27,7 +27,7 @@ impl From<&Settings> for Config {
     }
 }
 
-#[deprecated = "use `Backend`"]
+#[deprecated = "use `backend::Backend`"]
 #[doc(hidden)]
 pub trait Hooks: Send {
     fn ask(&self, verb: Verb, subject: u64, value: u64) -> Result<u64>;
@@ -80,15 +80,19 @@ impl<B: Backend> Hooks for B {
 }
 
 impl Rings {
+    /// It leaves out the kinds of record that the release did not have.
+    #[deprecated = "use `consume`"]
     #[doc(hidden)]
     #[inline]
     pub fn drain(&mut self, mut take: impl FnMut(u64, Record)) -> Result<u64> {
         self.consume_words(|time_ns, kind, words| {
             Record::parse(kind, words, |record| take(time_ns, record))
+                .or_else(|| abi::Record::parse(kind, words, drop))
         })
     }
 }
 
+#[deprecated = "use `TaskComm::bytes`"]
 #[doc(hidden)]
 pub fn comm(start: u64, end: u64) -> Comm {
     Comm(TaskComm([start, end]).bytes())

@@ -2,21 +2,21 @@
 //!
 //! Attaching a backend with a [`Config`] gives two things:
 //!
-//! - a [`Backend`], which takes the commands that say what is watched. [`ModuleHooks`] is the kernel
-//!   module's; the eBPF one is in `iotracer-bpf`;
+//! - a [`backend::Backend`], which takes the commands that say what is watched. [`ModuleHooks`] is
+//!   the kernel module's; the eBPF one is in `iotracer-bpf`;
 //! - the [`Rings`] that its hooks write to, one for each CPU. [`Rings::consume`] merges their records
 //!   in order of time.
 //!
 //! A file's key holds only while its inode is in memory, which [`Pins`] sees to.
 
-mod backend;
+pub mod backend;
 mod clock;
 mod compat;
 mod module;
 mod pins;
 mod rings;
 
-pub use backend::{Backend, Config, descriptor};
+pub use backend::{Config, descriptor};
 pub use clock::monotonic_ns;
 #[doc(hidden)]
 pub use compat::*;

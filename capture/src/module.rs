@@ -1,6 +1,6 @@
 //! The hooks in the kernel module, behind `/dev/iotracer`.
 
-use crate::{Backend, Config, Rings, descriptor};
+use crate::{Config, Rings, backend::Backend, descriptor};
 use anyhow::{Context, Result, anyhow};
 use iotracer_common::abi::{
     Command, Completion,

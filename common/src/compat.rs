@@ -33,20 +33,119 @@ macro_rules! numbers {
     };
 }
 
+/// Declares records as the words of typed ones.
+macro_rules! untyped_records {
+    ($($name:ident = $typed:ident: $($field:ident)*;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Record { $($name($name),)* }
+
+        impl Record {
+            #[inline]
+            pub fn parse(kind: u8, words: &[u64], take: impl FnOnce(Self)) -> Option<()> {
+                match (kind, words) {
+                    $(($name::KIND, &[$($field),*]) => take(Self::$name($name { $($field),* })),)*
+                    _ => return None,
+                }
+                Some(())
+            }
+        }
+        $(
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            pub struct $name { $(pub $field: u64,)* }
+
+            impl Fields for $name {
+                const KIND: u8 = crate::abi::$typed::KIND;
+                const WORDS: usize = crate::abi::$typed::WORDS;
+                fn write(&self, mut put: impl FnMut(usize, u64)) {
+                    (2..).zip([$(self.$field),*]).for_each(|(index, word)| put(index, word));
+                }
+            }
+        )*
+    };
+}
+
 moved_to_tree!(command event frame limits log names snapshot sort text transfer);
 
 released! {
     pub mod raw {
-        pub use crate::abi::records::*;
+        pub use crate::abi::{
+            Encode as Fields, VERSION,
+            ring::{MAX_RECORD_WORDS as MOST_WORDS, *},
+        };
+
+        pub fn pair(high: u64, low: u64) -> u64 {
+            (high << 32) | (low & 0xffff_ffff)
+        }
+        pub fn halves(field: u64) -> (u32, u32) {
+            ((field >> 32) as u32, field as u32)
+        }
+        untyped_records! {
+            Begin = Begin: thread frame call file handle other callback offset length comm_start comm_end cgroup;
+            Return = Return: thread frame result position;
+            Complete = Complete: kiocb result position;
+            Posted = Posted: kiocb;
+            Bio = Bio: thread bio vector position device_flags sector size file offset end comm_start comm_end cgroup;
+            Piece = BioProgress: bio vector position parent device_size status_stage;
+            Landmark = Marker: thread landmark value;
+            Name = Name: thread index_rest first second third fourth;
+            File = File: thread file overlay devices inode generation_mode magic_names;
+            Uring = Uring: thread step ring request value comm_start comm_end cgroup;
+            User = User: thread probe_returns stack result comm_start comm_end cgroup;
+            Freed = Freed: file;
+        }
+        pub mod call {
+            bits!(CallFlags as u32: DIRECT APPEND NOWAIT DSYNC TARGET CREATED KERNEL_THREAD URING_THREAD);
+        }
+        pub mod callback {
+            numbers!(u64: NONE URING HOOKED UNSEEN);
+        }
+        pub mod bio {
+            pub const OPERATION: u32 = 7;
+            numbers!(u32: READ WRITE DISCARD ZEROES);
+            pub const OWNER: u32 = 3 << 3;
+            pub const OF_FILE: u32 = 0;
+            pub const OF_CALL: u32 = 1 << 3;
+            pub const OF_FILESYSTEM: u32 = 2 << 3;
+            pub const OF_DEVICE: u32 = 3 << 3;
+            bits!(BioFlags as u32: SYNC META IDLE FUA PREFLUSH RAHEAD NOWAIT);
+        }
+        pub mod stage {
+            numbers!(u32: ISSUED DONE WRITTEN ENDED);
+        }
+        pub mod landmark {
+            numbers!(u64: CACHE_MISS JOURNAL_WAIT);
+        }
+        pub mod uring {
+            pub const KIND: u32 = 0xff;
+            pub const FOLLOWED: u32 = 1 << 8;
+            numbers!(
+                u32: SETUP REGISTER ENTER BATCH WORK LEAVE CREATE REGISTERED SUBMIT FILE_GET QUEUE_WORK DEFER
+                LINK FAIL_LINK POLL_ARM TASK_ADD FAILED SHORT_WRITE COMPLETE OVERFLOW WAIT TASK_WORK LOCAL_WORK
+            );
+        }
     }
 
     pub mod kernel {
-        pub use crate::hooks::kernel::*;
-        use crate::abi::Magic;
+        pub use crate::hooks::{attribution::{BioOwner, BioTraits}, probes::Symbol as Function};
+        use crate::{abi::Magic, hooks::probes::Event};
 
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum FileOperation { ReadIter, WriteIter, SpliceRead, SpliceWrite, CopyFileRange, RemapFileRange }
+
+        impl FileOperation {
+            pub const ALL: [Self; 6] = {
+                use FileOperation::*;
+                [ReadIter, WriteIter, SpliceRead, SpliceWrite, CopyFileRange, RemapFileRange]
+            };
+        }
+        pub const URING_COMPLETIONS: [Function; 2] = *Event::AttemptCompleted.point().symbols.first_chunk().unwrap();
+        pub const OTHER_COMPLETIONS: [Function; 8] = *Event::CallCompleted.point().symbols.first_chunk().unwrap();
+        pub const OVERLAY_COPIED_UP: Function = Event::CopiedUp.point().symbols[0];
+        pub const INODE_FREED: Function = Event::InodeFreed.point().symbols[0];
+        pub const SUBMIT_BIO: Function = Event::BioSubmitted.point().symbols[0];
+        pub const OVERLAY_MAGIC: u64 = Magic::OVERLAY.0 as u64;
         pub const EXT_MAGIC: u64 = Magic::EXT.0 as u64;
         pub const XFS_MAGIC: u64 = Magic::XFS.0 as u64;
-        pub const BTRFS_MAGIC: u64 = Magic::BTRFS.0 as u64;
 
         pub fn has_lasting_inodes(magic: u64) -> bool {
             u32::try_from(magic).is_ok_and(|magic| Magic(magic).has_persistent_inodes())
@@ -111,15 +210,6 @@ released! {
         pub mod paths {
             pub fn name_key(directory: u64, name: &[u8]) -> u64 {
                 crate::hooks::paths::name_key(crate::abi::WatchKey(directory), name).0
-            }
-        }
-
-        pub mod user {
-            pub mod step {
-                pub const KIND: u32 = 3;
-                numbers!(u32: ENTERED RETURNED LEFT);
-                pub const AFTER_BLIND_JUMP: u32 = 1 << 2;
-                pub const DEPTH_SHIFT: u32 = 8;
             }
         }
 
@@ -293,8 +383,8 @@ impl crate::abi::CallKind {
         scopes.find(|&scope| self.point().call_in(scope).is_some()).unwrap_or(Scope::Metadata)
     }
 
+    #[deprecated = "use `Begin::kind`"]
     #[doc(hidden)]
-    #[inline(always)]
     pub fn of(call: u64) -> Option<Self> {
         Self::from_number(call & 0xff)
     }
@@ -310,6 +400,7 @@ mod traits {
         hooks::{self, Memory, Ptr, State, subprograms::Subprogram},
     };
 
+    #[deprecated = "use `hooks::AtomicWord`"]
     pub trait Word {
         fn get(&self) -> u64;
         fn set(&self, value: u64);
@@ -326,6 +417,7 @@ mod traits {
         fn atomic_add(&self, amount: u64) { self.add(amount) }
     }
 
+    #[deprecated = "use `hooks::ring::Ring`"]
     pub trait Ring {
         type Word: Word;
         fn control(&self) -> &[Self::Word; DATA];
@@ -338,6 +430,7 @@ mod traits {
         fn record(&self, at: u64) -> &[R::Word; MAX_RECORD_WORDS] { Ring::record(self, at) }
     }
 
+    #[deprecated = "use `hooks::Memory` and `hooks::Kernel`"]
     pub trait Kernel: Copy {
         type Word: Word;
         type Held<T>: Copy;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use iotracer_bpf::{BpfHooks, requirements};
-use iotracer_capture::{Backend, Config, ModuleHooks, Rings};
+use iotracer_capture::{Config, ModuleHooks, Rings, backend::Backend};
 use std::path::Path;
 
 /// Where the module has its tree.

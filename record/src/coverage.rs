@@ -2,7 +2,7 @@
 
 use crate::{caveats::Caveats, mounts::Mount, roots::open_cached};
 use anyhow::{Result, ensure};
-use iotracer_capture::{Backend, monotonic_ns, open_path};
+use iotracer_capture::{backend::Backend, monotonic_ns, open_path};
 use iotracer_common::{abi::Magic, hooks::probes::filesystems::FILESYSTEMS};
 use iotracer_correlate::FileUse;
 use iotracer_display::units::{display_path, duration};

@@ -17,7 +17,7 @@ use crate::{
     swap::SwapFiles,
 };
 use anyhow::{Context, Result};
-use iotracer_capture::{Backend, Pins, open_path};
+use iotracer_capture::{Pins, backend::Backend, open_path};
 use iotracer_common::{
     abi::{Command, DevT, FileKey, Locate, PathScope, WatchFlags, WatchKey},
     hooks::{paths::name_key, probes::filesystems::FILESYSTEMS},

@@ -13,7 +13,7 @@ use aya_ebpf::{
 use core::{arch::asm, cell::UnsafeCell, ffi::c_void, mem};
 use iotracer_common::{
     abi::{
-        Scalar, WatchFlags, WatchKey,
+        WatchFlags, WatchKey,
         ring::{DATA, MAX_RECORD_WORDS},
     },
     for_each_subprogram,
@@ -307,7 +307,7 @@ impl Kernel for Bpf {
         let key = key.into();
         // SAFETY: The pointer is to a value in the map, whose memory outlives the program's run.
         let flags = table(key).get_ptr(key.0).map_or(0, |flags| unsafe { flags.read_volatile() });
-        WatchFlags::from_word(flags)
+        WatchFlags::from_bits(flags)
     }
 
     #[inline(always)]

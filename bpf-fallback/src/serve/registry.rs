@@ -6,7 +6,7 @@ use super::{
     writer::{Found, Writer},
 };
 use crate::BpfHooks;
-use iotracer_capture::{Backend, Config, Geometry, Pins, Rings, monotonic_ns, path_to};
+use iotracer_capture::{Config, Geometry, Pins, Rings, backend::Backend, monotonic_ns, path_to};
 use iotracer_common::{
     abi::{CallKind, Completion, FileKey, Magic, Options, Scope, WatchFlags, ring::Loss},
     tree::{

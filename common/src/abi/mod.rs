@@ -14,7 +14,6 @@ mod ids;
 pub mod ioctl;
 mod kinds;
 mod record;
-pub mod records;
 pub mod ring;
 mod word;
 

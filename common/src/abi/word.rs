@@ -87,7 +87,7 @@ impl Scalar for i64 {
     }
 }
 
-/// Declares a set of flags. `Scalar` must be in scope. Bits without a name are dropped.
+/// Declares a set of flags. `Scalar` must be in scope, and drops the bits without a name.
 macro_rules! flags {
     ($(#[$doc:meta])* $vis:vis struct $name:ident($bits:ty) {
         $($(#[$flag_doc:meta])* $flag:ident = $value:expr,)*
@@ -102,6 +102,12 @@ macro_rules! flags {
 
             /// No flag.
             $vis const EMPTY: Self = Self(0);
+
+            /// Undoes [`Self::bits`]. Unlike `from_word`, it keeps bits without a name.
+            #[inline(always)]
+            $vis const fn from_bits(bits: $bits) -> Self {
+                Self(bits)
+            }
 
             /// The flags as a number.
             #[inline(always)]

@@ -21,6 +21,7 @@ mod modules;
 pub(crate) mod path;
 mod probe;
 pub(crate) mod proc;
+mod prototypes;
 pub(crate) mod table;
 
 use kernel::{bindings, page::PAGE_SIZE, prelude::*};

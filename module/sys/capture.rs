@@ -32,7 +32,7 @@ use core::{
 };
 use kernel::{cpu::CpuId, error::to_result, mm::virt::VmaNew, prelude::*, sync::Arc};
 
-const LAYOUT: Layout = Layout::compiled(&include!(env!("IOTRACER_FACTS")));
+const LAYOUT: Layout = Layout::compiled(&include!(env!("IOTRACER_LAYOUT")));
 
 /// How many rings there are, and how large.
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@
 #include <linux/uio.h>
 #include <linux/version.h>
 
-#define CONSTANT(name, value, bytes)                                 \
+#define CONSTANT(name, value, bytes)                                   \
 	asm volatile("\n.ascii \"->(Constant::" #name ", %c0, %c1),\"" \
 		     : : "i"(value), "i"(bytes))
 #define FIELD(name, type, member) \

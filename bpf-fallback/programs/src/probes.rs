@@ -20,7 +20,6 @@ macro_rules! program {
         const _: () = {
             #[unsafe(export_name = concat!($prefix, stringify!($row)))]
             #[unsafe(link_section = $section)]
-            #[expect(non_snake_case, reason = "it is named after its row")]
             extern "C" fn $row(context: *mut c_void) -> i32 {
                 let $context = &Context(context);
                 $body;

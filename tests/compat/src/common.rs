@@ -1350,6 +1350,22 @@ mod raw {
         I::write(this, put);
     }
 
+    fn match_record(value: Record) {
+        match value {
+            Record::Begin(..)
+            | Record::Return(..)
+            | Record::Complete(..)
+            | Record::Posted(..)
+            | Record::Bio(..)
+            | Record::Piece(..)
+            | Record::Landmark(..)
+            | Record::Name(..)
+            | Record::File(..)
+            | Record::Uring(..)
+            | Record::User(..)
+            | Record::Freed(..) => {}
+        }
+    }
     const _: fn(Begin) -> Record = Record::Begin;
     const _: fn(Return) -> Record = Record::Return;
     const _: fn(Complete) -> Record = Record::Complete;

@@ -5,6 +5,10 @@
 //! their types, fields, struct literals, variants, exhaustive matches and trait implementations in
 //! both directions. Nothing runs; `cargo test --workspace` and clippy fail if it does not compile.
 //!
+//! One thing is not kept: the number of `Fact`s, and so an exhaustive match on one and a literal
+//! length of `Facts`. A released `Kernel` must be asked for the offsets that the hooks have come to
+//! need, or they would read at offset 0.
+//!
 //! When a change breaks this crate, do not edit it. Keep the old name as a deprecated alias in the
 //! changed crate's `src/compat.rs`.
 

@@ -77,7 +77,7 @@ impl Tracer {
             Record::Posted(Posted { kiocb }) => self.in_no_thread(logs).posted(kiocb),
             Record::Bio(bio) => self.bio(logs, time_ns, &bio),
             Record::File(file) if !file.overlay.is_none() => {
-                logs.add_layer(file.file, file.overlay)
+                logs.add_layer(file.file, file.overlay);
             }
             Record::Freed(freed) => logs.inode_freed(freed.file),
             _ => {}

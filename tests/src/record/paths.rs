@@ -126,7 +126,7 @@ fn every_write_through_a_path_is_recorded_whatever_happens_around_it() {
     let (top, disks) = (directory(), [Device::null(""), Device::null("")]);
     let (elsewhere, bystander) = (directory(), files::file(0));
     disks.iter().for_each(|disk| {
-        drop(sh!("mkfs.ext4 -qF -O ^has_journal -E nodiscard -N 1000 {} 8m", disk.path))
+        sh!("mkfs.ext4 -qF -O ^has_journal -E nodiscard -N 1000 {} 8m", disk.path);
     });
     let mut churn = Churn { top, disks, mounted: Vec::new(), written: Vec::new(), state: seed };
     churn.mount_disk(0, 0);

@@ -228,7 +228,8 @@ fn slow_and_failing_devices_show() {
         let reads = trace.on(&path, level, "read");
         // The delay is counted in ticks of 4 ms.
         assert!(
-            reads.len() == 9 && reads.iter().all(|read| read.number("duration_ns") > 46_000_000)
+            reads.len() == 9 && reads.iter().all(|read| read.number("duration_ns") > 46_000_000),
+            "{reads:?}"
         );
         assert!(reads[8].number("duration_ns") > 1_190_000_000 && reads[8].range() == (4096, 4096));
         let failed = trace.on(&bad, level, "read")[0];

@@ -184,7 +184,12 @@ fn heavy_loads_are_recorded_or_counted() {
 
 fn a_killed_recorder_leaves_its_events() {
     let path = file(0);
-    recorded(|| files::write(&files::open(&path, 0), 7, 1));
+    // The ends that the test before made it lose are still being counted, as `unpaired`.
+    let seen =
+        with_shared(|recorder| recorder.during(|| files::write(&files::open(&path, 0), 7, 1)));
+    if seen.on(&path, "VFS", "write").is_empty() {
+        seen.complete();
+    }
     let trace = with_shared(|recorder| recorder.file.clone());
     let hooked = || sh!("cat /sys/kernel/tracing/enabled_functions");
     assert!(hooked().contains("ext4_file_write_iter"));

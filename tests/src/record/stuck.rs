@@ -68,6 +68,7 @@ fn a_recording_starts_on_what_is_stuck_and_tells_what_hangs() {
     );
     let [read, synced] = ["read", "synced"].map(|name| file_in(&hung.path, name, MIB));
     let [reader, syncer] = [files::open(&read, libc::O_DIRECT), files::open(&synced, 0)];
+    let _held = files::hold_writeback();
     files::write(&syncer, 0, 4096);
     files::read(&reader, 0, 4096);
     sh!("fsfreeze -f {}; dmsetup suspend --nolockfs {}", frozen.path, hung.device.path);

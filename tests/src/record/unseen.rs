@@ -127,6 +127,7 @@ fn each_blind_spot_that_applies_is_a_caveat() {
          sync; echo 3 > /proc/sys/vm/drop_caches");
     let recorder = {
         // A store to a page that is dirty already causes no fault.
+        let _held = files::hold_writeback();
         let mut mapping = Buffer::map(MIB, libc::MAP_SHARED, Some(&files::open(&dirty, 0)));
         mapping[0] = 1;
         let recorder = Recorder::start(&format!("{} {inside} {NVME}", whole.path));

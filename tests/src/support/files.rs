@@ -1,6 +1,9 @@
 //! Files to trace, and where the filesystem says that they are.
 
-use super::{shell::sh, watch::joined};
+use super::{
+    shell::{Undo, sh},
+    watch::joined,
+};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use std::{
     fs::{self, File},
@@ -156,4 +159,12 @@ impl Extents {
     pub(crate) fn device_ranges(&self) -> Vec<(u64, u64)> {
         joined(self.0.iter().map(|&[_, physical, length]| (physical, length)))
     }
+}
+
+/// Keeps dirty pages dirty until the result is dropped, however long a recorder takes to start.
+pub(crate) fn hold_writeback() -> Undo {
+    const INTERVAL: &str = "/proc/sys/vm/dirty_writeback_centisecs";
+    let undo = Undo(format!("echo {} > {INTERVAL}", fs::read_to_string(INTERVAL).unwrap().trim()));
+    fs::write(INTERVAL, "0").unwrap();
+    undo
 }

@@ -16,7 +16,9 @@
 #include <linux/namei.h>
 #include <linux/pagemap.h>
 #include <linux/proc_fs.h>
+#include <linux/sched/task_stack.h>
 #include <linux/slab.h>
+#include <linux/stacktrace.h>
 #include <linux/uaccess.h>
 #include <linux/version.h>
 #include <linux/vmalloc.h>
@@ -74,6 +76,23 @@ struct address_space *iotracer_bio_mapping(struct bio *bio)
 bool iotracer_peek(void *into, unsigned long address, size_t size)
 {
 	return !copy_from_kernel_nofault(into, (void *)address, size);
+}
+
+bool iotracer_peek_user(void *into, unsigned long address, size_t size)
+{
+	return !copy_from_user_nofault(into, (void __user *)address, size);
+}
+
+u64 iotracer_user_registers(void)
+{
+	return (u64)task_pt_regs(current);
+}
+
+void iotracer_kernel_stack(struct task_struct *task, unsigned long *frames, unsigned int count)
+{
+#ifdef CONFIG_STACKTRACE
+	stack_trace_save_tsk(task, frames, count, 0);
+#endif
 }
 
 u64 iotracer_cgroup(void)

@@ -53,6 +53,10 @@ static void __used layout(void)
 	FIELD(I_FOP, inode, i_fop);
 	FIELD(I_SB, inode, i_sb);
 	FIELD(I_ALIASES, inode, i_dentry.first);
+	CONSTANT(I_RWSEM, offsetof(struct inode, i_rwsem), sizeof(long));
+	FIELD(I_DATA_HOST, inode, i_data.host);
+	FIELD(RWSEM_OWNER, rw_semaphore, owner);
+	FIELD(MUTEX_OWNER, mutex, owner);
 	FIELD(D_PARENT, dentry, d_parent);
 	FIELD(D_INODE, dentry, d_inode);
 	FIELD(D_SB, dentry, d_sb);
@@ -64,6 +68,8 @@ static void __used layout(void)
 	FIELD(S_ROOT, super_block, s_root);
 	FIELD(S_TYPE, super_block, s_type);
 	FIELD(S_FS_INFO, super_block, s_fs_info);
+	FIELD(S_FROZEN, super_block, s_writers.frozen);
+	CONSTANT(S_WRITERS, offsetof(struct super_block, s_writers.rw_sem), sizeof(long));
 	FIELD(PATH_DENTRY, path, dentry);
 	FIELD(PATH_MOUNT, path, mnt);
 	FIELD(MNT_ROOT, vfsmount, mnt_root);
@@ -110,6 +116,17 @@ static void __used layout(void)
 	FIELD(TASK_FLAGS, task_struct, flags);
 	CONSTANT(TASK_COMM_START, offsetof(struct task_struct, comm[0]), TASK_COMM_LEN / 2);
 	CONSTANT(TASK_COMM_END, offsetof(struct task_struct, comm[8]), TASK_COMM_LEN / 2);
+	FIELD(TASK_MM, task_struct, mm);
+	FIELD(MM_START_STACK, mm_struct, start_stack);
+#ifdef CONFIG_X86_64
+	FIELD(STACK_REGISTER, pt_regs, sp);
+	FIELD(PROGRAM_COUNTER, pt_regs, ip);
+	FIELD(FRAME_REGISTER, pt_regs, bp);
+	FIELD(TASK_THREAD_POINTER, task_struct, thread.fsbase);
+#elif defined(CONFIG_ARM64)
+	FIELD(STACK_REGISTER, pt_regs, sp);
+	FIELD(PROGRAM_COUNTER, pt_regs, pc);
+#endif
 	FIELD(KI_FILE, kiocb, ki_filp);
 	FIELD(F_MAPPING, file, f_mapping);
 	FIELD(MAPPING_HOST, address_space, host);
@@ -117,6 +134,7 @@ static void __used layout(void)
 	FIELD(RQ_BIO, request, bio);
 	VALUE(PageSize, sizeof(struct page));
 	VALUE(BioVecSize, sizeof(struct bio_vec));
+	VALUE(PercpuRwsemSize, sizeof(struct percpu_rw_semaphore));
 	VALUE(Locked, PG_locked);
 	VALUE(UpToDate, PG_uptodate);
 	VALUE(Writeback, PG_writeback);

@@ -18,6 +18,7 @@
 #include <linux/tracepoint.h>
 #include <trace/events/block.h>
 #include <trace/events/io_uring.h>
+#include <trace/events/lock.h>
 #include <trace/events/sched.h>
 
 /* Only Rust calls these functions, so no header declares them. */
@@ -57,7 +58,7 @@ static __always_inline bool is_call_site_of(unsigned long ip, unsigned long func
 
 /* The entries of functions */
 
-#define MAX_ENTRY_TARGETS 16
+#define MAX_ENTRY_TARGETS 20
 
 typedef void (*entry_handler)(const void *context, unsigned long, unsigned long, unsigned long,
 			      unsigned long);
@@ -266,11 +267,16 @@ struct tracepoint_target {
 	X(block_rq_complete, rq, status, bytes, 0, struct request *rq, blk_status_t status,    \
 	  unsigned int bytes)                                                                  \
 	X(block_rq_issue, rq, 0, 0, 0, struct request *rq)                                     \
+	X(contention_begin, lock, flags, 0, 0, void *lock, unsigned int flags)                 \
+	X(contention_end, lock, error, 0, 0, void *lock, int error)                            \
 	X(io_uring_complete, ring, request, cqe, 0, struct io_ring_ctx *ring, void *request,   \
 	  struct io_uring_cqe *cqe)                                                            \
 	X(sched_process_fork, parent, child, 0, 0, struct task_struct *parent,                 \
 	  struct task_struct *child)                                                           \
-	X(sched_process_free, task, 0, 0, 0, struct task_struct *task)
+	X(sched_process_free, task, 0, 0, 0, struct task_struct *task)                         \
+	X(sched_switch, preempt, prev, next, state, bool preempt, struct task_struct *prev,    \
+	  struct task_struct *next, unsigned int state)                                        \
+	X(sched_waking, task, 0, 0, 0, struct task_struct *task)
 
 #define WORD(argument) ((__force unsigned long)(argument))
 

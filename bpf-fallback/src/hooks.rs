@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use iotracer_capture::{Config, Geometry, Rings, backend::Backend};
 use iotracer_common::{
     abi::{CallKind, Command, Completion, Magic, Options, Scope, ioctl::Descriptor},
-    hooks::probes::{self, Attach, Event, Group, ProbePoint, TABLE, filesystems::FILESYSTEMS},
+    hooks::probes::{
+        self, Attach, Event, Group, Probe, ProbePoint, TABLE, filesystems::FILESYSTEMS,
+    },
 };
 use rustc_hash::FxHashMap;
 use std::os::fd::BorrowedFd;
@@ -46,6 +48,7 @@ impl BpfHooks {
         let is_wanted = |point: &&&ProbePoint| match point.group {
             Group::Always => true,
             Group::Recording | Group::Processes => records,
+            Group::Waits => config.options.contains(Options::WAITS),
             Group::Calls(scope) => {
                 records && scope <= config.scope && point.attach != Attach::Operation
             }
@@ -168,7 +171,18 @@ impl Backend for BpfHooks {
     }
 
     fn skipped(&self) -> Result<u64> {
-        self.programs.recursion_misses(|_| true)
+        // An interrupt can find a spinlock taken while these run, which is of no interest.
+        let at_locks = [Event::ContentionBegun, Event::ContentionEnded].map(Probe::Event);
+        self.programs.recursion_misses(|probe| !at_locks.contains(&probe))
+    }
+
+    fn function_name(&self, address: u64) -> Result<String> {
+        Ok(self.inspector.symbol(&self.programs, address)?.name)
+    }
+
+    fn detach(&mut self) -> Result<()> {
+        self.programs.detach();
+        Ok(())
     }
 
     fn names(&self) -> Vec<String> {

@@ -146,6 +146,15 @@ impl Programs {
         Ok(true)
     }
 
+    /// Detaching a program waits for grace periods, so they wait together.
+    pub(crate) fn detach(&mut self) {
+        thread::scope(|scope| {
+            for attached in self.attached.drain(..) {
+                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(attached));
+            }
+        });
+    }
+
     pub(crate) fn is_attached(&self, probe: Probe, name: &str) -> bool {
         self.attached.iter().any(|known| known.probe == probe && known.target == name)
     }
@@ -224,13 +233,8 @@ fn program_names(probe: Probe) -> Vec<String> {
 }
 
 impl Drop for Programs {
-    /// Detaching a program waits for grace periods, so they wait together.
     fn drop(&mut self) {
-        thread::scope(|scope| {
-            for attached in self.attached.drain(..) {
-                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(attached));
-            }
-        });
+        self.detach();
     }
 }
 

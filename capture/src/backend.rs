@@ -52,6 +52,12 @@ pub trait Backend: Send {
     /// The functions and tracepoints that are hooked.
     fn names(&self) -> Vec<String>;
 
+    /// The name of the kernel's function that has that address in it.
+    fn function_name(&self, address: u64) -> Result<String>;
+
+    /// Detaches the hooks. Nothing else may be asked afterwards.
+    fn detach(&mut self) -> Result<()>;
+
     /// The key by which records name a file.
     fn file_key(&self, file: BorrowedFd<'_>) -> Result<FileKey> {
         self.command(Command::FileKey(descriptor(file))).map(FileKey)

@@ -22,7 +22,7 @@ pub use clock::monotonic_ns;
 pub use compat::*;
 pub use module::ModuleHooks;
 pub use pins::{Pin, Pins};
-pub use rings::{Geometry, Rings};
+pub use rings::{Entry, Geometry, Rings};
 use std::{
     fs::{self, File},
     io,

@@ -52,6 +52,13 @@ impl ModuleHooks {
             unsafe { libc::ioctl(self.device.as_raw_fd(), ioctl::NUMBER.into(), &raw mut message) };
         Errno::result(result).map(|_| message)
     }
+
+    /// The answer to a request for a name, without the module that follows it.
+    fn ask_name(&self, request: Request) -> Result<String> {
+        let answer = self.ioctl(request)?.name();
+        let name = CStr::from_bytes_until_nul(&answer)?.to_string_lossy();
+        Ok(name.split(' ').next().unwrap_or_default().to_owned())
+    }
 }
 
 impl Backend for ModuleHooks {
@@ -91,11 +98,14 @@ impl Backend for ModuleHooks {
     }
 
     fn names(&self) -> Vec<String> {
-        let name = |index| {
-            let answer = self.ioctl(Request::HookName(index)).ok()?.name();
-            let name = CStr::from_bytes_until_nul(&answer).ok()?.to_string_lossy();
-            Some(name.split(' ').next()?.to_owned())
-        };
-        (0..).map_while(name).collect()
+        (0..).map_while(|index| self.ask_name(Request::HookName(index)).ok()).collect()
+    }
+
+    fn function_name(&self, address: u64) -> Result<String> {
+        self.ask_name(Request::FunctionName(address))
+    }
+
+    fn detach(&mut self) -> Result<()> {
+        Ok(self.ioctl(Request::Stop).map(drop)?)
     }
 }

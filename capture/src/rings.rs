@@ -3,9 +3,10 @@
 use crate::monotonic_ns;
 use anyhow::{Context, Result, anyhow, bail};
 use iotracer_common::abi::{
-    Record,
+    PidTgid, Record,
     ring::{
-        DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, POSITION_MASK, TAIL, parse_header, ring_words,
+        DATA, HEAD, LOST, Loss, POSITION_MASK, STACK_CHUNK, STACK_CHUNK_WORDS, TAIL, parse_header,
+        ring_words,
     },
 };
 use iotracer_correlate::{Clock, Reorder};
@@ -45,6 +46,22 @@ pub struct Geometry {
 pub struct Rings {
     rings: Vec<Ring>,
     reorder: Reorder,
+}
+
+/// What a ring holds.
+#[derive(Clone, Copy, Debug)]
+pub enum Entry<'a> {
+    /// A record.
+    Record(Record),
+    /// A part of the stack that goes with a thread's last `UserRegisters`.
+    StackChunk {
+        /// The thread.
+        thread: PidTgid,
+        /// Where in its memory.
+        address: u64,
+        /// What is there.
+        words: &'a [u64],
+    },
 }
 
 #[derive(Debug)]
@@ -154,6 +171,18 @@ impl Rings {
         )
     }
 
+    /// Like [`Rings::consume`], where the hooks copy user-space stacks too.
+    pub fn consume_with_stacks(&mut self, mut take: impl FnMut(u64, Entry<'_>)) -> Result<u64> {
+        self.consume_words(|time_ns, kind, words| match (kind, words) {
+            (STACK_CHUNK, [_, 0, ..]) => Some(()),
+            (STACK_CHUNK, &[thread, address, ref words @ ..]) => {
+                take(time_ns, Entry::StackChunk { thread: PidTgid(thread), address, words });
+                Some(())
+            }
+            _ => Record::parse(kind, words, |record| take(time_ns, Entry::Record(record))),
+        })
+    }
+
     /// `take` gets a record's time, its kind and its other words, and fails if they are no record.
     #[inline]
     pub(crate) fn consume_words(
@@ -216,7 +245,7 @@ impl Ring {
                 // SAFETY: The slack after the data keeps the words inside the mapping. The header
                 // says that those of the record are written, and the kernel leaves them alone until
                 // the tail has passed them.
-                let words = (2..=MAX_RECORD_WORDS).contains(&length).then(|| unsafe {
+                let words = (2..=STACK_CHUNK_WORDS).contains(&length).then(|| unsafe {
                     slice::from_raw_parts(first.cast::<u64>().as_ptr(), length)
                 });
                 let Some([_, time_ns, fields @ ..]) = words else { return Err(unknown(kind)) };

@@ -4,8 +4,9 @@
 
 use crate::{
     common::{
-        abi::CallKind,
+        abi::{CallKind, Options},
         hooks::{
+            Kernel,
             calls::{self, Moved, Pending},
             probes::Group,
         },
@@ -29,8 +30,9 @@ pub(crate) struct Call {
 impl Handlers for Capture {
     type Call = Call;
 
-    fn wants(group: Group) -> bool {
+    fn wants(&self, group: Group) -> bool {
         matches!(group, Group::Always | Group::Recording | Group::Processes | Group::Journal(_))
+            || (group == Group::Waits && self.has(Options::WAITS))
     }
 
     #[inline(always)]

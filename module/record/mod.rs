@@ -98,6 +98,13 @@ impl Recorder {
             Request::IsAttached(operations) => recording.is_attached(operations).into(),
             Request::Classify(callback) => recording.classify(callback) as u64,
             Request::Skipped => recording.skipped(),
+            Request::Stop => {
+                *guard = None;
+                0
+            }
+            Request::FunctionName(address) => {
+                return Ok(Message::from_name(&recording.function_name(address.try_into()?)));
+            }
             Request::HookName(index) => {
                 return Ok(Message::from_name(&recording.name(index.try_into()?).ok_or(ENOENT)?));
             }

@@ -6,8 +6,8 @@ use super::{glue, monotonic_ns};
 use crate::{
     common::{
         abi::{
-            Options, WatchFlags, WatchKey,
-            ring::{DATA, MAX_RECORD_WORDS, ring_words},
+            KERNEL_FRAMES, Options, WatchFlags, WatchKey,
+            ring::{DATA, MAX_RECORD_WORDS, STACK_CHUNK_BYTES, STACK_CHUNK_DATA, ring_words},
         },
         hooks::{
             AtomicWord, Kernel, Memory, Ptr, State,
@@ -15,7 +15,7 @@ use crate::{
             ring::Ring,
             set::Set,
             subprograms::{Subprogram, Words},
-            types::Task,
+            types::{PtRegs, Task},
         },
         tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
     },
@@ -206,6 +206,20 @@ impl Ring for CpuRing<'_> {
         // SAFETY: The mask keeps the start inside the data, which is followed by enough slack.
         unsafe { self.first.add(DATA).add(position as usize & self.mask).cast().as_ref() }
     }
+
+    #[inline(always)]
+    fn copy_from_user(&self, position: u64, address: u64) -> bool {
+        // SAFETY: The mask keeps the chunk's start inside the data, and the slack after that is as
+        // long as a chunk. Nothing borrows a ring as other than atomics, and a bad address only fails.
+        unsafe {
+            let data = self.first.add(DATA + STACK_CHUNK_DATA).add(position as usize & self.mask);
+            glue::iotracer_peek_user(
+                data.as_ptr().cast(),
+                address as usize,
+                STACK_CHUNK_BYTES as usize,
+            )
+        }
+    }
 }
 
 impl<'a> Memory for KernelMemory<'a> {
@@ -325,6 +339,18 @@ impl Kernel for &Capture {
     #[inline(always)]
     fn cgroup(self) -> u64 {
         glue::iotracer_cgroup()
+    }
+
+    #[inline(always)]
+    fn user_registers(self) -> Ptr<PtRegs> {
+        Ptr::new(glue::iotracer_user_registers())
+    }
+
+    #[inline(always)]
+    fn kernel_stack(self, task: Self::Trusted<Task>, frames: &mut [u64; KERNEL_FRAMES]) {
+        let (task, frames) = (task.0 as *mut _, frames.as_mut_ptr().cast());
+        // SAFETY: The task is in use, and there is room for so many words: the kernel has 64 bits.
+        unsafe { glue::iotracer_kernel_stack(task, frames, KERNEL_FRAMES as c_uint) };
     }
 
     #[inline(never)]

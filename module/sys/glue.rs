@@ -88,6 +88,13 @@ unsafe extern "C" {
 
     pub(super) fn iotracer_bio_mapping(bio: *mut bindings::bio) -> *mut bindings::address_space;
     pub(super) fn iotracer_peek(into: *mut c_void, address: usize, size: usize) -> bool;
+    pub(super) fn iotracer_peek_user(into: *mut c_void, address: usize, size: usize) -> bool;
+    pub(super) safe fn iotracer_user_registers() -> u64;
+    pub(super) fn iotracer_kernel_stack(
+        task: *mut bindings::task_struct,
+        frames: *mut usize,
+        count: c_uint,
+    );
     pub(super) safe fn iotracer_cgroup() -> u64;
     pub(super) safe fn iotracer_user_dentry() -> u64;
 

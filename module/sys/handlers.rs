@@ -36,7 +36,7 @@ pub(crate) trait Handlers: Send + Sync + Sized + 'static {
     type Call: Copy;
 
     /// Whether the events of that group are to be hooked.
-    fn wants(group: Group) -> bool;
+    fn wants(&self, group: Group) -> bool;
 
     /// `read_iter` or `write_iter` is entered. Returns `None` if its return is of no interest.
     fn on_iter<'a>(&'a self, entry: &IterEntry<'a, Self>) -> Option<Self::Call>;

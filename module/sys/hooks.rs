@@ -137,6 +137,11 @@ impl<H: Handlers> Hooks<H> {
         functions.nth(index - self.event_names().count()).map(function_name)
     }
 
+    /// The name of the kernel's function that has `address` in it, padded with NULs.
+    pub(crate) fn function_name<const N: usize>(&self, address: usize) -> [u8; N] {
+        function_name(address)
+    }
+
     fn event_names(&self) -> impl Iterator<Item = &'static CStr> + '_ {
         Iterator::chain(self.tracepoints.names(), self.entry_symbols.iter().map(|&(name, _)| name))
     }
@@ -171,7 +176,8 @@ impl<H: Handlers> Hooks<H> {
 
     /// Hooks the wanted events of the groups that are `due`.
     fn attach_events(&mut self, due: impl Fn(Group) -> bool, owner: Owner<'_>) -> Result {
-        for point in TABLE.iter().filter(|point| due(point.group) && H::wants(point.group)) {
+        let handlers = self.handlers.clone();
+        for point in TABLE.iter().filter(|point| due(point.group) && handlers.wants(point.group)) {
             let Probe::Event(event) = point.probe else { continue };
             if !completions::EVENTS.contains(&event) {
                 let handler = event_handler::<H>(event).ok_or(EINVAL)?;

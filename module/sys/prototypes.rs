@@ -50,6 +50,7 @@ fits!(
     Path = path,
     ReadaheadControl = readahead_control,
     RenameData = renamedata,
+    SuperBlock = super_block,
     VfsMount = vfsmount,
     VmFault = vm_fault
 );

@@ -173,7 +173,7 @@ fn is_device_of(bio: &BioInfo, superblock: Ptr<SuperBlock>) -> bool {
 impl Handlers for Tracer {
     type Call = Sides;
 
-    fn wants(group: Group) -> bool {
+    fn wants(&self, group: Group) -> bool {
         matches!(group, Group::Always | Group::Overlay)
     }
 

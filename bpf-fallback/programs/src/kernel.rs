@@ -13,8 +13,8 @@ use aya_ebpf::{
 use core::{arch::asm, cell::UnsafeCell, ffi::c_void, mem};
 use iotracer_common::{
     abi::{
-        WatchFlags, WatchKey,
-        ring::{DATA, MAX_RECORD_WORDS},
+        KERNEL_FRAMES, WatchFlags, WatchKey,
+        ring::{DATA, MAX_RECORD_WORDS, STACK_CHUNK_BYTES, STACK_CHUNK_DATA},
     },
     for_each_subprogram,
     hooks::{
@@ -22,7 +22,7 @@ use iotracer_common::{
         layout::{Constant, Field, Layout, Link},
         ring::Ring,
         subprograms::{Subprogram, Words},
-        types::Task,
+        types::{PtRegs, Task},
     },
 };
 
@@ -158,6 +158,15 @@ impl Ring for CpuRing {
             &*self.0.add(DATA + (position & Bpf.constant(Constant::RingMask)) as usize).cast()
         }
     }
+
+    #[inline(always)]
+    fn copy_from_user(&self, position: u64, address: u64) -> bool {
+        let start =
+            DATA + STACK_CHUNK_DATA + (position & Bpf.constant(Constant::RingMask)) as usize;
+        let (into, size) = (self.0.wrapping_add(start).cast_mut().cast(), STACK_CHUNK_BYTES as u32);
+        // SAFETY: The slack after the data is as long as a chunk, and a bad address only fails.
+        unsafe { helpers::bpf_probe_read_user(into, size, address as *const c_void) == 0 }
+    }
 }
 
 fn table(key: WatchKey) -> &'static HashMap<u64, u64> {
@@ -275,6 +284,20 @@ impl Kernel for Bpf {
     fn cgroup(self) -> u64 {
         // SAFETY: The helper takes no argument, and takes the RCU lock itself.
         unsafe { helpers::bpf_get_current_cgroup_id() }
+    }
+
+    #[inline(always)]
+    fn user_registers(self) -> Ptr<PtRegs> {
+        // SAFETY: The helper takes a task that the verifier knows, and only adds to its stack's address.
+        let registers = unsafe { helpers::bpf_task_pt_regs(self.current().cast_mut().cast()) };
+        Ptr::new(scalar(registers as u64))
+    }
+
+    #[inline(always)]
+    fn kernel_stack(self, task: *const u8, frames: &mut [u64; KERNEL_FRAMES]) {
+        let (into, size) = (frames.as_mut_ptr().cast(), size_of_val(frames) as u32);
+        // SAFETY: The helper writes so many bytes, and the verifier checks that this is a task.
+        unsafe { helpers::bpf_get_task_stack(task.cast_mut().cast(), into, size, 0) };
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 //! What user space tells the hooks: how to start, and what to watch.
 
-use super::{Scalar, WatchKey, enumeration, flags};
+use super::{DevT, Scalar, WatchKey, enumeration, flags};
 
 enumeration! {
     /// Which calls are hooked. Each scope includes those before it.
@@ -27,6 +27,10 @@ flags! {
         ONLY_FOLLOWED = 1 << 2,
         /// Follow the processes that the recorder starts.
         FOLLOW_SPAWNED = 1 << 3,
+        /// Say when calls are off the CPU, and report everybody's traffic.
+        WAITS = 1 << 4,
+        /// Copy the user-space stack of each call.
+        STACKS = 1 << 5,
     }
 }
 
@@ -107,6 +111,8 @@ pub enum Command<F> {
     /// Answers with that part of the file's path through mounts, or with 0 if the mounts above it
     /// cannot be followed.
     Locate(F, Locate),
+    /// Has everybody's traffic on a device reported. Answers 0 if there is no room.
+    WatchTraffic(DevT),
 }
 
 /// A [`Command`] on its way.
@@ -135,6 +141,7 @@ impl<F> Command<F> {
             Self::PersistentKey(file) => Command::PersistentKey(map(file)?),
             Self::WatchPath(file, scope) => Command::WatchPath(map(file)?, scope),
             Self::Locate(file, part) => Command::Locate(map(file)?, part),
+            Self::WatchTraffic(device) => Command::WatchTraffic(device),
         })
     }
 }
@@ -152,6 +159,7 @@ impl<F: Scalar> Command<F> {
             Self::PersistentKey(file) => (6, file.to_word(), 0),
             Self::WatchPath(file, scope) => (7, file.to_word(), scope as u64),
             Self::Locate(file, part) => (8, file.to_word(), part as u64),
+            Self::WatchTraffic(device) => (9, device.to_word(), 0),
         };
         RawCommand { opcode, subject, value }
     }
@@ -170,6 +178,7 @@ impl<F: Scalar> Command<F> {
             6 => Self::PersistentKey(file),
             7 => Self::WatchPath(file, PathScope::from_number(value)?),
             8 => Self::Locate(file, Locate::from_number(value)?),
+            9 => Self::WatchTraffic(DevT::from_word(subject)),
             _ => return None,
         })
     }

@@ -164,6 +164,8 @@ impl Magic {
     pub const EXT: Self = Self(0xef53);
     /// overlayfs.
     pub const OVERLAY: Self = Self(0x794c_7630);
+    /// tmpfs.
+    pub const TMPFS: Self = Self(0x0102_1994);
     /// XFS.
     pub const XFS: Self = Self(0x5846_5342);
 

@@ -52,6 +52,10 @@ pub enum Request {
     AttachFilesystem(u64),
     /// Answers 1 if all that is wanted of the `file_operations` at that address is hooked, else 0.
     IsAttached(u64),
+    /// Answers with the name of the kernel's function that has that address in it.
+    FunctionName(u64),
+    /// Detaches the hooks. The rings stay mapped.
+    Stop,
 }
 
 /// Why a message is no [`Request`].
@@ -80,6 +84,8 @@ impl Request {
             Self::HookName(index) => Message::of(&[5, index]),
             Self::AttachFilesystem(index) => Message::of(&[6, index]),
             Self::IsAttached(operations) => Message::of(&[7, operations]),
+            Self::FunctionName(address) => Message::of(&[8, address]),
+            Self::Stop => Message::of(&[9]),
         }
     }
 
@@ -102,6 +108,8 @@ impl Request {
             [5, index, ..] => Self::HookName(index),
             [6, index, ..] => Self::AttachFilesystem(index),
             [7, operations, ..] => Self::IsAttached(operations),
+            [8, address, ..] => Self::FunctionName(address),
+            [9, ..] => Self::Stop,
             _ => return Err(BadRequest::Invalid),
         })
     }

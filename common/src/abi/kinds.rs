@@ -107,6 +107,10 @@ flags! {
         KERNEL_THREAD = 1 << 14,
         /// A sync by one of io_uring's threads.
         URING_THREAD = 1 << 15,
+        /// The thread's [prelude](ScheduleStep::PreludeBegins) was the beginning of this call.
+        HAS_PRELUDE = 1 << 16,
+        /// The thread's last [`UserRegisters`](super::UserRegisters) are this call's.
+        HAS_STACK = 1 << 17,
     }
 }
 
@@ -275,6 +279,64 @@ enumeration! {
     }
 }
 
+enumeration! {
+    /// What happens to a thread that may be in a watched call.
+    pub enum ScheduleStep {
+        /// It leaves the CPU, and waits to be woken.
+        Slept,
+        /// It leaves the CPU, and could go on.
+        Preempted,
+        /// It is woken.
+        Woken,
+        /// It gets a CPU.
+        Resumed,
+        /// It is in no watched call, but has to wait for a lock that may be the beginning of one.
+        PreludeBegins,
+        /// That has led to no watched call.
+        PreludeDropped,
+    }
+}
+
+enumeration! {
+    /// What happens at a lock.
+    pub enum LockStep {
+        /// The thread begins to wait for it.
+        Awaited,
+        /// The thread stops waiting.
+        Left,
+        /// The thread has got it, while others wait.
+        Acquired,
+        /// The thread freezes the filesystem.
+        Frozen,
+    }
+}
+
+enumeration! {
+    /// What a lock protects.
+    pub enum LockKind {
+        /// Anything else.
+        Other,
+        /// A file or a directory: it is `i_rwsem`.
+        Inode,
+        /// A filesystem, from being frozen during a write.
+        Freeze,
+    }
+}
+
+enumeration! {
+    /// What some traffic does.
+    pub enum TrafficKind {
+        /// A bio reads.
+        Read,
+        /// A bio writes, past the page cache of any file.
+        Written,
+        /// A bio cleans a file's page cache.
+        WrittenBack,
+        /// Calls dirty a file's page cache.
+        Dirtied,
+    }
+}
+
 flags! {
     /// What an instruction with a uprobe is.
     pub struct Instruction(u32) {
@@ -329,3 +391,4 @@ macro_rules! widths {
 }
 
 widths!(CallKind: 8, BioOp: 3, Attribution: 2, Stage: 8, MarkerKind: 8, UringStep: 8, UserStep: 2);
+widths!(ScheduleStep: 8, LockStep: 8, LockKind: 8, TrafficKind: 8);

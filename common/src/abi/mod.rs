@@ -20,15 +20,16 @@ mod word;
 pub use command::{Command, Locate, Options, PathScope, RawCommand, Scope, WatchFlags};
 pub use ids::{BvecPosition, DevT, FileKey, FileMode, Magic, PidTgid, TaskComm, WatchKey};
 pub use kinds::{
-    Attribution, BioFlags, BioOp, CallFlags, CallKind, Completion, Instruction, MarkerKind, Stage,
-    UprobeCookie, UringStep, UserStep,
+    Attribution, BioFlags, BioOp, CallFlags, CallKind, Completion, Instruction, LockKind, LockStep,
+    MarkerKind, ScheduleStep, Stage, TrafficKind, UprobeCookie, UringStep, UserStep,
 };
 pub use record::{
-    Begin, Bio, BioProgress, Complete, Encode, File, Freed, Marker, MountPath, Name, Posted,
-    Record, Return, Uring, User,
+    Begin, Bio, BioProgress, Complete, Encode, File, Freed, KERNEL_FRAMES, KernelStack, Lock,
+    Marker, MountPath, Name, Posted, Record, Return, Schedule, Served, Throttled, Traffic, Uring,
+    User, UserRegisters,
 };
 pub use word::Scalar;
 pub(crate) use word::{enumeration, flags};
 
 /// Changes whenever a record, the ring or a command does.
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;

@@ -4,9 +4,12 @@
 
 use super::{
     Attribution, BioFlags, BioOp, BvecPosition, CallFlags, CallKind, DevT, FileKey, FileMode,
-    Magic, MarkerKind, PidTgid, Stage, TaskComm, UringStep, UserStep, ring::MAX_RECORD_WORDS,
-    word::Packed,
+    LockKind, LockStep, Magic, MarkerKind, PidTgid, ScheduleStep, Stage, TaskComm, TrafficKind,
+    UringStep, UserStep, ring::MAX_RECORD_WORDS, word::Packed,
 };
+
+/// How many frames of a kernel stack are recorded.
+pub const KERNEL_FRAMES: usize = 12;
 
 /// One kind of record, as a hook writes it.
 pub trait Encode {
@@ -307,5 +310,89 @@ records! {
         anchor: u64;
         /// How many records make up the path.
         names: u32;
+    }
+    /// The scheduler does something with a thread that may be in a watched call.
+    Schedule {
+        /// That thread.
+        thread: PidTgid;
+        /// What happens.
+        step: ScheduleStep;
+        /// The running thread, which is the waker unless it has been interrupted.
+        running: PidTgid;
+        /// The running thread's name.
+        comm: TaskComm;
+        /// The id of its cgroup, if a prelude begins.
+        cgroup: u64;
+    }
+    /// Where a thread has slept that is about to be resumed.
+    KernelStack {
+        /// The thread.
+        thread: PidTgid;
+        /// Return addresses, the innermost first, and then zeroes.
+        frames: [u64; KERNEL_FRAMES];
+    }
+    /// Something happens at a lock that a watched call may wait for.
+    Lock {
+        /// The running thread.
+        thread: PidTgid;
+        /// What happens.
+        step: LockStep,
+        /// What the lock protects, if it is awaited.
+        kind: LockKind >> 8;
+        /// Its address, or for [`LockKind::Freeze`] that of its superblock.
+        lock: u64;
+        /// For [`LockKind::Inode`], the file.
+        file: FileKey;
+        /// The thread that has it now, or 0.
+        holder: PidTgid;
+        /// That thread's name.
+        comm: TaskComm;
+    }
+    /// A cgroup's `io.max` holds back a bio that was submitted, or a split or clone of it.
+    Throttled {
+        /// As in [`BioProgress`].
+        bio: u64;
+        /// As in [`BioProgress`].
+        vector: u64;
+        /// As in [`BioProgress`].
+        parent: u64;
+    }
+    /// Anybody's traffic, whether or not it is watched.
+    Traffic {
+        /// The running thread.
+        thread: PidTgid;
+        /// What it does.
+        kind: TrafficKind,
+        /// The thread is the kernel's own.
+        is_kernel_thread: bool >> 8,
+        /// How many of its [`Name`] records are the file's path in its filesystem, or 0.
+        names: u32 >> 32;
+        /// How much.
+        bytes: u32,
+        /// The device of a bio.
+        device: DevT >> 32;
+        /// The file, if any is known.
+        file: FileKey;
+        /// The device of that file's superblock.
+        filesystem: DevT;
+        /// The thread's name.
+        comm: TaskComm;
+    }
+    /// A device whose traffic is reported has finished some.
+    Served {
+        /// The device.
+        device: DevT;
+    }
+    /// Where in its program a thread is that is about to begin a call. The
+    /// [chunks](super::ring::STACK_CHUNK) of its stack follow.
+    UserRegisters {
+        /// The thread.
+        thread: PidTgid;
+        /// Its instruction pointer.
+        program_counter: u64;
+        /// Its stack pointer.
+        stack_pointer: u64;
+        /// The register that is its frame pointer, if it keeps one.
+        frame_pointer: u64;
     }
 }

@@ -18,8 +18,17 @@ pub const LOST: usize = 1;
 pub const TAIL: usize = 16;
 /// The first word of the records.
 pub const DATA: usize = 32;
-/// The length of the longest record.
+/// The length of the longest [`Record`](super::Record).
 pub const MAX_RECORD_WORDS: usize = 16;
+/// The kind of a chunk of a user-space stack, which is too long to be a [`Record`](super::Record).
+/// After its header and its time come its thread, its address or else 0, and its data.
+pub const STACK_CHUNK: u8 = 0xff;
+/// The index of that data.
+pub const STACK_CHUNK_DATA: usize = 4;
+/// The bytes of that data. Its address is a multiple of this, so it lies in one page.
+pub const STACK_CHUNK_BYTES: u64 = 1024;
+/// The length of a chunk, and so of the slack.
+pub const STACK_CHUNK_WORDS: usize = STACK_CHUNK_DATA + STACK_CHUNK_BYTES as usize / 8;
 /// The bits of [`HEAD`] and [`TAIL`] that count.
 pub const POSITION_MASK: u64 = (1 << 48) - 1;
 
@@ -36,7 +45,7 @@ pub enum Loss {
 
 /// The words that a ring with `data_words` takes, in whole pages of up to 64 KiB.
 pub const fn ring_words(data_words: usize) -> usize {
-    (DATA + data_words + MAX_RECORD_WORDS).next_multiple_of(8192)
+    (DATA + data_words + STACK_CHUNK_WORDS).next_multiple_of(8192)
 }
 
 /// A record's first word, which is written last. It holds the position, salted so that what an

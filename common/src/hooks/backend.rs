@@ -4,11 +4,11 @@
 
 use super::{
     Ptr, State,
-    abi::{Options, PidTgid, Scalar, TaskComm, WatchFlags, WatchKey},
+    abi::{KERNEL_FRAMES, Options, PidTgid, Scalar, TaskComm, WatchFlags, WatchKey},
     layout::{self as f, Constant, Field, Link},
     ring::Ring,
     subprograms::{Subprogram, Words},
-    types::Task,
+    types::{PtRegs, Task},
 };
 
 /// A word that CPUs share. The last three methods are fully ordered, as the kernel's own are.
@@ -123,6 +123,17 @@ pub trait Kernel: Memory {
     fn watch_flags(self, key: impl Into<WatchKey>) -> WatchFlags;
     /// Replaces them. Returns false if there is no room.
     fn set_watch_flags(self, key: impl Into<WatchKey>, flags: WatchFlags) -> bool;
+
+    /// The registers with which the running thread has entered the kernel.
+    #[inline(always)]
+    fn user_registers(self) -> Ptr<PtRegs> {
+        Ptr::NULL
+    }
+
+    /// Fills in the innermost return addresses of a task that is not running, without those in the
+    /// scheduler's own functions.
+    #[inline(always)]
+    fn kernel_stack(self, _task: Self::Trusted<Task>, _frames: &mut [u64; KERNEL_FRAMES]) {}
 
     /// Whether the recording has that option.
     #[inline(always)]

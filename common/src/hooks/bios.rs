@@ -8,7 +8,7 @@ use super::{
     attribution::{self, BioInfo, EndOfEntry, PageOwner},
     calls,
     filter::{self, Decide, FilterResult},
-    layout as f,
+    layout as f, neighbours,
     requests::{self, BioView, Direct},
     ring,
     subprograms::Function,
@@ -35,6 +35,9 @@ impl Owner {
 /// A bio is submitted.
 #[inline(always)]
 pub fn on_submit<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
+    if k.has(Options::WAITS) {
+        neighbours::on_bio(k, bio);
+    }
     let is_written = write(k, bio).is_some();
     if !k.has(Options::RECORD) {
         return;

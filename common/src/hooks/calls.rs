@@ -7,12 +7,13 @@ use super::{
     abi::{self, Begin, CallFlags, CallKind, FileKey, FileMode, Options, PidTgid},
     describe::{self, DescribeFile},
     filter::{self, Decide, FilterResult},
-    layout as f, mix, mounts,
+    layout as f, mix, mounts, neighbours,
     operands::{IterCall, Operands},
     paths::{self, Place},
-    probes, processes, ring,
+    probes, processes, ring, stacks,
     subprograms::Function,
     types::{Dentry, IoKiocb, IovIter, Kiocb},
+    waits,
 };
 
 /// A call whose return the backend must pass to [`on_return`].
@@ -44,17 +45,32 @@ pub(super) fn next_bio<K: Kernel>(k: &K) -> Option<&K::Word> {
 
 /// Fills in who makes a call and writes its record.
 #[inline(always)]
-fn begin(k: impl Kernel, busy: bool, record: impl FnOnce() -> Begin) -> Option<Pending> {
+fn begin(
+    k: impl Kernel,
+    kind: CallKind,
+    busy: bool,
+    record: impl FnOnce() -> Begin,
+) -> Option<Pending> {
     let task = k.current();
     if processes::is_recorder(k, k.load(task, f::TASK_TGID)) {
         return None;
+    }
+    let mut extras = CallFlags::EMPTY;
+    if k.has(Options::WAITS | Options::STACKS) {
+        if k.has(Options::WAITS) {
+            extras |= waits::continue_prelude(k, kind);
+        }
+        if k.has(Options::STACKS) {
+            extras |= stacks::sample(k);
+        }
     }
     let written = ring::begin(
         k,
         #[inline(always)]
         || {
             let cgroup = if k.has(Options::RECORD) { k.cgroup() } else { 0 };
-            Begin { thread: k.thread_of(task), comm: k.comm(task), cgroup, ..record() }
+            let (thread, record) = (k.thread_of(task), record());
+            Begin { thread, comm: k.comm(task), cgroup, flags: record.flags | extras, ..record }
         },
     );
     // The bios of a call that was lost are still written, so that they are counted as well.
@@ -96,11 +112,42 @@ pub fn on_iter<K: Kernel>(
     kiocb: K::Trusted<Kiocb>,
     iter: K::Trusted<IovIter>,
 ) -> Option<Pending> {
+    let call = IterCall::new(k, kiocb, iter)?;
+    let key = filter::key_of(k, call.inode);
+    if k.has(Options::WAITS) {
+        if call.flags().contains(CallFlags::DIRECT) {
+            neighbours::on_direct_call(k, k.address(call.file));
+        } else if kind == CallKind::Write {
+            neighbours::on_dirtying(k, k.address(call.file), key, call.length());
+        }
+    }
+    follow_waits(k, kind, begin_iter(k, kind, frame, (call, key)))
+}
+
+/// Has the waits of a call recorded if the call is, and else forgets those that came before it.
+#[inline(always)]
+fn follow_waits(k: impl Kernel, kind: CallKind, pending: Option<Pending>) -> Option<Pending> {
+    if k.has(Options::WAITS) {
+        if pending.is_some() && kind.has_return() {
+            waits::enter_call(k);
+        } else if waits::can_have_prelude(kind) {
+            waits::drop_prelude(k);
+        }
+    }
+    pending
+}
+
+#[inline(always)]
+fn begin_iter<K: Kernel>(
+    k: K,
+    kind: CallKind,
+    frame: u64,
+    (call, key): (IterCall<K>, FileKey),
+) -> Option<Pending> {
     if processes::is_ignored(k) {
         return None;
     }
-    let call = IterCall::new(k, kiocb, iter)?;
-    let key = filter::key_of(k, call.inode);
+    let kiocb = call.kiocb;
     let result = match filter::cached(k, key) {
         None | Some(FilterResult::UnwatchedSoFar) => {
             let (inode, dentry) = (k.address(call.inode), k.load(call.file, f::F_DENTRY));
@@ -118,6 +165,7 @@ pub fn on_iter<K: Kernel>(
     }
     begin(
         k,
+        kind,
         flags.contains(CallFlags::DIRECT),
         #[inline(always)]
         || Begin {
@@ -138,6 +186,16 @@ pub fn on_iter<K: Kernel>(
 /// [`on_entry`] for any other call. `argument` gives its arguments by index.
 #[inline(always)]
 pub fn on_call(
+    k: impl Kernel,
+    kind: CallKind,
+    frame: u64,
+    argument: impl Fn(usize) -> u64,
+) -> Option<Pending> {
+    follow_waits(k, kind, begin_other(k, kind, frame, argument))
+}
+
+#[inline(always)]
+fn begin_other(
     k: impl Kernel,
     kind: CallKind,
     frame: u64,
@@ -218,7 +276,7 @@ fn one_side(
         length: side.length,
         ..Begin::default()
     };
-    begin(k, !is_busy && (is_direct || kind == CallKind::Sync), record)
+    begin(k, kind, !is_busy && (is_direct || kind == CallKind::Sync), record)
 }
 
 /// The key of a name in a directory, whether or not a file has it.
@@ -237,6 +295,9 @@ pub fn on_return(k: impl Kernel, pending: Pending, frame: u64, result: u64, posi
 /// The return of the running thread's call will not be, or was not, passed to [`on_return`].
 #[inline(always)]
 pub fn abandon(k: impl Kernel, pending: Pending) {
+    if k.has(Options::WAITS) {
+        waits::leave_call(k);
+    }
     if pending.busy {
         let State { busy, next_bios, .. } = k.state();
         if let Some(slot) = busy.place(busy_entry(k.thread())) {

@@ -6,7 +6,7 @@ use super::{
     AtomicWord, Kernel, Ptr,
     abi::{Command, FileMode, Locate, PathScope},
     anchors::{self, FindPath},
-    filter, layout as f, persistent,
+    filter, layout as f, neighbours, persistent,
     types::File,
 };
 
@@ -41,6 +41,9 @@ pub fn run(k: impl Kernel, command: Command<Ptr<File>>) -> u64 {
                 Locate::Anchor => survey.anchor.address(),
                 Locate::Depth => survey.depth.into(),
             })
+        }
+        Command::WatchTraffic(device) => {
+            k.state().devices.insert(neighbours::device_entry(device)).into()
         }
         Command::GetFlags(key) => k.watch_flags(key).bits(),
         Command::SetFlags(key, flags) => filter::set_flags(k, key, flags).into(),

@@ -99,6 +99,12 @@ impl Function for DescribeMountPath {
     }
 }
 
+/// Writes the path of a dentry in its filesystem. Returns how many records that took, or else 0.
+#[inline(always)]
+pub(super) fn path_in_filesystem(k: impl Kernel, dentry: Ptr<Dentry>) -> u32 {
+    write_path(k, Ptr::NULL, dentry).map_or(0, |path| path.records)
+}
+
 /// Writes the path of a dentry through its mount or, with none, in its filesystem.
 #[inline(always)]
 fn write_path(k: impl Kernel, mount: Ptr<VfsMount>, dentry: Ptr<Dentry>) -> Option<WriteName> {

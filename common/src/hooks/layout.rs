@@ -102,6 +102,10 @@ layout! {
         I_FOP: Inode => Ptr<Void>, 8, "inode.i_fop";
         I_SB: Inode => Ptr<SuperBlock>, 8, "inode.i_sb";
         I_ALIASES: Inode => Ptr<HlistNode>, 8, "inode.i_dentry.first";
+        I_RWSEM: Inode => RwSemaphore, 8, "inode.i_rwsem+0";
+        I_DATA_HOST: Inode => Ptr<Inode>, 8, "inode.i_data.host";
+        RWSEM_OWNER: RwSemaphore => u64, 8, "rw_semaphore.owner";
+        MUTEX_OWNER: Mutex => u64, 8, "mutex.owner";
         D_PARENT: Dentry => Ptr<Dentry>, 8, "dentry.d_parent";
         D_INODE: Dentry => Ptr<Inode>, 8, "dentry.d_inode";
         D_SB: Dentry => Ptr<SuperBlock>, 8, "dentry.d_sb";
@@ -114,6 +118,9 @@ layout! {
         S_ROOT: SuperBlock => Ptr<Dentry>, 8, "super_block.s_root";
         S_TYPE: SuperBlock => Ptr<Void>, 8, "super_block.s_type";
         S_FS_INFO: SuperBlock => Ptr<Void>, 8, "super_block.s_fs_info";
+        // It has been an `int` and a `short`, and is 0 if its first two bytes are.
+        S_FROZEN: SuperBlock => u16, 2, "super_block.s_writers.frozen+0";
+        S_WRITERS: SuperBlock => Void, 8, "super_block.s_writers.rw_sem+0";
         PATH_DENTRY: Path => Ptr<Dentry>, 8, "path.dentry";
         PATH_MOUNT: Path => Ptr<VfsMount>, 8, "path.mnt";
         MNT_ROOT: VfsMount => Ptr<Dentry>, 8, "vfsmount.mnt_root";
@@ -158,6 +165,8 @@ layout! {
         TASK_FLAGS: Task => TaskFlags, 4, "task_struct.flags";
         TASK_COMM_START: Task => u64, 8, "task_struct.comm+0";
         TASK_COMM_END: Task => u64, 8, "task_struct.comm+8";
+        TASK_MM: Task => Ptr<MmStruct>, 8, "task_struct.mm";
+        MM_START_STACK: MmStruct => u64, 8, "mm_struct.start_stack";
         // Only some recordings need these, and the loader checks for them then.
         REQUEST_RING: IoKiocb => Ptr<IoRingCtx>, 8, "io_kiocb.ctx|0";
         REQUEST_OPCODE: IoKiocb => u8, 1, "io_kiocb.opcode|0";
@@ -166,6 +175,10 @@ layout! {
         REQUEST_WORK: IoKiocb => IoWqWork, 1, "io_kiocb.work+0|0";
         // As on x86-64, riscv64 and arm64.
         STACK_REGISTER: PtRegs => u64, 8, "pt_regs.sp|0";
+        PROGRAM_COUNTER: PtRegs => u64, 8, "pt_regs.ip|pt_regs.epc|pt_regs.pc|0";
+        // Stacks are unwound only on x86-64.
+        FRAME_REGISTER: PtRegs => u64, 8, "pt_regs.bp|0";
+        TASK_THREAD_POINTER: Task => u64, 8, "task_struct.thread.fsbase|0";
         RESULT_REGISTER: PtRegs => u64, 8, "pt_regs.ax|pt_regs.a0|pt_regs.regs+0|0";
     }
     links {
@@ -178,6 +191,7 @@ layout! {
     values {
         PageSize = "page";
         BioVecSize = "bio_vec";
+        PercpuRwsemSize = "percpu_rw_semaphore";
         Locked = "PG_locked";
         UpToDate = "PG_uptodate";
         Writeback = "PG_writeback";

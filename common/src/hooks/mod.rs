@@ -11,6 +11,7 @@
 //! probes -+-> calls, markers -+-> filter -> paths, anchors    is it watched?
 //!         +-> bios -----------+      +----> describe          what is its name?
 //!         +-> requests, processes, uring, user
+//!         +-> waits, neighbours, stacks                       why is it slow, and who made it?
 //! ```
 //!
 //! Handlers run in any context but NMI, so they never allocate, sleep or panic. They also have to
@@ -28,6 +29,7 @@ pub mod filter;
 pub mod layout;
 pub mod markers;
 pub mod mounts;
+mod neighbours;
 pub mod operands;
 pub mod paths;
 mod persistent;
@@ -36,11 +38,13 @@ pub mod processes;
 pub mod requests;
 pub mod ring;
 pub mod set;
+pub mod stacks;
 mod state;
 pub mod subprograms;
 pub mod types;
 pub mod uring;
 pub mod user;
+pub mod waits;
 
 pub use backend::{Arguments, AtomicWord, Kernel, Memory};
 pub use state::State;

@@ -5,6 +5,7 @@
 use super::{
     AtomicWord, Kernel, Memory, Ptr, layout as f,
     types::{Dentry, File, Mount, VfsMount},
+    waits,
 };
 
 /// Where a step up from a dentry has led.
@@ -65,6 +66,13 @@ pub fn on_mount_used(k: impl Kernel, mount: Ptr<VfsMount>) {
     if word.load() != mount.address() {
         word.store(mount.address());
     }
+}
+
+/// Likewise, and the call will change something. It takes its locks only after this.
+#[inline(always)]
+pub fn on_want_write(k: impl Kernel, mount: Ptr<VfsMount>) {
+    waits::drop_prelude(k);
+    on_mount_used(k, mount);
 }
 
 /// The mount of a call on an open `file`, or with none that of a call on a name. The latter may be

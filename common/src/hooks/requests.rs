@@ -9,9 +9,9 @@
 
 use super::{
     AtomicWord, Kernel, Memory, Ptr,
-    abi::{BioProgress, BvecPosition, DevT, Scalar, Stage},
+    abi::{BioProgress, BvecPosition, DevT, Options, Scalar, Stage, Throttled},
     layout::{self as f, Constant, Field},
-    mix, ring,
+    mix, neighbours, ring,
     subprograms::{Loop, Registers, Words, registers},
     types::{Bio, Request, RequestQueue},
 };
@@ -178,6 +178,9 @@ impl Loop for NextBio {
 #[inline(always)]
 fn on_request<K: Kernel>(k: K, request: K::Trusted<Request>, stage: Stage, status: u8, bytes: u32) {
     let Some(first) = k.follow(request, f::RQ_BIO) else { return };
+    if stage != Stage::Issued && k.has(Options::WAITS) {
+        neighbours::on_served(k, first);
+    }
     let mut budget = bytes;
     progress(k, Direct(k, first), stage, status, &mut budget);
     let bio = k.load(first, f::BI_NEXT);
@@ -203,7 +206,20 @@ pub fn on_done<K: Kernel>(k: K, request: K::Trusted<Request>, status: u8, bytes:
 /// A bio ends that has not been in a request.
 #[inline(always)]
 pub fn on_ended<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
+    if k.has(Options::WAITS) {
+        neighbours::on_served(k, bio);
+    }
     progress(k, Direct(k, bio), Stage::Ended, k.load(bio, f::BI_STATUS), &mut 0);
+}
+
+/// A cgroup's `io.max` holds a bio back.
+#[inline(always)]
+pub fn on_throttled<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
+    let (tracked, view) = (&k.state().bios, Direct(k, bio));
+    let (bio, vector, parent) = (view.address(), view.vector(), view.get(f::BI_PRIVATE).address());
+    if tracked.contains(vector) || tracked.contains(bio) || tracked.contains(parent) {
+        ring::end(k, || Throttled { bio, vector, parent });
+    }
 }
 
 /// The tracepoint `block_bio_complete` fires.

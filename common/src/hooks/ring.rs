@@ -10,7 +10,10 @@ use super::{
     AtomicWord, Kernel,
     abi::{
         Encode,
-        ring::{DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, POSITION_MASK, TAIL, header},
+        ring::{
+            DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, POSITION_MASK, STACK_CHUNK,
+            STACK_CHUNK_WORDS, TAIL, header,
+        },
     },
     layout::Constant,
 };
@@ -26,6 +29,12 @@ pub trait Ring {
     fn control(&self) -> &[Self::Word; DATA];
     /// The words from `position` on, which is taken modulo the ring's size.
     fn record(&self, position: u64) -> &[Self::Word; MAX_RECORD_WORDS];
+    /// Copies [`STACK_CHUNK_BYTES`](super::abi::ring::STACK_CHUNK_BYTES) of the running thread's memory at `address` to the data of the
+    /// stack chunk at `position`. Returns false if that would fault.
+    #[inline(always)]
+    fn copy_from_user(&self, _position: u64, _address: u64) -> bool {
+        false
+    }
 }
 
 // A record is made only once it has its place, so that its fields go straight there.
@@ -47,6 +56,25 @@ pub fn describe(k: impl Kernel, record: impl Encode) -> bool {
 #[inline(always)]
 pub fn end<F: Encode>(k: impl Kernel, record: impl FnOnce() -> F) {
     write(k, record, 8, Some(Loss::Ending));
+}
+
+/// Writes a record that only adds to what is known of events, and must not take their room.
+#[inline(always)]
+pub(super) fn optional<F: Encode>(k: impl Kernel, record: impl FnOnce() -> F) -> bool {
+    write(k, record, 4, None)
+}
+
+/// Writes a chunk of the running thread's stack. Returns whether that memory is there, or nothing if
+/// the ring has no room to spare.
+#[inline(always)]
+pub(super) fn copy_stack(k: impl Kernel, address: u64) -> Option<bool> {
+    let ring = k.ring()?;
+    let position = reserve(k, &ring, STACK_CHUNK_WORDS, 4)?;
+    let (slots, is_there) = (ring.record(position), ring.copy_from_user(position, address));
+    slots[2].store(k.thread().0);
+    slots[3].store(if is_there { address } else { 0 });
+    slots[0].xchg(header(position, k.constant(Constant::Salt), STACK_CHUNK, STACK_CHUNK_WORDS));
+    Some(is_there)
 }
 
 /// Counts a loss.
@@ -74,27 +102,37 @@ fn write<F: Encode>(
     loss: Option<Loss>,
 ) -> bool {
     let Some(ring) = k.ring() else { return false };
-    let (control, words) = (ring.control(), F::WORDS as u64);
+    let Some(position) = reserve(k, &ring, F::WORDS, eighths) else {
+        if let Some(loss) = loss {
+            ring.control()[LOST + loss as usize].atomic_add(1);
+        }
+        return false;
+    };
+    let slots = ring.record(position);
+    record().write(|index, field| slots[index % MAX_RECORD_WORDS].store(field));
+    slots[0].xchg(header(position, k.constant(Constant::Salt), F::KIND, F::WORDS));
+    true
+}
+
+/// Takes so many words if that leaves the ring no more than `eighths` full, and stamps them with the
+/// time. Returns their position.
+#[inline(always)]
+fn reserve(k: impl Kernel, ring: &impl Ring, words: usize, eighths: u64) -> Option<u64> {
+    let control = ring.control();
     for _ in 0..ATTEMPTS {
         // A tail that is read first is never ahead of the head.
         let tail = control[TAIL].load();
         let head = control[HEAD].load();
-        let next = head.wrapping_add(words);
+        let next = head.wrapping_add(words as u64);
         if next.wrapping_sub(tail) & POSITION_MASK > (k.constant(Constant::RingMask) >> 3) * eighths
         {
             break;
         }
         let time_ns = k.now();
         if control[HEAD].cmpxchg(head, next) {
-            let slots = ring.record(head);
-            slots[1].store(time_ns);
-            record().write(|index, field| slots[index % MAX_RECORD_WORDS].store(field));
-            slots[0].xchg(header(head, k.constant(Constant::Salt), F::KIND, F::WORDS));
-            return true;
+            ring.record(head)[1].store(time_ns);
+            return Some(head);
         }
     }
-    if let Some(loss) = loss {
-        control[LOST + loss as usize].atomic_add(1);
-    }
-    false
+    None
 }

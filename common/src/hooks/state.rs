@@ -2,7 +2,7 @@
 
 //! The fixed-size tables of a recording.
 
-use super::set::Set;
+use super::{Kernel, layout as f, set::Set};
 
 /// What the hooks of one recording share. It begins as zeroes.
 #[repr(C)]
@@ -37,4 +37,45 @@ pub struct State<W> {
     pub(super) endings: [W; 1 << 12],
     /// A direct-mapped cache of which files are watched.
     pub(super) filter_cache: [W; 1 << 18],
+    /// By the low bits of a thread's id.
+    threads: [ThreadSlot<W>; 1 << 14],
+    /// By the hash of a lock's address: how many threads of interest wait for it.
+    pub(super) lock_waiters: [W; 1 << 12],
+    /// By the hash of a device: when it was last reported as serving requests.
+    pub(super) served: [W; 1 << 8],
+    /// A direct-mapped cache of the files whose traffic has been reported lately.
+    pub(super) named: [W; 1 << 12],
+}
+
+/// What a recording of waits keeps for a thread. Threads can share one, so whatever it says only
+/// decides which records are written, and user space knows better.
+#[repr(C, align(64))]
+pub(super) struct ThreadSlot<W> {
+    /// How many watched calls and preludes its threads are in.
+    pub(super) depth: W,
+    /// When the call first slept, or 0.
+    pub(super) first_sleep: W,
+    /// The system call that is in a prelude, or 0.
+    pub(super) prelude: W,
+    /// The address of the lock that is awaited, or 0.
+    pub(super) lock: W,
+    /// The open file of the last direct call.
+    pub(super) direct_file: W,
+    /// The key of the file that was dirtied last.
+    pub(super) dirtied_file: W,
+    /// The id of the thread that did that, and in the low half the bytes that are not yet reported.
+    pub(super) dirtied: W,
+}
+
+impl<W> ThreadSlot<W> {
+    #[inline(always)]
+    pub(super) fn of<K: Kernel<Word = W>>(k: &K, tid: u32) -> &Self {
+        let all = &k.state().threads;
+        &all[tid as usize % all.len()]
+    }
+
+    #[inline(always)]
+    pub(super) fn current<K: Kernel<Word = W>>(k: &K) -> &Self {
+        Self::of(k, k.load(k.current(), f::TASK_PID))
+    }
 }

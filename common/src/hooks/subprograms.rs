@@ -6,7 +6,10 @@
 //! variables settle. A global subprogram, whose only argument points to plain [`Words`], is checked
 //! just once. Each is written here as a structure of named arguments, with [`Function`] or [`Loop`].
 
-use super::{Kernel, abi::Scalar, anchors, attribution, describe, filter, paths, requests};
+use super::{
+    Kernel, abi::Scalar, anchors, attribution, describe, filter, neighbours, paths, requests,
+    stacks,
+};
 
 /// What a subprogram's arguments and results are passed in.
 pub type Words = [u64; 4];
@@ -167,4 +170,8 @@ subprograms! {
     attribution::EndOfEntry,
     /// Looks at the next bio of a request.
     requests::NextBio,
+    /// Writes the record of anybody's traffic.
+    neighbours::ReportTraffic,
+    /// Copies a chunk of a user-space stack.
+    stacks::CopyStack,
 }

@@ -127,7 +127,9 @@ structs! {
     IoWqWork = "io_wq_work",
     IovIter = "iov_iter",
     Kiocb = "kiocb",
+    MmStruct = "mm_struct",
     Mount = "mount",
+    Mutex = "mutex",
     Page = "page",
     Path = "path",
     PtRegs = "pt_regs",
@@ -135,6 +137,7 @@ structs! {
     RenameData = "renamedata",
     Request = "request",
     RequestQueue = "request_queue",
+    RwSemaphore = "rw_semaphore",
     SuperBlock = "super_block",
     Task = "task_struct",
     VfsMount = "vfsmount",
@@ -169,6 +172,24 @@ flags! {
         CREATED = 1 << 20,
         /// `FMODE_BACKING` has been each of these bits, so what they suggest has to be checked.
         MAYBE_BACKING = 3 << 24,
+    }
+}
+
+flags! {
+    /// The flags of the tracepoint `contention_begin`.
+    pub struct ContentionFlags(u32) {
+        /// `LCB_F_SPIN`.
+        SPIN = 1,
+        /// `LCB_F_READ`.
+        READ = 1 << 1,
+        /// `LCB_F_WRITE`.
+        WRITE = 1 << 2,
+        /// `LCB_F_RT`.
+        RT = 1 << 3,
+        /// `LCB_F_PERCPU`.
+        PERCPU = 1 << 4,
+        /// `LCB_F_MUTEX`.
+        MUTEX = 1 << 5,
     }
 }
 

@@ -20,7 +20,7 @@ fn parse(kind: u8, words: &[u64]) -> Option<Record> {
 
 #[test]
 fn fields_share_their_words_where_this_version_has_them() {
-    assert_eq!(VERSION, 2);
+    assert_eq!(VERSION, 3);
     let begin =
         Begin { kind: CallKind::Sync, flags: CallFlags::DSYNC, detail: 7, ..Begin::default() };
     assert_eq!(encode(begin).1[2], 0x0000_0007_0000_0806);
@@ -33,13 +33,13 @@ fn fields_share_their_words_where_this_version_has_them() {
 fn each_kind_of_record_has_one_length_and_survives_its_words() {
     // In the low bits of any word, 1 means something.
     let words: Vec<u64> = (1..=14).map(|index| index << 32 | 1).collect();
-    for kind in 1..=13 {
+    for kind in 1..=20 {
         let parsed: Vec<_> = (0..=14).filter_map(|length| parse(kind, &words[..length])).collect();
         let [record] = parsed[..] else { panic!("{kind}") };
         let (encoded_kind, encoded) = encode(record);
         assert_eq!(parse(encoded_kind, &encoded), Some(record));
     }
-    assert_eq!([parse(0, &[1]), parse(14, &[1])], [None, None]);
+    assert_eq!([parse(0, &[1]), parse(21, &[1])], [None, None]);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_message_that_means_nothing_is_refused() {
     };
     assert_eq!(decode([0, VERSION, 0, 2]), Ok(()));
     assert_eq!(decode([0, VERSION - 1, 0, 2]), Err(BadRequest::Version));
-    for words in [[0, VERSION, 0, 3], [1, 9, 0, 0], [1, 7, 0, 3], [1, 8, 0, 3], [8, 0, 0, 0]] {
+    for words in [[0, VERSION, 0, 3], [1, 99, 0, 0], [1, 7, 0, 3], [1, 8, 0, 3], [99, 0, 0, 0]] {
         assert_eq!(decode(words), Err(BadRequest::Invalid));
     }
 }

@@ -3,7 +3,7 @@
 use iotracer_common::{
     abi::{
         CallKind, Command, Options, PidTgid, Record, Scalar, TaskComm, WatchFlags, WatchKey,
-        ring::{DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, TAIL, parse_header},
+        ring::{DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, STACK_CHUNK, TAIL, parse_header},
     },
     hooks::{
         Arguments, AtomicWord, Kernel, Memory, Ptr, State,
@@ -13,7 +13,7 @@ use iotracer_common::{
         probes::Event,
         ring::Ring,
         subprograms::{Subprogram, Words},
-        types::{File, Task},
+        types::{File, PtRegs, Task},
         user::{ShadowStack, UserSpace},
     },
 };
@@ -24,7 +24,7 @@ use std::{
 };
 
 /// Every structure has this size. Each field of any structure has an offset of its own.
-pub(crate) const OBJECT: u64 = 1024;
+pub(crate) const OBJECT: u64 = 2048;
 pub(crate) const RING_WORDS: usize = 1 << 12;
 pub(crate) const FRAME: u64 = 0x7000;
 pub(crate) const CGROUP: u64 = 77;
@@ -46,6 +46,10 @@ pub(crate) struct Machine {
     /// Runs whenever a hook reads the clock, except inside itself.
     pub(crate) interrupt: Cell<Option<Interrupt>>,
     pub(crate) probe_reads: Cell<u64>,
+    /// Those with which every thread has entered the kernel.
+    pub(crate) registers: Ptr<PtRegs>,
+    /// The addresses of the chunks of stack that have been consumed, or 0 for one that was not there.
+    pub(crate) stack_chunks: RefCell<Vec<u64>>,
     memory: RefCell<Vec<u8>>,
     state: Box<State<Shared>>,
     ring: Vec<Shared>,
@@ -85,12 +89,14 @@ impl Machine {
         ] {
             layout.set(constant, value);
         }
-        let machine = Self {
+        let mut machine = Self {
             layout,
             room: usize::MAX.into(),
             user_memory: RefCell::default(),
             interrupt: Cell::default(),
             probe_reads: Cell::default(),
+            registers: Ptr::NULL,
+            stack_chunks: RefCell::default(),
             memory: RefCell::default(),
             // SAFETY: A state is all `Shared`s, which may be 0.
             state: unsafe { Box::new_zeroed().assume_init() },
@@ -102,6 +108,7 @@ impl Machine {
             shadow_stack: unsafe { Box::new_zeroed().assume_init() },
             has_shadow_stack: Cell::default(),
         };
+        machine.registers = machine.allocate();
         machine.switch_to(THREAD);
         machine
     }
@@ -156,6 +163,12 @@ impl Machine {
         self.current.set(self.task(thread));
     }
 
+    /// Has a task run for so long.
+    pub(crate) fn run(&self, task: Ptr<Task>, duration_ns: u64) {
+        self.current.set(task);
+        self.clock.set(self.clock.get() + duration_ns);
+    }
+
     /// Sends a command as a backend does, through its words.
     pub(crate) fn command(&self, command: Command<Ptr<File>>) -> u64 {
         commands::run(self, Command::decode(command.encode()).unwrap())
@@ -176,8 +189,12 @@ impl Machine {
         while tail.load() < self.ring[HEAD].load() {
             let words = Ring::record(&self, tail.load()).each_ref().map(Shared::load);
             let (kind, length) = parse_header(words[0], tail.load(), SALT).unwrap();
-            Record::parse(kind, &words[2..length], |record| records.push((words[1], record)))
-                .unwrap();
+            if kind == STACK_CHUNK {
+                self.stack_chunks.borrow_mut().push(words[3]);
+            } else {
+                Record::parse(kind, &words[2..length], |record| records.push((words[1], record)))
+                    .unwrap();
+            }
             tail.atomic_add(length as u64);
         }
         records
@@ -235,7 +252,7 @@ impl AtomicWord for Shared {
         (self.load() == old).then(|| self.store(new)).is_some()
     }
     fn atomic_add(&self, amount: u64) {
-        self.store(self.load() + amount);
+        self.store(self.load().wrapping_add(amount));
     }
 }
 
@@ -247,6 +264,9 @@ impl Ring for &Machine {
     }
     fn record(&self, position: u64) -> &[Shared; MAX_RECORD_WORDS] {
         self.ring[DATA + position as usize % RING_WORDS..].first_chunk().unwrap()
+    }
+    fn copy_from_user(&self, _: u64, address: u64) -> bool {
+        self.user_memory.borrow().contains_key(&address)
     }
 }
 
@@ -289,6 +309,9 @@ impl Kernel for &Machine {
 
     fn cgroup(self) -> u64 {
         CGROUP
+    }
+    fn user_registers(self) -> Ptr<PtRegs> {
+        self.registers
     }
     fn call(self, subprogram: Subprogram, words: &mut Words) -> u64 {
         subprogram.run(self, words)

@@ -14,3 +14,4 @@ mod rings;
 mod table;
 mod uring;
 mod user;
+mod waits;

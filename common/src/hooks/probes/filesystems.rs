@@ -81,7 +81,7 @@ filesystems! {
         Seek: c"f2fs_llseek",
         Seek: c"generic_file_llseek",
     }
-    [c"tmpfs", c"devtmpfs"] in c"", Magic(0x0102_1994), local: true {
+    [c"tmpfs", c"devtmpfs"] in c"", Magic::TMPFS, local: true {
         Read: c"shmem_file_read_iter",
         Write: c"shmem_file_write_iter" | c"generic_file_write_iter",
         SpliceRead: c"shmem_file_splice_read",

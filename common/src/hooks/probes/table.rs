@@ -15,9 +15,10 @@ use super::{
         types::*,
         uring,
         user::{self, UserSpace},
+        waits,
     },
     Attach, Expected,
-    Group::{self, Always, Journal, Overlay, Processes, Recording, Uring},
+    Group::{self, Always, Journal, Overlay, Processes, Recording, Uring, Waits},
     Parameter, Probe, ProbePoint, Symbol, Trusted,
     generate::{
         Need::{self, Optional, Required},
@@ -118,7 +119,7 @@ probe_points! {
             (readahead: Ptr<ReadaheadControl>, _) => markers::on_cache_miss(k, readahead);
         /// A call such as `unlink`, whose own function gets only a dentry, takes up its mount.
         MountUsed: Recording, Required Function mnt_want_write, (mount: Ptr<VfsMount>)
-            => mounts::on_mount_used(k, mount);
+            => mounts::on_want_write(k, mount);
         /// A direct call is about to submit a bio for that offset in its file.
         DirectBioMade: Recording, Required Function iomap_dio_submit_bio, (_, _, _, offset: u64)
             => markers::on_direct_bio(k, offset);
@@ -137,6 +138,26 @@ probe_points! {
         /// A file on an overlay has been copied up. Its handler is the file tree's.
         CopiedUp: Overlay, Required Function ovl_inode_update in overlay,
             (overlay: Trusted<Inode>, upper: Trusted<Dentry>);
+
+        /// A task is woken.
+        TaskWoken: Waits, Required Tracepoint sched_waking, (task: Trusted<Task>)
+            => waits::on_waking(k, task);
+        /// A CPU goes from one task to another.
+        TaskSwitched: Waits, Required Tracepoint sched_switch,
+            (preempted: u8, running: Trusted<Task>, next: Trusted<Task>, state: u32)
+            => waits::on_switch(k, preempted != 0, [running, next], state);
+        /// A task stops waiting for a lock.
+        ContentionEnded: Waits, Required Tracepoint contention_end, (lock: Ptr<Void>, error: u32)
+            => waits::on_contention_end(k, lock, error);
+        /// A task finds a lock taken.
+        ContentionBegun: Waits, Required Tracepoint contention_begin, (lock: Ptr<Void>, flags: u32)
+            => waits::on_contention(k, lock, ContentionFlags::from_bits(flags));
+        /// A filesystem is about to be frozen.
+        Frozen: Waits, Required Function freeze_super, (superblock: Ptr<SuperBlock>, _, _)
+            => waits::on_freeze(k, superblock);
+        /// A cgroup's `io.max` holds a bio back.
+        BioThrottled: Waits, Optional Function throtl_add_bio_tg, (bio: Trusted<Bio>, _, _)
+            => requests::on_throttled(k, bio);
 
         /// A result is posted.
         UringComplete: Uring, Required Tracepoint io_uring_complete,

@@ -10,7 +10,7 @@
 //! # Stages
 //!
 //! ```text
-//! a ring per CPU ─► reorder ─► pair ─► name ─► attribute ─► emit ─► Sink
+//! a ring per CPU ─► reorder ─► pair ─► name ─► attribute ─► wait ─► emit ─► Sink
 //! ```
 //!
 //! | Stage | Decides | Owns |
@@ -19,6 +19,7 @@
 //! | `pair` | which records are one event, and when it ends | all that is in flight |
 //! | `name` | what its file, open file and thread are called | the tables of files and handles |
 //! | `attribute` | a bio's cause and parent, a read's cache state, the caveats | who read and dirtied what |
+//! | `wait` | when a call is off the CPU, for what, and who is to blame | sleeps, locks and everybody's traffic |
 //! | `emit` | whether it is wanted, its fields, and when it is written | the reorder buffer and the sink |
 //!
 //! Whoever holds the rings runs [`Reorder::merge`], and pushes what comes out.
@@ -41,6 +42,7 @@
 
 mod attribute;
 mod cache;
+mod control;
 mod direct_map;
 mod emit;
 mod filter;
@@ -50,15 +52,16 @@ mod range;
 mod reorder;
 mod resolver;
 mod threads;
+mod wait;
 
 pub use attribute::Traffic;
 use attribute::{Attributor, BioOutcome};
-use emit::Emitter;
+use emit::{Emitter, Span};
 pub use filter::Filter;
 use iotracer_common::{
     abi::{
-        Begin, Bio, BioProgress, CallKind, Complete, DevT, File, FileKey, Marker, MarkerKind,
-        Record, Return, Stage, Uring, User, UserStep,
+        Begin, Bio, BioProgress, CallFlags, CallKind, Complete, DevT, File, FileKey, Marker,
+        MarkerKind, PidTgid, Record, Return, ScheduleStep, Stage, Throttled, Uring, User, UserStep,
     },
     tree::transfer::QUEUED,
 };
@@ -66,8 +69,11 @@ use iotracer_trace::{Op, Sink};
 use name::Namer;
 use pair::{Access, Actor, BioKey, Call, InflightBio, Pairer, Placement, Role};
 pub use reorder::{Clock, Reorder};
-pub use resolver::{FileUse, Location, MountPath, ResolvedPath, Resolver, WriteCache};
+pub use resolver::{
+    BlockedCall, FileUse, Limited, Location, MountPath, ResolvedPath, Resolver, WriteCache,
+};
 use threads::Threads;
+use wait::Waits;
 
 /// Takes records in order of time, and gives events to its sink in order of their start.
 pub struct Correlator<S, R> {
@@ -77,6 +83,8 @@ pub struct Correlator<S, R> {
     pair: Pairer,
     name: Namer,
     attribute: Attributor,
+    /// Only a recording of waits has this stage.
+    waits: Option<Box<Waits>>,
     emit: Emitter<S>,
 }
 
@@ -101,7 +109,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
             Record::Freed(freed) => self.free_file(freed.file),
             Record::Uring(uring) => self.step_uring(time_ns, &uring),
             Record::User(user) => self.step_function(time_ns, &user),
-            _ => {}
+            other => self.step_waits(time_ns, &other),
         }
     }
 
@@ -114,6 +122,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         // Most calls are synchronous reads and writes, with nothing around them to pair with.
         if begin.kind.is_iter()
             && begin.callback == 0
+            && !begin.flags.intersects(CallFlags::HAS_PRELUDE | CallFlags::HAS_STACK)
             && thread.calls.is_idle()
             && let Some(names) = name.plain_io(begin)
         {
@@ -126,7 +135,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     #[inline(never)]
     fn begin_any_call(&mut self, time_ns: u64, begin: &Begin) {
-        let Self { resolver, threads, pair, name, attribute, emit } = self;
+        let Self { resolver, threads, pair, name, attribute, waits, emit } = self;
         let thread = threads.get(begin.thread);
         let file = name.subject(begin, emit);
         let mut call = Call::new(time_ns, begin, file.key, thread.context());
@@ -139,6 +148,23 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
             attribute.begin_call(begin.kind, file.key);
             call.access.span =
                 emit::calls::begin(emit, time_ns, begin, above, thread.task.id, names);
+        }
+        let is_event = placement == Placement::NewEvent && file.id.is_some();
+        match waits {
+            Some(waits) if begin.flags.contains(CallFlags::HAS_PRELUDE) && is_event => {
+                call.access.span = waits.adopt_prelude(begin.thread, call.access.span, emit);
+            }
+            Some(waits) => {
+                if begin.flags.contains(CallFlags::HAS_PRELUDE) {
+                    waits.drop_prelude(begin.thread, emit);
+                }
+                waits.resume_call(time_ns, (call.access.span, call.is_attempt()), resolver, emit);
+            }
+            None => {}
+        }
+        if begin.flags.contains(CallFlags::HAS_STACK) && is_event && call.access.span.id != 0 {
+            emit.await_stack(call.access.span);
+            resolver.unwind(begin.thread, call.access.span.id);
         }
         pair.push_call(stack, (begin, &call), placement, file.device, emit);
     }
@@ -158,10 +184,13 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         let &Return { thread, result: register, position, .. } = returned;
         let result = register.cast_signed();
         loop {
-            let Self { threads, pair, name, attribute, emit, .. } = self;
-            let stack = &mut threads.get(thread).calls;
-            let Some(call) = pair.pop_call(stack, returned, emit) else { return };
+            let stack = &mut self.threads.get(thread).calls;
+            let Some(call) = self.pair.pop_call(stack, returned, &mut self.emit) else { return };
             let Call { kind, kiocb, access, .. } = call;
+            if call.role == Role::Own && !call.moves_data() {
+                self.end_waits(time_ns, access.span, false);
+            }
+            let Self { threads, pair, name, attribute, emit, .. } = self;
             match call.role {
                 Role::Part => {}
                 Role::Attempt { .. } => {
@@ -170,6 +199,9 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
                         pair.urings.note_queued(kiocb);
                     } else if is_pending {
                         self.end_attempt(time_ns, &Complete { kiocb, result, position });
+                    }
+                    if is_pending {
+                        self.queue_call(time_ns, thread, &access);
                     }
                 }
                 // It will complete through a function that is not hooked.
@@ -183,7 +215,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
                         attribute.note_dirtied(&access, access.length, &name.files);
                     }
                     emit::calls::end_fault_stage(emit, time_ns, access.span, has_failed);
-                    stack.end_fault_stage(time_ns, &call, register, emit);
+                    threads.get(thread).calls.end_fault_stage(time_ns, &call, register, emit);
                 }
                 Role::Own => {
                     let has_failed =
@@ -211,6 +243,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
                 self.abandon_bio(bio);
             }
         }
+        self.end_waits(time_ns, access.span, false);
         self.end_io(time_ns, &access, result);
     }
 
@@ -229,10 +262,27 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     /// There will be no more attempts.
     fn end_transfer(&mut self, time_ns: u64, kiocb: u64) {
-        match self.pair.transfers.end(kiocb) {
-            Some((access, Some(result))) => self.end_io(time_ns, &access, result),
-            Some((access, None)) => self.emit.end(access.span, time_ns, |_| {}),
-            None => {}
+        let Some((access, result)) = self.pair.transfers.end(kiocb) else { return };
+        self.end_waits(time_ns, access.span, true);
+        match result {
+            Some(result) => self.end_io(time_ns, &access, result),
+            None => self.emit.end(access.span, time_ns, |_| {}),
+        }
+    }
+
+    /// An attempt has returned, and its transfer may go on.
+    fn queue_call(&mut self, time_ns: u64, thread: PidTgid, access: &Access) {
+        if let Some(waits) = &mut self.waits {
+            let call = (access, &*self.threads.get(thread), &self.name.files);
+            waits.queue_call(time_ns, call, &mut self.emit);
+        }
+    }
+
+    /// A call, or a stage of a fault, is about to end.
+    #[inline(always)]
+    fn end_waits(&mut self, time_ns: u64, call: Span, is_asynchronous: bool) {
+        if let Some(waits) = &mut self.waits {
+            waits.end_call(time_ns, (call, is_asynchronous), &mut self.resolver, &mut self.emit);
         }
     }
 
@@ -244,7 +294,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     #[inline(never)]
     fn begin_bio(&mut self, time_ns: u64, bio: &Bio) {
-        let Self { resolver, threads, pair, name, attribute, emit } = self;
+        let Self { resolver, threads, pair, name, attribute, emit, .. } = self;
         let op = emit::bios::op(bio);
         let write_cache = emit::bios::write_cache(bio, op, resolver);
         // A bio that is no event still shows that an earlier one with its key is over.
@@ -276,12 +326,19 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         if let Some(earlier) = pair.push_bio(&thread.calls, inflight) {
             self.end_unseen_bio(&earlier);
         }
+        if let Some(waits) = &mut self.waits {
+            let submitter = (&*self.threads.get(bio.thread), &self.name.files);
+            waits.begin_bio(self.pair.bios.get(BioKey::of(bio)), submitter, &mut self.emit);
+        }
     }
 
     #[inline(always)]
     fn advance_bio(&mut self, time_ns: u64, progress: &BioProgress) {
         if progress.stage == Stage::Replaced {
             return self.abandon_bio(BioKey::replaced_by(progress));
+        }
+        if self.waits.is_some() && progress.stage == Stage::Issued {
+            self.step_waits(time_ns, &Record::BioProgress(*progress));
         }
         let is_stacked_on = |upper, lower| self.resolver.is_stacked_on(upper, lower);
         if let Some(bio) = self.pair.bios.advance(time_ns, progress, is_stacked_on) {
@@ -305,7 +362,10 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
     /// Ends a bio's event, at a time if its end was seen.
     #[inline(always)]
     fn end_bio(&mut self, time_ns: Option<u64>, bio: &InflightBio) {
-        let Self { pair, attribute, emit, .. } = self;
+        let Self { pair, attribute, waits, emit, .. } = self;
+        if let Some(waits) = waits {
+            waits.end_bio(time_ns, (bio.key(), bio.issued_ns.is_some()), emit);
+        }
         let &InflightBio { span, queued_ns, issued_ns, status, .. } = bio;
         match (attribute.end_bio(bio, time_ns, &pair.syncs, &emit.filter), time_ns) {
             (BioOutcome::Cancelled, _) => emit.cancel(span),
@@ -354,6 +414,49 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         }
     }
 
+    /// Takes a record that only tells of waits.
+    #[inline(never)]
+    fn step_waits(&mut self, time_ns: u64, record: &Record) {
+        let Self { resolver, threads, pair, name, waits: Some(waits), emit, .. } = self else {
+            return;
+        };
+        let mut find_bio = |progress| {
+            pair.bios.find(&progress, |upper, lower| resolver.is_stacked_on(upper, lower))
+        };
+        match record {
+            Record::Schedule(record) => {
+                let thread = threads.get(record.thread);
+                match record.step {
+                    ScheduleStep::PreludeBegins => {
+                        thread.task.update(
+                            (record.thread, record.comm, record.cgroup),
+                            resolver,
+                            emit,
+                        );
+                        waits.begin_prelude(time_ns, thread, emit);
+                    }
+                    ScheduleStep::PreludeDropped => waits.drop_prelude(record.thread, emit),
+                    _ => waits.schedule(time_ns, (record, thread, &name.files), resolver, emit),
+                }
+            }
+            Record::KernelStack(stack) => waits.note_stack(stack, resolver),
+            Record::Lock(lock) => waits.step_lock(time_ns, lock),
+            Record::BioProgress(issued) => {
+                find_bio(*issued).into_iter().for_each(|key| waits.issue_bio(time_ns, key, emit));
+            }
+            &Record::Throttled(Throttled { bio, vector, parent }) => {
+                let key = find_bio(BioProgress { bio, vector, parent, ..BioProgress::default() });
+                key.into_iter().for_each(|key| waits.throttle_bio(time_ns, key, emit));
+            }
+            Record::Traffic(traffic) => {
+                let path = threads.get(traffic.thread).announcement.take_path(traffic.names);
+                waits.note_traffic(time_ns, (traffic, path), resolver);
+            }
+            Record::Served(served) => waits.note_served(time_ns, served.device),
+            _ => {}
+        }
+    }
+
     fn step_uring(&mut self, time_ns: u64, record: &Uring) {
         let Self { resolver, threads, pair, emit, .. } = self;
         let thread = threads.get(record.thread);
@@ -374,129 +477,5 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
             let span = emit.begin_function(time_ns, function, thread.context(), thread.task.id);
             thread.functions.push(record, span);
         }
-    }
-}
-
-/// What a recording does around the records.
-impl<S: Sink, R: Resolver> Correlator<S, R> {
-    /// `start_ns` is the clock of the records at time 0.
-    pub fn new(sink: S, resolver: R, filter: Filter, start_ns: u64) -> Self {
-        let (threads, pair, name, attribute) = Default::default();
-        Self {
-            resolver,
-            threads,
-            pair,
-            name,
-            attribute,
-            emit: Emitter::new(sink, filter, start_ns),
-        }
-    }
-
-    /// Makes a block device known, by the keys of its own inode and of its node.
-    pub fn add_device(&mut self, keys: [FileKey; 2], device: DevT, path: &[u8]) {
-        self.name.add_device(keys, device, path, &mut self.emit);
-    }
-
-    /// Has the bios of a file counted as traffic, and nothing of it recorded.
-    pub fn exclude(&mut self, file: FileKey) {
-        self.name.files.excluded = file;
-    }
-
-    /// Starts counting a device's traffic.
-    pub fn count_traffic(&mut self, device: DevT) {
-        self.attribute.traffic.start(device);
-    }
-
-    /// Stops that, and gives the counts.
-    pub fn take_traffic(&mut self, device: DevT) -> Traffic {
-        self.attribute.traffic.stop(device)
-    }
-
-    /// Writes what can be written, given that no record from before `now_ns` is still to come.
-    pub fn advance(&mut self, now_ns: u64) {
-        let mut oldest_ns = u64::MAX;
-        for thread in self.threads.iter_mut() {
-            thread.calls.expire_fault(now_ns, &mut self.emit);
-            oldest_ns = thread.calls.calls().iter().fold(oldest_ns, |t, c| t.min(c.access.time_ns));
-        }
-        let buffered = self.pair.transfers.accesses().filter(|access| !access.is_direct());
-        self.attribute.evict(|| buffered.fold(oldest_ns, |t, access| t.min(access.time_ns)));
-        self.cancel_unkept_rings(now_ns.saturating_sub(pair::KEEP_TIMEOUT_NS));
-        self.pair.bios.excess().into_iter().for_each(|key| self.abandon_bio(key));
-        self.threads.evict_idle();
-        self.emit.advance(now_ns);
-    }
-
-    fn cancel_unkept_rings(&mut self, before_ns: u64) {
-        let submitters = self.threads.iter_mut().map(|thread| &mut thread.submitter);
-        self.pair.urings.cancel_unkept(before_ns, submitters, &mut self.emit);
-    }
-
-    /// Records that so many events were lost, shortly before `now_ns`.
-    pub fn record_loss(&mut self, now_ns: u64, cause: &str, count: u64) {
-        self.emit.record_loss(now_ns, cause, count);
-    }
-
-    /// A call from before a loss at `loss_ns` may have returned unseen. Counts the later calls that
-    /// were taken for parts of it as unpaired.
-    pub fn count_hidden_calls(&mut self, loss_ns: u64) {
-        let hidden = self.threads.iter_mut().map(|thread| thread.calls.take_hidden(loss_ns));
-        self.emit.count_unpaired(hidden.sum());
-    }
-
-    /// Abandons what began before `before_ns` and shows no sign of going on.
-    ///
-    /// An event that stays open is reported as hanging. But once the end of any event has been lost,
-    /// an earlier one may only seem to hang, so it stays open only if the resolver bears that out.
-    pub fn abandon_stale(&mut self, before_ns: u64) {
-        for key in self.pair.bios.stale(before_ns, |device| self.resolver.may_be_busy(device)) {
-            self.abandon_bio(key);
-        }
-        let Self { resolver, threads, pair, name, emit, .. } = self;
-        let stacks = threads.iter_mut().map(|thread| (thread.id, &mut thread.calls));
-        let is_on_device = |key| name.files.get(key).is_some_and(|file| file.is_on_device);
-        pair.abandon_stale_calls(before_ns, stacks, is_on_device, resolver, emit);
-    }
-
-    /// Lets no more events begin. Returns whether some have not been written in their final form.
-    pub fn close(&mut self) -> bool {
-        self.emit.close()
-    }
-
-    /// Writes everything, ended or not. Returns caveats: what the events show to be missing.
-    pub fn finish(&mut self) -> Vec<String> {
-        self.cancel_unkept_rings(u64::MAX);
-        for thread in self.threads.iter_mut().filter(|thread| !thread.functions.is_empty()) {
-            if !self.resolver.may_be_alive(thread.id.tid()) {
-                thread.functions.release_all(&mut self.emit);
-            }
-        }
-        self.emit.finish();
-        self.attribute.finish(&self.name.files)
-    }
-
-    /// How many events have had a record missing.
-    pub fn unpaired(&self) -> u64 {
-        self.emit.unpaired()
-    }
-
-    /// How many events took so long that there was no room to wait for their ends.
-    pub fn evicted(&self) -> u64 {
-        self.emit.evicted()
-    }
-
-    /// How many events have been written, and how many are recorded as lost.
-    pub fn counts(&self) -> (u64, u64) {
-        self.emit.counts()
-    }
-
-    /// The devices on which an unwatched file was used that may have a watched hard link.
-    pub fn hard_link_devices(&self) -> Vec<DevT> {
-        self.attribute.hard_link_devices()
-    }
-
-    /// Where the events go.
-    pub fn sink(&mut self) -> &mut S {
-        &mut self.emit.definitions.sink
     }
 }

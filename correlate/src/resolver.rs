@@ -1,6 +1,7 @@
 //! The correlator's only way to the system: the questions that records do not answer.
 
-use iotracer_common::abi::{Completion, DevT, Magic};
+use iotracer_common::abi::{Completion, DevT, Magic, PidTgid};
+use iotracer_trace::Op;
 use std::path::{Path, PathBuf};
 
 /// Answers the correlator's questions. A recording answers from `/proc`, `/sys` and the mount
@@ -32,6 +33,46 @@ pub trait Resolver {
     fn function_name(&self, function: u32) -> &str;
     /// What that function has returned, given the register that holds its result.
     fn function_result(&self, function: u32, register: u64) -> i64;
+
+    // Only a recording of waits asks these.
+
+    /// The name of the kernel's function that has that address in it.
+    fn kernel_function(&mut self, address: u64) -> String;
+    /// The kernel's functions that a thread is sleeping in now, the innermost first.
+    fn kernel_stack(&mut self, thread: PidTgid) -> Vec<String>;
+    /// The system call that a thread is sleeping in now, if it is on a watched file.
+    fn blocked_call(&mut self, thread: PidTgid) -> Option<BlockedCall>;
+    /// Has the hooks report the traffic of every device that shares a disk with this one.
+    fn watch_neighbours(&mut self, device: DevT);
+    /// Whether two devices end up on a disk that they share.
+    fn shares_disk(&mut self, one: DevT, other: DevT) -> bool;
+    /// The setting that has held back the cgroup with that id, in words, if any has.
+    fn limit(&mut self, cgroup: u64, limited: Limited) -> Option<Vec<u8>>;
+
+    /// Begins to unwind the stack that has last been copied of a thread, for the event with that id.
+    /// The answer goes to [`Correlator::set_stack`](crate::Correlator::set_stack).
+    fn unwind(&mut self, thread: PidTgid, id: u64);
+}
+
+/// The answer of [`Resolver::blocked_call`].
+#[derive(Clone, Debug)]
+pub struct BlockedCall {
+    /// What it is to do.
+    pub op: Op,
+    /// The file.
+    pub path: Vec<u8>,
+}
+
+/// What a cgroup may have been short of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limited {
+    /// I/O on a device.
+    Io(DevT),
+    /// CPU time.
+    Cpu {
+        /// How long one of its threads has just waited.
+        waited_ns: u64,
+    },
 }
 
 /// Where the hooks say that a file is.

@@ -1,8 +1,12 @@
 //! An event as it is stored: an id, a time, a level, an operation and optional numeric fields.
 
-use crate::{Cache, Cause, Field, FileId, Level, Op, Route, TaskId, TextId};
+use crate::{
+    Cache, Cause, Field, FileId, Level, Op, Route, TaskId, TextId,
+    profile::CallSite,
+    schema::{Slot, WAIT_LEVEL},
+};
 
-/// One call, bio, request or loss.
+/// One call, bio, wait, request or loss.
 ///
 /// The accessors here are those that several kinds of event share. A [`View`](crate::View) has the
 /// rest, and looks up names. [`Event::get`] and [`Event::set`] reach any field untyped, for code that
@@ -19,25 +23,75 @@ pub struct Event {
     pub op: Op,
     /// Whether the place of [`Field::Duration`], while that is absent, holds the event's age.
     is_pending: bool,
-    /// A bit for each [`Field`] that it has.
+    /// It is of the WAIT level.
+    pub(crate) is_wait: bool,
+    /// A bit for each [`Slot`] that it has.
     pub(crate) present: u64,
     /// Those of absent fields mean nothing.
-    pub(crate) values: [u64; Field::ALL.len()],
+    pub(crate) values: [u64; Slot::ALL.len()],
 }
 
 impl Event {
     /// An event with no fields.
     #[inline]
     pub const fn new(id: u64, time_ns: u64, level: Level, op: Op) -> Self {
-        let values = [0; Field::ALL.len()];
-        Self { id, time_ns, level, op, is_pending: false, present: 0, values }
+        let values = [0; Slot::ALL.len()];
+        Self { id, time_ns, level, op, is_pending: false, is_wait: false, present: 0, values }
     }
 
     /// Makes this another event with no fields, which is quicker than making a new one.
     #[inline]
     pub fn reuse(&mut self, id: u64, time_ns: u64, level: Level, op: Op) {
         (self.id, self.time_ns, self.level, self.op, self.present) = (id, time_ns, level, op, 0);
-        self.is_pending = false;
+        (self.is_pending, self.is_wait) = (false, false);
+    }
+
+    /// Makes this an event of the WAIT level with no fields. Its kind is its
+    /// [name](Event::set_op_name).
+    pub fn reuse_as_wait(&mut self) {
+        self.reuse(self.id, self.time_ns, Level::Meta, Op::Named);
+        self.is_wait = true;
+    }
+
+    /// Whether it is of the WAIT level. Its [`Event::level`] is then [`Level::Meta`].
+    #[inline]
+    pub fn is_wait(&self) -> bool {
+        self.is_wait
+    }
+
+    /// What exports call its level.
+    #[inline]
+    pub fn level_name(&self) -> &'static str {
+        if self.is_wait { crate::Wait::LEVEL } else { self.level.name() }
+    }
+
+    /// The file's number for its level.
+    #[inline(always)]
+    pub(crate) fn level_number(&self) -> usize {
+        if self.is_wait { WAIT_LEVEL } else { self.level as usize }
+    }
+
+    /// Takes all its fields away. As an amendment, such an event withdraws the one with its id.
+    pub fn withdraw(&mut self) {
+        self.reuse(self.id, self.time_ns, Level::Meta, Op::Named);
+    }
+
+    /// Whether this amendment says that the event did not happen.
+    pub fn is_withdrawn(&self) -> bool {
+        self.present == 0 && self.level == Level::Meta
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self, slot: Slot) -> Option<u64> {
+        (self.present & 1 << slot as u8 != 0).then_some(self.values[slot as usize])
+    }
+
+    #[inline]
+    fn set_slot(&mut self, slot: Slot, value: Option<impl Into<u64>>) {
+        if let Some(value) = value {
+            self.present |= 1 << slot as u8;
+            self.values[slot as usize] = value.into();
+        }
     }
 
     /// A field, if it applies and is known.
@@ -143,6 +197,19 @@ impl Event {
         self.get(Field::Size).unwrap_or(0)
     }
 
+    /// The part of a call's duration that it did not wait, if waits were recorded.
+    #[inline]
+    pub fn cpu_ns(&self) -> Option<u64> {
+        self.slot(Slot::Cpu)
+    }
+
+    /// Where in its program a call was made, if stacks were recorded.
+    #[inline]
+    pub fn call_site(&self) -> Option<CallSite> {
+        let stack = TextId(self.slot(Slot::Stack)?);
+        Some(CallSite { stack, source: self.slot(Slot::Source).map(TextId) })
+    }
+
     /// [`Field::Cache`].
     #[inline]
     pub fn cache(&self) -> Option<Cache> {
@@ -169,7 +236,7 @@ macro_rules! setters {
             #[doc = concat!("Sets what [`crate::", $getter, "`] gives, unless it is given `None`.")]
             #[inline]
             pub fn $name(&mut self, value: impl Into<Option<$type>>) {
-                self.set_some(Field::$field, value.into()$(.map($convert))?);
+                self.set_slot(Slot::$field, value.into()$(.map($convert))?);
             }
         )*}
     };
@@ -189,6 +256,15 @@ setters! {
     set_handle(u64) = Handle, "Call::handle";
     set_cache(Cache) = Cache, "Call::cache";
     set_new_file(FileId) = NewFile, "Call::new_file_id";
+    set_cpu_ns(u64) = Cpu, "Event::cpu_ns";
+    set_stack(TextId) = Stack, "Call::stack";
+    set_source(TextId) = Source, "Call::source";
+    set_function(TextId) = Function, "Wait::function";
+    set_limit(TextId) = Limit, "Wait::limit";
+    set_blocker(TaskId) = Blocker, "Wait::blocker";
+    set_blocker_file(FileId) = BlockerFile, "Blocker::file";
+    set_blocker_read_bytes(u64) = BlockerRead, "Blocker::read_bytes";
+    set_blocker_write_bytes(u64) = BlockerWritten, "Blocker::write_bytes";
     set_cause(Cause) = Cause, "Bio::cause";
     set_device(TextId) = Device, "Bio::device_id";
     set_device_number(u32) = DeviceNumber, "Bio::device_number";
@@ -209,9 +285,9 @@ setters! {
 
 impl PartialEq for Event {
     fn eq(&self, other: &Self) -> bool {
-        let head = |event: &Self| (event.id, event.time_ns, event.level, event.op);
+        let head = |event: &Self| (event.id, event.time_ns, event.level_number(), event.op);
         head(self) == head(other)
             && self.pending_ns() == other.pending_ns()
-            && Field::ALL.iter().all(|&f| self.get(f) == other.get(f))
+            && Slot::ALL.iter().all(|&slot| self.slot(slot) == other.slot(slot))
     }
 }

@@ -1,6 +1,6 @@
 //! The events of a recording, and the file that holds them.
 //!
-//! A trace is a sequence of [`Event`]s in order of their start: calls into a filesystem, bios,
+//! A trace is a sequence of [`Event`]s in order of their start: calls into a filesystem, bios, waits,
 //! io_uring requests, calls of functions in user space, and counts of what was lost. An event's
 //! parent is the one that caused it. Events hold only numbers. Their files, threads and texts are
 //! [`Definition`]s, which [`Names`] collects, and a [`View`] puts the two together.
@@ -55,8 +55,9 @@
 //! | Write a trace | [`Writer`], which is a [`Sink`], and the setters of [`Event`] |
 //! | Read one, also while it grows | [`Reader`] |
 //! | Read whatever a user names: a trace or a seven-field log, from a file or a pipe, whole or in part | [`input::Input`] |
-//! | Look at an event | [`View`], and its [`Call`], [`Bio`], [`UringRequest`], [`UserCall`] and [`Loss`] |
+//! | Look at an event | [`View`], and its [`Call`], [`Bio`], [`Wait`], [`UringRequest`], [`UserCall`] and [`Loss`] |
 //! | Find an event's parent in one pass | [`open_events::OpenEvents`] |
+//! | Add up what each user-space stack has cost | [`profile::Profile`] |
 //!
 //! `docs/trace-format.md` specifies the file. The crate prints nothing.
 
@@ -69,9 +70,11 @@ pub mod input;
 mod metadata;
 mod names;
 pub mod open_events;
+pub mod profile;
 mod saved_log;
 mod schema;
 mod view;
+mod wait;
 
 pub use event::Event;
 pub use flags::Flags;
@@ -80,3 +83,4 @@ pub use metadata::{DeviceCheck, Header, Tally, Trailer};
 pub use names::{Definition, FileId, FileName, Names, Task, TaskId, TextId};
 pub use schema::{Cache, Cause, Field, FileKind, Level, Op, Route};
 pub use view::{Bio, Call, Loss, Typed, UringRequest, UserCall, View};
+pub use wait::{Blocker, Wait, WaitKind};

@@ -123,11 +123,24 @@ listed! {
     }
 }
 
-listed! {
-    /// The slots of an event, as the file has them. Those that change most often come first, which
-    /// keeps masks short. [`View`](crate::View) and the setters of [`Event`](crate::Event) give them
-    /// names and types.
-    pub Field {
+/// Declares [`Field`], which was released as exhaustive and so cannot grow, and [`Slot`], which can.
+macro_rules! slots {
+    (released { $($released:tt)* } later { $($later:tt)* }) => {
+        listed! {
+            /// The first slots of an event, as the file has them. Those that change most often come
+            /// first, which keeps masks short. [`View`](crate::View) and the setters of
+            /// [`Event`](crate::Event) give these and the later ones names and types.
+            pub Field { $($released)* }
+        }
+        listed! {
+            /// Every slot of an event.
+            pub(crate) Slot { $($released)* $($later)* }
+        }
+    };
+}
+
+slots! {
+    released {
         Duration = "duration_ns",
         Parent = "parent",
         Offset = "offset",
@@ -163,7 +176,34 @@ listed! {
         /// The kernel's number of [`Field::Device`].
         DeviceNumber = "device_number",
     }
+    later {
+        Cpu = "cpu_ns",
+        /// This and the next three are numbers of texts.
+        Stack = "stack",
+        Source = "source",
+        Function = "function",
+        Limit = "limit",
+        /// The number of a [`crate::Task`].
+        Blocker = "blocker",
+        /// The number of a [`crate::FileName`].
+        BlockerFile = "blocker_path",
+        BlockerRead = "blocker_read_bytes",
+        BlockerWritten = "blocker_write_bytes",
+    }
 }
+
+impl From<Field> for Slot {
+    #[inline(always)]
+    fn from(field: Field) -> Self {
+        Self::numbered(field.into()).expect("the slots begin with the fields")
+    }
+}
+
+/// The file's number for the WAIT level. [`Level`] cannot grow either, so in memory such an event is
+/// one of [`Level::Meta`] that [`Event::is_wait`](crate::Event::is_wait).
+pub(crate) const WAIT_LEVEL: usize = Level::ALL.len();
+/// How many levels the file has.
+pub(crate) const LEVELS: usize = WAIT_LEVEL + 1;
 
 listed! {
     /// What kind of thing a file is.
@@ -176,7 +216,7 @@ listed! {
 }
 
 // The format has four bits for a level, and a mask of 64 for the fields.
-const _: () = assert!(Level::ALL.len() <= 16 && Field::ALL.len() <= 64);
+const _: () = assert!(LEVELS <= 16 && Slot::ALL.len() <= 64);
 
 impl Op {
     /// Whether it is one of the calls that make data durable, or start to.
@@ -195,9 +235,9 @@ impl Schema {
     /// That of this build.
     pub(crate) fn current() -> Self {
         let lists: [(&str, &[&str]); _] = [
-            ("level", &Level::ALL.map(Level::name)),
+            ("level", &[&Level::ALL.map(Level::name)[..], &[crate::Wait::LEVEL]].concat()),
             ("op", &Op::ALL.map(Op::name)),
-            ("field", &Field::ALL.map(Field::name)),
+            ("field", &Slot::ALL.map(Slot::name)),
             (Field::Cache.name(), &Cache::ALL.map(Cache::name)),
             (Field::Cause.name(), &Cause::ALL.map(Cause::name)),
             (Field::Route.name(), &Route::ALL.map(Route::name)),

@@ -2,7 +2,7 @@
 
 use crate::{
     Cache, Cause, Event, Field, FileId, FileKind, FileName, Flags, Level, Names, Op, Route, Task,
-    TextId,
+    TextId, Wait, schema::Slot,
 };
 use std::ops::Deref;
 
@@ -28,6 +28,8 @@ pub enum Typed<'a> {
     Uring(UringRequest<'a>),
     /// [`Level::User`].
     User(UserCall<'a>),
+    /// The WAIT level.
+    Wait(Wait<'a>),
     /// [`Op::Lost`].
     Loss(Loss<'a>),
     /// Any other event about the recording itself.
@@ -88,9 +90,16 @@ impl<'a> View<'a> {
             Level::Blk => Typed::Bio(Bio(self)),
             Level::Uring => Typed::Uring(UringRequest(self)),
             Level::User => Typed::User(UserCall(self)),
+            Level::Meta if self.is_wait() => Typed::Wait(Wait(self)),
             Level::Meta if self.op == Op::Lost => Typed::Loss(Loss(self)),
             Level::Meta => Typed::Meta(self),
         }
+    }
+
+    /// The event as a [`Wait`], if it is one.
+    #[inline]
+    pub fn as_wait(self) -> Option<Wait<'a>> {
+        self.is_wait().then_some(Wait(self))
     }
 
     /// The name of the operation, of io_uring's opcode, or of the function.
@@ -151,6 +160,10 @@ impl<'a> View<'a> {
     fn text(self, field: Field) -> Option<&'a [u8]> {
         self.names.text(self.event, field)
     }
+
+    pub(crate) fn text_in(self, slot: Slot) -> Option<&'a [u8]> {
+        self.names.text_numbered(self.slot(slot)?)
+    }
 }
 
 impl Deref for View<'_> {
@@ -173,6 +186,16 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn cache(self) -> Option<Cache> {
         self.event.cache()
+    }
+
+    /// The caller's user-space functions, the outermost first, joined by `;`.
+    pub fn stack(self) -> Option<&'a [u8]> {
+        self.text_in(Slot::Stack)
+    }
+
+    /// The `file:line` of the innermost of those that is outside the C library and has one.
+    pub fn source(self) -> Option<&'a [u8]> {
+        self.text_in(Slot::Source)
     }
 
     /// The target of a rename or a link.

@@ -1,7 +1,7 @@
 //! The reorder buffer: events end in any order, and are written in the order in which they began.
 
 use iotracer_trace::{Event, Level, Op, Sink};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// How many events can wait for an earlier one to end. It is a power of two.
 const MAX_WAITING: usize = 1 << 17;
@@ -9,6 +9,8 @@ const MAX_WAITING: usize = 1 << 17;
 const MAX_LATE: usize = 1 << 16;
 /// After so long an event is written unfinished, so that the file keeps up.
 const TIMEOUT_NS: u64 = 500_000_000;
+/// No event is held for longer.
+const MAX_HOLD_NS: u64 = 60_000_000_000;
 
 /// Events by id. Ids count up from [`ReorderBuffer::FIRST_ID`], so 0 is that of no event.
 pub(super) struct ReorderBuffer {
@@ -18,6 +20,8 @@ pub(super) struct ReorderBuffer {
     next: u64,
     /// By id: those that were written unfinished, and are still open.
     late: BTreeMap<u64, Event>,
+    /// The ids of those that are not to be written yet, whether or not they have ended.
+    held: BTreeSet<u64>,
     /// Late events that have ended.
     amended: Vec<Event>,
     /// How many events have been written.
@@ -44,8 +48,8 @@ impl ReorderBuffer {
 
     pub(super) fn new() -> Self {
         let (first, next, slots) = (Self::FIRST_ID, Self::FIRST_ID, vec![EMPTY; 256]);
-        let (late, amended) = Default::default();
-        Self { slots, first, next, late, amended, written: 0, evicted: 0 }
+        let (late, held, amended) = Default::default();
+        Self { slots, first, next, late, held, amended, written: 0, evicted: 0 }
     }
 
     #[inline(always)]
@@ -84,6 +88,7 @@ impl ReorderBuffer {
             // An id's slot in the longer ring is one of its two copies.
             self.slots.extend_from_within(..);
         } else {
+            self.held.remove(&self.first);
             let before_ns = self.slot(self.first).0.time_ns + 1;
             self.write(before_ns, sink);
         }
@@ -126,19 +131,40 @@ impl ReorderBuffer {
         self.amended.last_mut()
     }
 
-    pub(super) fn has_open(&self) -> bool {
-        self.first != self.next || !self.late.is_empty()
+    /// Keeps an event, and so all after it, from being written for up to [`MAX_HOLD_NS`].
+    pub(super) fn hold(&mut self, id: u64) {
+        self.held.extend((id >= self.first).then_some(id));
+    }
+
+    /// Undoes [`ReorderBuffer::hold`], and gives the event if it can still change.
+    pub(super) fn take_held(&mut self, id: u64) -> Option<&mut Event> {
+        if self.held.remove(&id) { Some(&mut self.slot(id).0) } else { self.late.get_mut(&id) }
+    }
+
+    pub(super) fn is_written(&self, id: u64) -> bool {
+        id < self.first
+    }
+
+    /// Whether an event has not ended.
+    pub(super) fn has_open(&mut self) -> bool {
+        !self.late.is_empty() || (self.first..self.next).any(|id| self.slot(id).1 == State::Open)
     }
 
     /// Writes what has ended or is overdue.
     pub(super) fn advance(&mut self, now_ns: u64, sink: &mut impl Sink) {
+        while let Some(&id) = self.held.first()
+            && now_ns > self.slot(id).0.time_ns + MAX_HOLD_NS
+        {
+            self.held.pop_first();
+        }
         self.write(now_ns.saturating_sub(TIMEOUT_NS), sink);
     }
 
     /// Writes events up to the first that is open and began at or after `before_ns`.
     #[inline(never)]
     fn write(&mut self, before_ns: u64, sink: &mut impl Sink) {
-        while self.first < self.next {
+        let end = self.held.first().copied().unwrap_or(self.next);
+        while self.first < end {
             let mask = self.slots.len() - 1;
             let (event, state) = &self.slots[self.first as usize & mask];
             let is_open = *state == State::Open;
@@ -175,6 +201,7 @@ impl ReorderBuffer {
             }
         }
         self.first = self.next;
+        self.held.clear();
         self.write(0, sink);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::cache::LookupCache;
 use iotracer_common::abi::{CallKind, DevT, UringStep};
-use iotracer_trace::{Definition, FileId, FileName, Sink, Task, TaskId, TextId};
+use iotracer_trace::{Definition, FileId, FileName, Sink, Task, TaskId, TextId, WaitKind};
 use rustc_hash::FxHashMap;
 
 /// Texts are defined again after so many different ones.
@@ -17,6 +17,7 @@ pub(super) enum TextKey {
     FunctionName(u32),
     /// With the opcode, if it is a submission.
     UringOp(UringStep, u32),
+    WaitKind(WaitKind),
 }
 
 impl TextKey {
@@ -28,6 +29,7 @@ impl TextKey {
             Self::DeviceName(device) => (2 << 8, device.0.into()),
             Self::FunctionName(function) => (3 << 8, function.into()),
             Self::UringOp(step, opcode) => (4 << 8 | step as u64, opcode.into()),
+            Self::WaitKind(kind) => (5 << 8, kind.into()),
         }
     }
 }
@@ -64,7 +66,7 @@ impl<S: Sink> Definitions<S> {
     }
 
     /// Interns a text.
-    pub(super) fn text(&mut self, text: &[u8]) -> TextId {
+    pub(crate) fn text(&mut self, text: &[u8]) -> TextId {
         if let Some(&id) = self.texts.get(text) {
             return id;
         }

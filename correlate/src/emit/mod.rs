@@ -1,7 +1,7 @@
 //! The last stage: making the events that the filter wants, and writing them in order.
 //!
 //! An event takes its id and its place in the [`buffer`] when it begins, so that its children can
-//! name it. The other stages hold a [`Span`] for it, and close it in one of four ways:
+//! name it. The other stages hold a [`Span`] for it, and close it in one of five ways:
 //!
 //! | Way | The event |
 //! |---|---|
@@ -9,8 +9,9 @@
 //! | [`Emitter::release`] | is written as it stands |
 //! | [`Emitter::abandon`] | is written as it stands, and counted as unpaired |
 //! | [`Emitter::cancel`] | did not happen, and is not written |
+//! | [`Emitter::withdraw`] | likewise, and readers skip it if it has been written unfinished |
 //!
-//! [`calls`], [`bios`] and [`uring`] say which fields each level's events have.
+//! [`calls`], [`bios`], [`uring`] and [`waits`] say which fields each level's events have.
 
 pub(crate) mod bios;
 mod buffer;
@@ -18,11 +19,12 @@ pub(crate) mod calls;
 mod definitions;
 mod flags;
 pub(crate) mod uring;
+pub(crate) mod waits;
 
 use crate::Filter;
 use buffer::ReorderBuffer;
 use definitions::{Definitions, TextKey};
-use iotracer_trace::{Event, Level, Op, Sink, TaskId};
+use iotracer_trace::{Event, Level, Op, Sink, TaskId, profile::CUT};
 
 /// A handle to an event, which also carries what its children inherit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -210,6 +212,29 @@ impl<S: Sink> Emitter<S> {
         self.buffer.cancel(span.id);
     }
 
+    /// Takes back an event, however old it is.
+    pub(crate) fn withdraw(&mut self, span: Span) {
+        self.event(span).into_iter().for_each(Event::withdraw);
+        self.cancel(span);
+    }
+
+    /// Keeps a call from being written until [`Emitter::set_stack`]. If that never comes, its stack
+    /// is cut.
+    pub(crate) fn await_stack(&mut self, span: Span) {
+        let cut = self.definitions.text(CUT.as_bytes());
+        self.event(span).into_iter().for_each(|event| event.set_stack(cut));
+        self.buffer.hold(span.id);
+    }
+
+    pub(crate) fn set_stack(&mut self, id: u64, stack: &[u8], source: Option<&[u8]>) {
+        let (stack, source) =
+            (self.definitions.text(stack), source.map(|it| self.definitions.text(it)));
+        if let Some(event) = self.buffer.take_held(id) {
+            event.set_stack(stack);
+            event.set_source(source);
+        }
+    }
+
     /// Counts events that could not be made for want of a record.
     pub(crate) fn count_unpaired(&mut self, count: u64) {
         self.unpaired += count;
@@ -232,7 +257,7 @@ impl<S: Sink> Emitter<S> {
         self.buffer.advance(self.since_start(now_ns), &mut self.definitions.sink);
     }
 
-    /// Lets no more events begin. Returns whether some have not been written in their final form.
+    /// Lets no more events begin. Returns whether some have not ended.
     pub(crate) fn close(&mut self) -> bool {
         self.is_closed = true;
         self.buffer.has_open()

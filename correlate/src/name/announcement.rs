@@ -69,6 +69,11 @@ impl Announcement {
         path.is_continued = rest > bytes.len();
     }
 
+    /// The path that has just come in so many `records`, for no announcement.
+    pub(crate) fn take_path(&mut self, records: u32) -> Option<PathBuf> {
+        (records > 0).then(|| self.path.take(records))?
+    }
+
     pub(crate) fn end_mount_path(&mut self, record: &abi::MountPath) {
         let &abi::MountPath { namespace, anchor, names, .. } = record;
         self.mount_path = self.path.take(names).map(|path| MountPath { namespace, anchor, path });

@@ -46,6 +46,11 @@ impl Task {
         }
     }
 
+    /// The id of its cgroup.
+    pub(crate) fn cgroup(&self) -> u64 {
+        self.defined_for.map_or(0, |(_, cgroup)| cgroup)
+    }
+
     #[cold]
     fn define(
         &mut self,

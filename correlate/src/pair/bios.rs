@@ -20,7 +20,7 @@ const MAX_INFLIGHT: usize = 1 << 17;
 const BLK_STS_AGAIN: u8 = 12;
 
 /// What no other bio has while this one is in flight: its vector if it owns that, or its address.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct BioKey(u64);
 
 impl BioKey {
@@ -98,7 +98,7 @@ impl InflightBio {
     }
 
     #[inline(always)]
-    fn key(&self) -> BioKey {
+    pub(crate) fn key(&self) -> BioKey {
         BioKey(if self.borrows { self.address } else { self.vector })
     }
 
@@ -167,6 +167,10 @@ impl InflightBios {
         earlier
     }
 
+    pub(crate) fn get(&mut self, BioKey(key): BioKey) -> Option<&InflightBio> {
+        self.all.get(key).map(|bio| &*bio)
+    }
+
     #[inline(always)]
     pub(crate) fn remove(&mut self, BioKey(key): BioKey) -> Option<InflightBio> {
         let slot = self.all.get(key)?;
@@ -211,28 +215,48 @@ impl InflightBios {
         &mut self,
         time_ns: u64,
         progress: &BioProgress,
+        is_stacked_on: impl FnMut(DevT, DevT) -> bool,
+    ) -> Option<u64> {
+        if let Some(key) = self.includer(progress) {
+            return self.all.get(key)?.advance(time_ns, progress).then_some(key);
+        }
+        if progress.stage == Stage::Issued {
+            let key = self.original(progress, is_stacked_on)?;
+            self.all.get(key)?.issued_ns.get_or_insert(time_ns);
+        }
+        None
+    }
+
+    /// The key of the bio that a report is about, or about a split or a clone of.
+    pub(crate) fn find(
+        &mut self,
+        progress: &BioProgress,
+        is_stacked_on: impl FnMut(DevT, DevT) -> bool,
+    ) -> Option<BioKey> {
+        self.includer(progress).or_else(|| self.original(progress, is_stacked_on)).map(BioKey)
+    }
+
+    fn includer(&mut self, progress: &BioProgress) -> Option<u64> {
+        let keys = [progress.bio, progress.parent, progress.vector];
+        keys.into_iter().find(|&key| self.all.get(key).is_some_and(|bio| bio.includes(progress)))
+    }
+
+    /// The key that the bio has which a report may be about a clone of.
+    fn original(
+        &mut self,
+        progress: &BioProgress,
         mut is_stacked_on: impl FnMut(DevT, DevT) -> bool,
     ) -> Option<u64> {
-        for key in [progress.bio, progress.parent, progress.vector] {
-            if let Some(bio) = self.all.get(key).filter(|bio| bio.includes(progress)) {
-                return bio.advance(time_ns, progress).then_some(key);
-            }
-        }
-        if progress.stage != Stage::Issued {
-            return None;
-        }
         let borrowers = self.borrowers.get(&(progress.vector, progress.position));
         let mut originals = borrowers.into_iter().flatten().filter(|&&address| {
             self.all.get(address).is_some_and(|bio| is_stacked_on(bio.device, progress.device))
         });
-        let key = match (originals.next(), originals.next()) {
-            (None, _) => progress.vector,
-            (Some(&only), None) => only,
+        match (originals.next(), originals.next()) {
+            (None, _) => Some(progress.vector),
+            (Some(&only), None) => Some(only),
             // It could be a clone of either, so neither gets a time.
-            (Some(_), Some(_)) => return None,
-        };
-        self.all.get(key)?.issued_ns.get_or_insert(time_ns);
-        None
+            (Some(_), Some(_)) => None,
+        }
     }
 
     /// The key of `last`, if that is still queued and is part of `call`, which has been refused.

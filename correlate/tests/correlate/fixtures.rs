@@ -60,7 +60,7 @@ impl Fixture {
         correlator.count_traffic(DISK);
         replay(&mut correlator, rings, polls);
         assert_eq!(correlator.take_traffic(DISK).moved[..], self.traffic);
-        Trace::finish(correlator)
+        Trace::finish(correlator, u64::MAX)
     }
 
     /// Also checks what holds for all: nothing is missing, and each bio is where its data is.

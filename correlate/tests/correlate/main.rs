@@ -18,3 +18,4 @@ mod support;
 mod transfers;
 mod uring;
 mod user;
+mod waits;

@@ -219,7 +219,7 @@ proptest! {
         let polls: Vec<_> = polls.iter().map(|index| index.get(&records).0).collect();
         let mut correlator = Script::correlator(Filter::default());
         replay(&mut correlator, spread(&records, &cpus), &polls);
-        prop_assert_eq!(Trace::finish(correlator), script.run());
+        prop_assert_eq!(Trace::finish(correlator, script.now_ns), script.run());
     }
 
     #[test]

@@ -8,7 +8,10 @@ use super::{
     skipped::{SkipCounts, Unknown},
     varint::{Cursor, store, unzigzag, zigzag},
 };
-use crate::{Cache, Cause, Event, Field, Level, Op, Route};
+use crate::{
+    Cache, Cause, Event, Field, Level, Op, Route,
+    schema::{LEVELS, Slot, WAIT_LEVEL},
+};
 
 // The flags in an event's first byte. Its other four bits are the level.
 const NEW_OP: u8 = 1 << 3;
@@ -16,15 +19,15 @@ const NEW_FIELDS: u8 = 1 << 4;
 const ID_JUMPS: u8 = 1 << 5;
 const UNFINISHED: u8 = 1 << 6;
 
-const MAX_EVENT_BYTES: usize = 48 + 11 * Field::ALL.len();
-const KNOWN_FIELDS: u64 = u64::MAX >> (64 - Field::ALL.len());
+const MAX_EVENT_BYTES: usize = 48 + 11 * Slot::ALL.len();
+const KNOWN_FIELDS: u64 = u64::MAX >> (64 - Slot::ALL.len());
 
 /// What the next event is predicted from. It begins anew in each chunk.
 pub(super) struct History {
     id: u64,
     time_ns: u64,
     /// By level. A field that the last event lacked keeps its older value.
-    last: [Event; Level::ALL.len()],
+    last: [Event; LEVELS],
 }
 
 /// Decodes the events of one chunk.
@@ -32,9 +35,9 @@ pub(super) struct History {
 pub(super) struct Decoder {
     history: History,
     /// By level: the number of the last event's operation, which may be unknown.
-    ops: [u64; Level::ALL.len()],
+    ops: [u64; LEVELS],
     /// By level: the mask of the last event's unknown fields.
-    unknown_fields: [u64; Level::ALL.len()],
+    unknown_fields: [u64; LEVELS],
     /// Not 0 once a known level has had anything unknown. From then on every event is checked.
     has_unknown: u64,
     pub skipped: SkipCounts,
@@ -63,11 +66,11 @@ fn level_number(head: u8) -> u64 {
 
 /// Whether a field holds an enum, and `value` is none of its variants.
 #[inline(always)]
-fn is_unknown_value(field: Field, value: u64) -> bool {
+fn is_unknown_value(field: Slot, value: u64) -> bool {
     match field {
-        Field::Cache => Cache::numbered(value).is_none(),
-        Field::Cause => Cause::numbered(value).is_none(),
-        Field::Route => Route::numbered(value).is_none(),
+        Slot::Cache => Cache::numbered(value).is_none(),
+        Slot::Cause => Cause::numbered(value).is_none(),
+        Slot::Route => Route::numbered(value).is_none(),
         _ => false,
     }
 }
@@ -88,10 +91,10 @@ fn skip_differences(input: &mut Cursor<'_>, mask: u64) -> Option<()> {
 
 /// The power of two that a field's differences are usually a multiple of.
 #[inline(always)]
-const fn unit(field: Field) -> u32 {
+const fn unit(field: Slot) -> u32 {
     match field {
-        Field::Offset | Field::Size => 12,
-        Field::Sector => 3,
+        Slot::Offset | Slot::Size => 12,
+        Slot::Sector => 3,
         _ => 0,
     }
 }
@@ -102,14 +105,15 @@ macro_rules! each_field {
     ($mask:expr, |$field:ident| $body:expr) => {
         each_field!(@ $mask, $field, $body,
             [Duration Parent Offset Sector Queue Task Size File Handle Cache Cause Requested InDevice Flags]);
-        if $mask >> Field::UserData as u8 != 0 {
+        if $mask >> Slot::UserData as u8 != 0 {
             each_field!(@ $mask, $field, $body,
-                [UserData Name Result Route Errno Origin Device Ring NewFile Count Completed DeviceNumber]);
+                [UserData Name Result Route Errno Origin Device Ring NewFile Count Completed DeviceNumber
+                 Cpu Stack Source Function Limit Blocker BlockerFile BlockerRead BlockerWritten]);
         }
     };
     (@ $mask:expr, $field:ident, $body:expr, [$($name:ident)*]) => {$(
-        if $mask & 1 << Field::$name as u8 != 0 {
-            let $field = Field::$name;
+        if $mask & 1 << Slot::$name as u8 != 0 {
+            let $field = Slot::$name;
             $body;
         }
     )*};
@@ -117,7 +121,13 @@ macro_rules! each_field {
 
 impl Default for History {
     fn default() -> Self {
-        Self { id: 0, time_ns: 0, last: Level::ALL.map(|level| Event::new(0, 0, level, Op::Named)) }
+        let first = |number: usize| {
+            let level = Level::numbered(number as u64).unwrap_or(Level::Meta);
+            let mut event = Event::new(0, 0, level, Op::Named);
+            event.is_wait = number == WAIT_LEVEL;
+            event
+        };
+        Self { id: 0, time_ns: 0, last: std::array::from_fn(first) }
     }
 }
 
@@ -125,18 +135,18 @@ impl History {
     /// The predicted value of a field, once the last event has been given the new one's fields
     /// before it. `gap` is how far the new id is from the last event's.
     #[inline(always)]
-    fn predict(&self, level: Level, field: Field, gap: u64) -> u64 {
-        let value = |field: Field| self.last[level as usize].values[field as usize];
+    fn predict(&self, level: usize, field: Slot, gap: u64) -> u64 {
+        let value = |field: Slot| self.last[level].values[field as usize];
         let call = &self.last[Level::Vfs as usize];
         match field {
-            Field::Parent => value(field).wrapping_add(gap),
-            Field::Offset if level == Level::Blk && value(Field::Parent) == call.id => {
+            Slot::Parent => value(field).wrapping_add(gap),
+            Slot::Offset if level == Level::Blk as usize && value(Slot::Parent) == call.id => {
                 call.values[field as usize]
             }
-            Field::Offset => value(field).wrapping_add(value(Field::Size)),
-            Field::Sector => value(field).wrapping_add(value(Field::Size) >> 9),
-            Field::Requested => value(Field::Size),
-            Field::InDevice => value(Field::Duration).wrapping_sub(value(Field::Queue)),
+            Slot::Offset => value(field).wrapping_add(value(Slot::Size)),
+            Slot::Sector => value(field).wrapping_add(value(Slot::Size) >> 9),
+            Slot::Requested => value(Slot::Size),
+            Slot::InDevice => value(Slot::Duration).wrapping_sub(value(Slot::Queue)),
             _ => value(field),
         }
     }
@@ -144,8 +154,8 @@ impl History {
     /// Appends an event. One that is `unfinished` is promised an amendment.
     #[inline(always)]
     pub(super) fn encode(&mut self, event: &Event, unfinished: bool, out: &mut Buffer) {
-        let &Event { id, time_ns, level, op, present, .. } = event;
-        let last = &mut self.last[level as usize];
+        let (&Event { id, time_ns, op, present, .. }, level) = (event, event.level_number());
+        let last = &mut self.last[level];
         let gap = id.wrapping_sub(last.id);
         let bytes = out.room();
         let (mut head, mut at) =
@@ -170,7 +180,7 @@ impl History {
         each_field!(present, |field| {
             let value = event.values[field as usize];
             let predicted = self.predict(level, field, gap);
-            self.last[level as usize].values[field as usize] = value;
+            self.last[level].values[field as usize] = value;
             if value != predicted {
                 let difference = value.wrapping_sub(predicted);
                 differing |= 1 << field as u8;
@@ -209,26 +219,26 @@ impl Decoder {
     #[inline(always)]
     pub(super) fn decode(&mut self, input: &mut Cursor<'_>) -> Option<Decoded<'_>> {
         let head = input.byte()?;
-        let Some(level) = Level::numbered(level_number(head)) else {
+        let (history, level) = (&mut self.history, level_number(head) as usize);
+        if level >= LEVELS {
             *input = self.skip_level(head, *input)?;
             return Some(Decoded::Skipped);
-        };
-        let (history, index) = (&mut self.history, level as usize);
+        }
         if head & NEW_OP != 0 {
-            self.ops[index] = input.number()?;
-            match Op::numbered(self.ops[index]) {
-                Some(op) => history.last[index].op = op,
+            self.ops[level] = input.number()?;
+            match Op::numbered(self.ops[level]) {
+                Some(op) => history.last[level].op = op,
                 None => self.has_unknown = 1,
             }
         }
         if head & NEW_FIELDS != 0 {
             let present = input.number()?;
-            history.last[index].present = present & KNOWN_FIELDS;
-            self.unknown_fields[index] = present & !KNOWN_FIELDS;
+            history.last[level].present = present & KNOWN_FIELDS;
+            self.unknown_fields[level] = present & !KNOWN_FIELDS;
             self.has_unknown |= present & !KNOWN_FIELDS;
         }
         history.advance(head, input)?;
-        let last = &mut history.last[index];
+        let last = &mut history.last[level];
         let (gap, present) = (history.id.wrapping_sub(last.id), last.present);
         (last.id, last.time_ns) = (history.id, history.time_ns);
 
@@ -241,15 +251,15 @@ impl Decoder {
                     self.has_unknown = 1;
                 }
             }
-            history.last[index].values[field as usize] = value;
+            history.last[level].values[field as usize] = value;
         });
         if (differing & !present) | self.has_unknown != 0 {
             *input = self.skip_unknown(level, differing & !present, *input)?;
-            if Op::numbered(self.ops[index]).is_none() {
+            if Op::numbered(self.ops[level]).is_none() {
                 return Some(Decoded::Skipped);
             }
         }
-        let event = &self.history.last[index];
+        let event = &self.history.last[level];
         Some(Decoded::Event { event, unfinished: head & UNFINISHED != 0 })
     }
 
@@ -273,11 +283,11 @@ impl Decoder {
     #[cold]
     fn skip_unknown<'a>(
         &mut self,
-        level: Level,
+        level: usize,
         differing: u64,
         mut input: Cursor<'a>,
     ) -> Option<Cursor<'a>> {
-        let (op, mut fields) = (self.ops[level as usize], self.unknown_fields[level as usize]);
+        let (op, mut fields) = (self.ops[level], self.unknown_fields[level]);
         if differing & !fields != 0 {
             return None;
         }
@@ -291,8 +301,8 @@ impl Decoder {
             fields &= fields - 1;
         }
         for field in Field::ALL {
-            let value = self.history.last[level as usize].get(field);
-            if let Some(value) = value.filter(|&value| is_unknown_value(field, value)) {
+            let value = self.history.last[level].get(field);
+            if let Some(value) = value.filter(|&value| is_unknown_value(field.into(), value)) {
                 self.skipped.add(Unknown::Value(field, value));
             }
         }
@@ -341,7 +351,7 @@ mod tests {
     fn every_field_is_encoded_in_order() {
         let mut fields = Vec::new();
         each_field!(KNOWN_FIELDS, |field| fields.push(field));
-        assert_eq!(fields, Field::ALL);
+        assert_eq!(fields, Slot::ALL);
     }
 
     #[test]

@@ -279,11 +279,17 @@ impl<S: Source> Reader<S> {
         Ok(event)
     }
 
-    /// The amendment of an event that was written unfinished, or else that event as pending.
+    /// The amendment of an event that was written unfinished, or else that event as pending. There is
+    /// none if it has been withdrawn.
     #[cold]
-    fn final_form(&mut self, event: &Event) -> io::Result<Event> {
+    fn final_form(&mut self, event: &Event) -> io::Result<Option<Event>> {
         while !self.amendments.contains_key(&event.id) && self.look_ahead()? {}
-        self.amendments.remove(&event.id).map_or_else(|| self.pending(*event), Ok)
+        match self.amendments.remove(&event.id) {
+            Some(amended) => {
+                Ok(Some(amended).filter(|it| !it.is_withdrawn() || event.is_withdrawn()))
+            }
+            None => self.pending(*event).map(Some),
+        }
     }
 
     /// Passes the events of the next chunk to `take`, each in its final form: one that never ended
@@ -297,8 +303,8 @@ impl<S: Source> Reader<S> {
     }
 
     /// Like [`Reader::read_some`], for a trace that is still being written. It returns false for as
-    /// long as there is nothing new. An event that is amended comes a second time, with the same id.
-    /// So does one that is still running when the trailer comes, with [`Event::pending_ns`].
+    /// long as there is nothing new. An event that is amended comes a second time, with the same id,
+    /// and may then be [withdrawn](Event::is_withdrawn). So does one that is still running when the trailer comes, with [`Event::pending_ns`].
     pub fn follow<E: From<io::Error>>(
         &mut self,
         mut take: impl FnMut(&Event, &Names) -> Result<(), E>,
@@ -357,7 +363,9 @@ impl<S: Source> Reader<S> {
             };
             let Decoded::Event { event, unfinished } = decoded else { continue };
             if unfinished && !follows {
-                take(&self.final_form(event)?, &self.names)?;
+                if let Some(event) = self.final_form(event)? {
+                    take(&event, &self.names)?;
+                }
             } else {
                 if unfinished {
                     self.running.insert(event.id, *event);

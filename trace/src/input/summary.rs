@@ -108,7 +108,9 @@ impl Unfinished {
     /// Counts `event` if it is one of them.
     #[inline]
     pub fn add(&mut self, event: &Event, names: &Names) {
-        if let Some(age_ns) = event.pending_ns() {
+        if let Some(age_ns) = event.pending_ns()
+            && !event.is_wait()
+        {
             self.add_pending(age_ns, event, names);
         }
     }

@@ -1,6 +1,6 @@
 //! A timeline of records, a microsecond apart.
 
-use super::{A, APP, B, Collector, System, Thread, Trace, progress, regular};
+use super::{A, APP, B, Collector, KERNEL_FUNCTIONS, System, Thread, Trace, progress, regular};
 use iotracer_common::abi::*;
 use iotracer_correlate::Filter;
 use std::collections::HashMap;
@@ -75,6 +75,9 @@ impl Script {
             Record::Name(record) => Name { thread, ..record }.into(),
             Record::File(record) => File { thread, ..record }.into(),
             Record::MountPath(record) => MountPath { thread, ..record }.into(),
+            Record::Traffic(record) => Traffic { thread, comm, ..record }.into(),
+            Record::Lock(record) => Lock { thread, ..record }.into(),
+            Record::KernelStack(record) => KernelStack { thread, ..record }.into(),
             other => other,
         };
         self.now_ns += STEP_NS;
@@ -183,6 +186,29 @@ impl Script {
         self.serve(&bio)
     }
 
+    /// Waits are recorded from here on.
+    pub(crate) fn with_waits(&mut self) -> &mut Self {
+        self.control(|correlator, _| correlator.record_waits())
+    }
+
+    /// The scheduler does something with the thread, while `running` is on the CPU.
+    pub(crate) fn schedule(&mut self, step: ScheduleStep, running: Thread) -> &mut Self {
+        let (thread, comm) = (self.thread.id, TaskComm::new(running.comm.as_bytes()));
+        self.push(Schedule { thread, step, running: running.id, comm, cgroup: running.cgroup })
+    }
+
+    pub(crate) fn sleep(&mut self) -> &mut Self {
+        self.schedule(ScheduleStep::Slept, self.thread)
+    }
+
+    /// `waker` ends the thread's sleep in a function, and it runs again 2 µs later.
+    pub(crate) fn wake(&mut self, function: &str, waker: Thread) -> &mut Self {
+        let mut stack = KernelStack::default();
+        stack.frames[0] =
+            256 * KERNEL_FUNCTIONS.iter().position(|it| *it == function).unwrap() as u64 + 257;
+        self.schedule(ScheduleStep::Woken, waker).push(stack).schedule(ScheduleStep::Resumed, waker)
+    }
+
     pub(crate) fn run(&self) -> Trace {
         self.run_with(Filter::default())
     }
@@ -195,7 +221,7 @@ impl Script {
                 Step::Control(control) => control(&mut correlator, time_ns),
             }
         }
-        Trace::finish(correlator)
+        Trace::finish(correlator, self.now_ns)
     }
 
     pub(crate) fn correlator(filter: Filter) -> Correlator {

@@ -1,7 +1,9 @@
 //! The system that scripts run on: its threads, files and devices, and a resolver that knows them.
 
 use iotracer_common::abi::{Completion, DevT, FileKey, PidTgid};
-use iotracer_correlate::{FileUse, Location, ResolvedPath, Resolver, WriteCache};
+use iotracer_correlate::{
+    BlockedCall, FileUse, Limited, Location, ResolvedPath, Resolver, WriteCache,
+};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy)]
@@ -48,6 +50,17 @@ pub(crate) const UNHOOKED_COMPLETE: u64 = 0xdead;
 /// The probed functions, by number. The first returns an `int`.
 pub(crate) const FUNCTIONS: [&str; 3] = ["fputs", "save", "commit"];
 
+/// The kernel's functions. Each has 256 bytes, and the first is at 256.
+pub(crate) const KERNEL_FUNCTIONS: [&str; 7] = [
+    "__iomap_dio_rw",
+    "jbd2_log_wait_commit",
+    "folio_wait_bit_common",
+    "balance_dirty_pages",
+    "percpu_rwsem_wait",
+    "ext4_buffered_write_iter",
+    "handle_userfault",
+];
+
 #[derive(Default)]
 pub(crate) struct System {
     /// More functions that a `ki_complete` can be.
@@ -58,6 +71,10 @@ pub(crate) struct System {
     /// The `file_operations` and path of each use that the correlator has reported.
     pub uses: Vec<(u64, PathBuf)>,
     pub reannouncements: usize,
+    /// What every thread that is asked about is sleeping in.
+    pub blocked_call: Option<BlockedCall>,
+    /// The ids of the calls whose stacks have been asked for.
+    pub unwinding: Vec<u64>,
 }
 
 impl Resolver for System {
@@ -134,5 +151,33 @@ impl Resolver for System {
 
     fn function_result(&self, function: u32, register: u64) -> i64 {
         if function == 0 { (register as i32).into() } else { register.cast_signed() }
+    }
+
+    fn kernel_function(&mut self, address: u64) -> String {
+        KERNEL_FUNCTIONS[(address >> 8) as usize - 1].into()
+    }
+
+    fn kernel_stack(&mut self, _: PidTgid) -> Vec<String> {
+        vec!["jbd2_log_wait_commit".into()]
+    }
+
+    fn blocked_call(&mut self, _: PidTgid) -> Option<BlockedCall> {
+        self.blocked_call.clone()
+    }
+
+    fn watch_neighbours(&mut self, _: DevT) {}
+
+    fn shares_disk(&mut self, one: DevT, other: DevT) -> bool {
+        [one, other].iter().all(|device| [DISK, VOLUME].contains(device))
+    }
+
+    /// Only the cgroup 2 has limits.
+    fn limit(&mut self, cgroup: u64, limited: Limited) -> Option<Vec<u8>> {
+        (cgroup == 2)
+            .then(|| if limited == Limited::Io(DISK) { "io.max" } else { "cpu.max" }.into())
+    }
+
+    fn unwind(&mut self, _: PidTgid, id: u64) {
+        self.unwinding.push(id);
     }
 }

@@ -1,7 +1,7 @@
 //! The events that a correlator gives, as rows with the columns of `docs/export.md`.
 
 use iotracer_correlate::{Correlator, Resolver};
-use iotracer_trace::{Definition, Event, Field, Names, Sink};
+use iotracer_trace::{Definition, Event, Field, Names, Sink, View};
 use std::{collections::BTreeSet, fmt};
 
 /// A sink that checks what [`Sink`] is promised, and keeps the final form of each event.
@@ -34,6 +34,7 @@ impl Sink for Collector {
         assert!(self.unfinished.remove(&event.id), "{event:?} was not unfinished");
         let index = self.index(event.id).unwrap();
         self.events[index] = *event;
+        self.events.retain(|kept| kept.id != event.id || !event.is_withdrawn());
     }
 }
 
@@ -45,7 +46,7 @@ impl Collector {
     fn row(&self, event: &Event) -> Row {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let mut cells = vec![
-            ("level", event.level.name().into()),
+            ("level", event.level_name().into()),
             ("op", text(self.names.op(event))),
             ("time_ns", event.time_ns.to_string()),
         ];
@@ -75,6 +76,24 @@ impl Collector {
             };
             cells.push((field.name(), cell));
         }
+        let view = View::new(event, &self.names);
+        let (call, wait) = (view.as_call(), view.as_wait());
+        let blocker = wait.and_then(|wait| wait.blocker());
+        let later = [
+            ("cpu_ns", event.cpu_ns().map(|ns| ns.to_string())),
+            ("stack", call.and_then(|call| call.stack()).map(text)),
+            ("source", call.and_then(|call| call.source()).map(text)),
+            ("function", wait.and_then(|wait| wait.function()).map(text)),
+            ("limit", wait.and_then(|wait| wait.limit()).map(text)),
+            ("blocker", blocker.map(|it| format!("{}:{}", text(it.comm), it.pid))),
+            (
+                "blocker_path",
+                blocker
+                    .and_then(|it| self.names.file_numbered(it.file?.0))
+                    .map(|it| text(&it.path)),
+            ),
+        ];
+        cells.extend(later.into_iter().filter_map(|(column, cell)| Some((column, cell?))));
         cells.extend(self.unfinished.contains(&event.id).then(|| ("pending", "yes".into())));
         Row(cells)
     }
@@ -102,7 +121,8 @@ impl Row {
     pub(crate) fn matches(&self, pattern: &str) -> bool {
         let is_known = |column| {
             Field::ALL.iter().any(|field| field.name() == column)
-                || ["path", "pid", "pending"].contains(&column)
+                || ["path", "pid", "pending", "cpu_ns", "blocker", "limit", "source"]
+                    .contains(&column)
         };
         pattern.split_whitespace().enumerate().all(|(index, word)| match word.split_once('=') {
             Some((column, value)) => self.get(column) == Some(value),
@@ -130,8 +150,12 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    pub(crate) fn finish(mut correlator: Correlator<Collector, impl Resolver>) -> Self {
-        let caveats = correlator.finish();
+    pub(crate) fn finish(
+        mut correlator: Correlator<Collector, impl Resolver>,
+        now_ns: u64,
+    ) -> Self {
+        let caveats = correlator.finish(now_ns);
+        correlator.flush();
         let (unpaired, evicted) = (correlator.unpaired(), correlator.evicted());
         let sink = correlator.sink();
         let rows = sink.events.iter().map(|event| sink.row(event)).collect();

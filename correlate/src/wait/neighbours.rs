@@ -1,0 +1,251 @@
+//! Everybody's recent traffic, and whose has filled what a call waited for.
+//!
+//! Blaming the innocent is worse than naming nobody. So a process is named only if it has made most
+//! of the traffic, and a lot of it. For a device two more things must hold: it has kept serving
+//! requests meanwhile, and it is not about as slow when nobody else uses it.
+
+use super::locks::Suspect;
+use crate::Resolver;
+use iotracer_common::abi::{DevT, FileKey, Traffic, TrafficKind};
+use rustc_hash::FxHashMap;
+use std::{collections::VecDeque, hash::Hash, mem, path::PathBuf, rc::Rc};
+
+/// Nobody is blamed for a shorter sleep.
+const MIN_SLEEP_NS: u64 = 1_000_000;
+/// What a bio counts for, besides its bytes.
+const BIO_LOAD: u64 = 64 << 10;
+/// Less load than this fills no device, and less than that no dirty budget.
+const MIN_LOAD: u64 = 1 << 20;
+const MIN_DIRTIED: u64 = 4 << 20;
+/// What has been dirtied so long before a wait is taken to be dirty still.
+const DIRTY_NS: u64 = 5_000_000_000;
+/// How many entries a [`Ledger`] keeps, and how many files and times the other tables.
+const MAX_ENTRIES: usize = 1 << 16;
+/// So many sleeps say how slow a device is by itself.
+const QUIET_SLEEPS: usize = 8;
+
+/// A process whose traffic is to blame.
+#[derive(Clone)]
+pub(super) struct Neighbour {
+    pub suspect: Suspect,
+    /// The file that most of it was on: the device of its filesystem, and its path in that.
+    pub file: Option<(DevT, Rc<PathBuf>)>,
+    /// Read and written.
+    pub bytes: [u64; 2],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Flow {
+    /// There is none for the kernel's own.
+    owner: Option<Suspect>,
+    file: FileKey,
+    device: DevT,
+    writes: bool,
+}
+
+struct Entry {
+    flow: Flow,
+    time_ns: u64,
+    bytes: u64,
+    load: u64,
+}
+
+/// Traffic in order of time, that of a flow added up over each `1 << SHIFT` ns.
+#[derive(Default)]
+struct Ledger<const SHIFT: u32> {
+    entries: VecDeque<Entry>,
+    /// Of the entries in the present interval: how many others have come before each.
+    current: FxHashMap<Flow, usize>,
+    dropped: usize,
+}
+
+/// The traffic in some time, and the process that has made most of it.
+#[derive(Default)]
+struct Tally {
+    load: u64,
+    top_load: u64,
+    top: Option<(Suspect, FileKey, [u64; 2])>,
+}
+
+impl<const SHIFT: u32> Ledger<SHIFT> {
+    fn add(&mut self, time_ns: u64, flow: Flow, bytes: u64, load: u64) {
+        if self.entries.back().is_some_and(|last| last.time_ns >> SHIFT != time_ns >> SHIFT) {
+            self.current.clear();
+        }
+        let index = self.current.get(&flow).and_then(|number| number.checked_sub(self.dropped));
+        if let Some(entry) = index.and_then(|index| self.entries.get_mut(index)) {
+            (entry.bytes, entry.load) = (entry.bytes + bytes, entry.load + load);
+            return;
+        }
+        if self.entries.len() == MAX_ENTRIES {
+            self.entries.pop_front();
+            self.dropped += 1;
+        }
+        self.current.insert(flow, self.dropped + self.entries.len());
+        self.entries.push_back(Entry { flow, time_ns, bytes, load });
+    }
+
+    fn tally(&self, [from_ns, to_ns]: [u64; 2], mut is_on: impl FnMut(DevT) -> bool) -> Tally {
+        let first = self.entries.partition_point(|entry| entry.time_ns >> SHIFT < from_ns >> SHIFT);
+        let within = self.entries.range(first..).take_while(|entry| entry.time_ns <= to_ns);
+        let entries: Vec<_> = within.filter(|entry| is_on(entry.flow.device)).collect();
+        let pid = |entry: &Entry| entry.flow.owner.map(|owner| owner.thread.tgid());
+        let load = entries.iter().map(|entry| entry.load).sum();
+        let Some((top_pid, top_load)) =
+            heaviest(entries.iter().filter_map(|e| Some((pid(e)?, e.load))))
+        else {
+            return Tally { load, ..Tally::default() };
+        };
+        let own = || entries.iter().filter(|entry| pid(entry) == Some(top_pid));
+        let thread = heaviest(own().filter_map(|entry| Some((entry.flow.owner?, entry.load))));
+        let file = heaviest(own().map(|entry| (entry.flow.file.0, entry.load))).unwrap_or_default();
+        let bytes = [false, true]
+            .map(|writes| own().filter(|e| e.flow.writes == writes).map(|e| e.bytes).sum());
+        Tally { load, top_load, top: thread.map(|(suspect, _)| (suspect, FileKey(file.0), bytes)) }
+    }
+}
+
+/// The key whose weights add up to the most, with that sum.
+fn heaviest<K: Hash + Eq>(weights: impl Iterator<Item = (K, u64)>) -> Option<(K, u64)> {
+    let mut sums = FxHashMap::<K, u64>::default();
+    weights.for_each(|(key, weight)| *sums.entry(key).or_default() += weight);
+    sums.into_iter().max_by_key(|&(_, sum)| sum)
+}
+
+/// What is known of a file that has had traffic.
+#[derive(Clone, Default)]
+struct File {
+    /// Who has dirtied it. That is `Some(None)` once several processes have.
+    dirtier: Option<Option<Suspect>>,
+    name: Option<(DevT, Rc<PathBuf>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Neighbours {
+    bios: Ledger<20>,
+    dirtied: Ledger<26>,
+    /// When devices have finished something, the latest last.
+    served: VecDeque<(u64, DevT)>,
+    /// Those that have had traffic lately, and before that.
+    files: [FxHashMap<FileKey, File>; 2],
+    /// By the device of a superblock: that of its last bio. They differ for btrfs.
+    devices: FxHashMap<DevT, DevT>,
+    /// By device, and whether they were for the journal: the last sleeps while it had little to do.
+    quiet: FxHashMap<(DevT, bool), VecDeque<u64>>,
+}
+
+impl Neighbours {
+    fn file(&mut self, key: FileKey) -> &mut File {
+        if self.files[0].len() == MAX_ENTRIES {
+            self.files[1] = mem::take(&mut self.files[0]);
+        }
+        let [recent, older] = &mut self.files;
+        recent.entry(key).or_insert_with(|| older.remove(&key).unwrap_or_default())
+    }
+
+    /// `path` is that of the record's file in its filesystem, if that has come with it.
+    pub(super) fn add(
+        &mut self,
+        time_ns: u64,
+        record: &Traffic,
+        path: Option<PathBuf>,
+        resolver: &mut impl Resolver,
+    ) {
+        let &Traffic { kind, file: key, device, filesystem, .. } = record;
+        let mut owner =
+            (!record.is_kernel_thread).then(|| Suspect::new(record.thread, record.comm));
+        if !key.is_none() {
+            let file = self.file(key);
+            file.name = path.map(|path| (filesystem, Rc::new(path))).or(file.name.take());
+            let pid = |suspect: Option<Suspect>| suspect.map(|suspect| suspect.thread.tgid());
+            match (kind, file.dirtier) {
+                (TrafficKind::Dirtied, Some(other)) if pid(other) != pid(owner) => {
+                    file.dirtier = Some(None)
+                }
+                (TrafficKind::Dirtied, _) => file.dirtier = Some(owner),
+                // Whoever syncs a file that several have dirtied has asked for its traffic.
+                (TrafficKind::WrittenBack, dirtier) => owner = dirtier.flatten().or(owner),
+                _ => {}
+            }
+        }
+        let (flow, bytes) = (
+            Flow { owner, file: key, device, writes: kind != TrafficKind::Read },
+            record.bytes.into(),
+        );
+        if kind == TrafficKind::Dirtied {
+            return self.dirtied.add(time_ns, flow, bytes, bytes);
+        }
+        resolver.watch_neighbours(device);
+        if filesystem != device && !key.is_none() {
+            self.devices.insert(filesystem, device);
+        }
+        self.bios.add(time_ns, flow, bytes, bytes + BIO_LOAD);
+    }
+
+    pub(super) fn note_served(&mut self, time_ns: u64, device: DevT) {
+        self.served.drain(..self.served.len().saturating_sub(MAX_ENTRIES));
+        self.served.push_back((time_ns, device));
+    }
+
+    /// The block device of the filesystem whose superblock has that device.
+    pub(super) fn device_of(&self, filesystem: DevT) -> DevT {
+        self.devices.get(&filesystem).copied().unwrap_or(filesystem)
+    }
+
+    /// The process that has made two thirds of some traffic, unless that is `caller` or little.
+    fn culprit(&self, tally: &Tally, min_load: u64, caller: u32) -> Option<Neighbour> {
+        let (suspect, file, bytes) = tally.top?;
+        let is_most = tally.top_load >= min_load && 3 * tally.top_load >= 2 * tally.load;
+        (is_most && suspect.thread.tgid() != caller).then(|| {
+            let file = self.files.iter().find_map(|files| files.get(&file)?.name.clone());
+            Neighbour { suspect, file, bytes }
+        })
+    }
+
+    /// Who has used up the dirty budget that the process `caller` has slept for.
+    pub(super) fn blame_dirty(
+        &self,
+        [start_ns, end_ns]: [u64; 2],
+        caller: u32,
+    ) -> Option<Neighbour> {
+        let tally = self.dirtied.tally([start_ns.saturating_sub(DIRTY_NS), end_ns], |_| true);
+        self.culprit(&tally, MIN_DIRTIED, caller)
+    }
+
+    /// Who has filled a device while the process `caller` slept for it, or for its journal.
+    pub(super) fn blame_device(
+        &mut self,
+        (device, is_journal): (DevT, bool),
+        [start_ns, end_ns]: [u64; 2],
+        caller: u32,
+        resolver: &mut impl Resolver,
+    ) -> Option<Neighbour> {
+        let sleep_ns = end_ns - start_ns;
+        let mut is_shared = |other| other == device || resolver.shares_disk(device, other);
+        // What is ahead in a queue has come about as long before as the queue takes.
+        let window = [start_ns.saturating_sub(sleep_ns), end_ns];
+        let tally = if sleep_ns < MIN_SLEEP_NS {
+            Tally::default()
+        } else {
+            self.bios.tally(window, &mut is_shared)
+        };
+        let quiet = self.quiet.entry((device, is_journal)).or_default();
+        if tally.load < MIN_LOAD {
+            quiet.drain(..quiet.len().saturating_sub(QUIET_SLEEPS - 1));
+            quiet.push_back(sleep_ns);
+            return None;
+        }
+        let as_slow = quiet.iter().filter(|&&quiet_ns| 2 * quiet_ns > sleep_ns).count();
+        if 2 * as_slow > quiet.len() {
+            return None;
+        }
+        let first = self.served.partition_point(|served| served.0 < start_ns);
+        let served =
+            self.served.range(first..).filter(|&&(time_ns, on)| time_ns < end_ns && is_shared(on));
+        let mut last_ns = start_ns;
+        let mut times = served.map(|served| served.0).chain([end_ns]);
+        let has_stalled =
+            times.any(|time_ns| 3 * (time_ns - mem::replace(&mut last_ns, time_ns)) > sleep_ns);
+        self.culprit(&tally, MIN_LOAD, caller).filter(|_| !has_stalled)
+    }
+}

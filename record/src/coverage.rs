@@ -215,6 +215,12 @@ mod tests {
         fn names(&self) -> Vec<String> {
             unreachable!()
         }
+        fn function_name(&self, _: u64) -> Result<String> {
+            unreachable!()
+        }
+        fn detach(&mut self) -> Result<()> {
+            unreachable!()
+        }
     }
 
     /// Uses a file with a table, lets hooking catch up, and uses it again.

@@ -88,9 +88,29 @@ impl BlockDevice {
 
     /// Whether this is a stacked device that passes bios on to `other`, directly or not.
     pub(crate) fn is_stacked_on(self, other: Self) -> bool {
-        let is_partition = self.read("partition").is_some();
-        let below = self.directory().join(if is_partition { "../slaves" } else { "slaves" });
-        Self::all_in(below).into_iter().any(|next| next == other || next.is_stacked_on(other))
+        let below = Self::all_in(self.whole().directory().join("slaves"));
+        below.into_iter().any(|next| next == other || next.is_stacked_on(other))
+    }
+
+    /// The disk of a partition, and else itself.
+    fn whole(self) -> Self {
+        self.read("partition").and_then(|_| parse_device(&self.read("../dev")?)).map_or(self, Self)
+    }
+
+    /// The whole devices that its bios pass through, its own first.
+    pub(crate) fn and_below(self) -> Vec<Self> {
+        let below = Self::all_in(self.whole().directory().join("slaves"));
+        [self.whole()].into_iter().chain(below.into_iter().flat_map(Self::and_below)).collect()
+    }
+
+    /// Those of them that are stacked on nothing.
+    pub(crate) fn disks(self) -> Vec<Self> {
+        self.and_below().into_iter().filter(|device| device.and_below().len() == 1).collect()
+    }
+
+    /// Every device and partition.
+    pub(crate) fn all() -> Vec<Self> {
+        Self::all_in("/sys/dev/block".into())
     }
 
     pub(crate) fn is_suspended(self) -> bool {

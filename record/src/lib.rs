@@ -28,7 +28,7 @@
 //! |---|---|
 //! | The session | `plan`, `session`, `backend`, `limits`, `signals` |
 //! | What is watched | `scope`, `survey`, `roots`, `layout`, `coverage`, [`processes`], [`probes`] |
-//! | The correlator's questions | `resolver`, `naming` |
+//! | The correlator's questions | `resolver`, `naming`, `waits`, `sleepers`, `stacks` |
 //! | What the trace lacks | `losses`, `caveats`, `audit`, `stuck`, `swap`, [`blind_spots`] |
 //! | Reading `/proc` and `/sys` | `mounts`, `devices` |
 //! | Where events go | [`spool`] for a file, [`activity`] for a live view |
@@ -55,10 +55,13 @@ mod scope;
 pub mod self_test;
 mod session;
 mod signals;
+mod sleepers;
 pub mod spool;
+mod stacks;
 mod stuck;
 mod survey;
 mod swap;
+mod waits;
 
 pub use backend::{BackendChoice, MODULE_ROOT};
 pub use iotracer_correlate::Filter;

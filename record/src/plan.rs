@@ -28,6 +28,10 @@ pub struct Plan {
     pub metadata: bool,
     /// Also record io_uring's requests.
     pub uring: bool,
+    /// Give each call its CPU time and its waits.
+    pub waits: bool,
+    /// Give each call its user-space stack.
+    pub stacks: bool,
     /// The user-space functions to time.
     pub probes: Vec<Probe>,
     /// The bytes in all rings together, if not the default.

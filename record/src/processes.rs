@@ -83,7 +83,7 @@ pub(crate) fn may_be_in_state(tid: u32, test: impl FnOnce(char) -> bool) -> bool
         || status_field(tid, "State:").and_then(|state| state.chars().next()).is_some_and(test)
 }
 
-fn all() -> io::Result<impl Iterator<Item = u32>> {
+pub(crate) fn all() -> io::Result<impl Iterator<Item = u32>> {
     Ok(fs::read_dir("/proc")?
         .flatten()
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok()))

@@ -1,9 +1,19 @@
 //! The correlator's resolver: answers from the hooks, `/proc` and `/sys`, with caches.
 
-use crate::{devices::BlockDevice, probes::Probe, processes, scope::Scope};
+use crate::{
+    devices::BlockDevice,
+    probes::Probe,
+    processes,
+    scope::Scope,
+    sleepers,
+    stacks::Stacks,
+    waits::{Limits, Topology},
+};
 use iotracer_capture::path_to;
-use iotracer_common::abi::{Command, Completion, DevT};
-use iotracer_correlate::{FileUse, Location, ResolvedPath, Resolver, WriteCache};
+use iotracer_common::abi::{Command, Completion, DevT, PidTgid};
+use iotracer_correlate::{
+    BlockedCall, FileUse, Limited, Location, ResolvedPath, Resolver, WriteCache,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     fs::{self, File},
@@ -11,32 +21,39 @@ use std::{
         fd::{AsFd, AsRawFd, FromRawFd},
         unix::ffi::OsStringExt,
     },
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 const MAX_CGROUPS: usize = 1 << 12;
 
 pub(crate) struct SystemResolver {
     pub scope: Scope,
+    /// Only a recording of stacks has them.
+    pub stacks: Option<Stacks>,
+    pub topology: Topology,
+    limits: Limits,
     probes: Vec<Probe>,
     /// The last `ki_complete` that was asked about, if it is hooked, and the answer.
     callback: (u64, Completion),
     cgroups: FxHashMap<u64, Vec<u8>>,
     write_caches: FxHashMap<DevT, WriteCache>,
-    stacks: FxHashMap<(DevT, DevT), bool>,
+    stacked: FxHashMap<(DevT, DevT), bool>,
     /// The devices of the filesystems on which a watched file has been used.
     used: FxHashSet<DevT>,
 }
 
 impl SystemResolver {
-    pub(crate) fn new(scope: Scope, probes: Vec<Probe>) -> Self {
+    pub(crate) fn new(scope: Scope, probes: Vec<Probe>, stacks: Option<Stacks>) -> Self {
         Self {
             scope,
+            stacks,
+            topology: Topology::default(),
+            limits: Limits::default(),
             probes,
             callback: (0, Completion::Synchronous),
             cgroups: FxHashMap::default(),
             write_caches: FxHashMap::default(),
-            stacks: FxHashMap::default(),
+            stacked: FxHashMap::default(),
             used: FxHashSet::default(),
         }
     }
@@ -44,19 +61,22 @@ impl SystemResolver {
     /// Drops the cached answers that can change.
     pub(crate) fn refresh(&mut self) {
         self.write_caches.clear();
-        self.stacks.clear();
+        self.stacked.clear();
+        self.limits.refresh();
         if self.cgroups.len() > MAX_CGROUPS {
             self.cgroups.clear();
         }
     }
+}
 
+impl Scope {
     /// A cgroup's id is its directory's file handle.
-    fn find_cgroup(&self, id: u64) -> Option<Vec<u8>> {
+    fn find_cgroup(&self, id: u64) -> Option<(PathBuf, PathBuf)> {
         const FILEID_KERNFS: u32 = 0xfe;
         #[repr(C)]
         struct Handle(u32, u32, u64);
 
-        let mount = self.scope.mounts.present().iter().find(|mount| mount.kind == "cgroup2")?;
+        let mount = self.mounts.present().iter().find(|mount| mount.kind == "cgroup2")?;
         let (root, handle) = (File::open(&mount.point).ok()?, Handle(8, FILEID_KERNFS, id));
         let flags = libc::O_PATH | libc::O_CLOEXEC;
         // SAFETY: `Handle` is a `struct file_handle` followed by the 8 bytes that it declares, and
@@ -67,7 +87,7 @@ impl SystemResolver {
         // SAFETY: The call has just opened this descriptor, and nothing else owns it.
         let directory = (fd >= 0).then(|| unsafe { File::from_raw_fd(fd as i32) });
         let path = fs::read_link(path_to(directory?.as_fd())).ok()?;
-        Some(Path::new("/").join(path.strip_prefix(&mount.point).ok()?).into_os_string().into_vec())
+        Some((mount.point.clone(), Path::new("/").join(path.strip_prefix(&mount.point).ok()?)))
     }
 }
 
@@ -102,11 +122,11 @@ impl Resolver for SystemResolver {
     }
 
     fn cgroup(&mut self, id: u64) -> Vec<u8> {
-        if !self.cgroups.contains_key(&id) {
-            self.cgroups
-                .insert(id, self.find_cgroup(id).unwrap_or_else(|| format!("#{id}").into()));
-        }
-        self.cgroups[&id].clone()
+        let find = || match self.scope.find_cgroup(id) {
+            Some((_, path)) => path.into_os_string().into_vec(),
+            None => format!("#{id}").into(),
+        };
+        self.cgroups.entry(id).or_insert_with(find).clone()
     }
 
     fn device_name(&mut self, device: DevT) -> String {
@@ -127,7 +147,7 @@ impl Resolver for SystemResolver {
 
     fn is_stacked_on(&mut self, upper: DevT, lower: DevT) -> bool {
         let find = || BlockDevice(upper).is_stacked_on(BlockDevice(lower));
-        *self.stacks.entry((upper, lower)).or_insert_with(find)
+        *self.stacked.entry((upper, lower)).or_insert_with(find)
     }
 
     fn may_be_busy(&self, device: DevT) -> bool {
@@ -149,5 +169,42 @@ impl Resolver for SystemResolver {
     fn function_result(&self, probe: u32, register: u64) -> i64 {
         let returns_int = self.probes.get(probe as usize).is_some_and(|probe| probe.returns_int);
         if returns_int { (register as i32).into() } else { register.cast_signed() }
+    }
+
+    fn kernel_function(&mut self, address: u64) -> String {
+        self.scope.hooks.function_name(address).unwrap_or_else(|_| "unknown".into())
+    }
+
+    fn kernel_stack(&mut self, thread: PidTgid) -> Vec<String> {
+        sleepers::kernel_stack(thread).unwrap_or_default()
+    }
+
+    fn blocked_call(&mut self, thread: PidTgid) -> Option<BlockedCall> {
+        let (naming, (op, path)) = (&self.scope.naming, sleepers::blocked_call(thread)?);
+        let is_watched = naming.roots.is_empty() || naming.is_below_root(&path);
+        is_watched.then(|| BlockedCall { op, path: path.into_os_string().into_vec() })
+    }
+
+    fn watch_neighbours(&mut self, device: DevT) {
+        for neighbour in self.topology.new_neighbours(device) {
+            // Without room for it, nobody on it is blamed.
+            let _ = self.scope.hooks.command(Command::WatchTraffic(neighbour));
+        }
+    }
+
+    fn shares_disk(&mut self, one: DevT, other: DevT) -> bool {
+        self.topology.shares_disk(one, other)
+    }
+
+    fn limit(&mut self, cgroup: u64, limited: Limited) -> Option<Vec<u8>> {
+        let find = || self.scope.find_cgroup(cgroup);
+        match limited {
+            Limited::Io(device) => self.limits.of_io((cgroup, device), find),
+            Limited::Cpu { waited_ns } => self.limits.of_cpu(cgroup, waited_ns, find),
+        }
+    }
+
+    fn unwind(&mut self, thread: PidTgid, id: u64) {
+        self.stacks.iter_mut().for_each(|stacks| stacks.claim(thread, id));
     }
 }

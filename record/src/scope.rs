@@ -215,13 +215,18 @@ impl Scope {
             };
             watch().with_context(|| format!("cannot record {}", display_path(&mount.point)))?;
         }
+        self.stuck = StuckDevices::new(self.block_devices());
+        self.hooks.command(Command::Invalidate)?;
+        Ok(devices)
+    }
+
+    /// The devices that are named, and those of the filesystems in scope.
+    pub(crate) fn block_devices(&self) -> BTreeSet<BlockDevice> {
+        let layout = self.layout();
         let mounts: BTreeMap<_, _> =
             layout.in_scope().into_iter().map(|(at, _)| (at.device, at)).collect();
         let mounted = mounts.into_values().flat_map(BlockDevice::of_mount);
-        let all: BTreeSet<_> = mounted.chain(self.devices.iter().map(|named| named.0)).collect();
-        self.stuck = StuckDevices::new(all);
-        self.hooks.command(Command::Invalidate)?;
-        Ok(devices)
+        mounted.chain(self.devices.iter().map(|named| named.0)).collect()
     }
 
     /// Gives the file at `path` watch flags, and returns the key that they are under.

@@ -9,12 +9,16 @@ use crate::{
     probes, processes,
     resolver::SystemResolver,
     scope::Scope,
+    stacks::{Answer, Stacks},
+    waits::Topology,
 };
 use anyhow::Result;
 use iotracer_bpf::Levels;
-use iotracer_capture::{Config, Rings, monotonic_ns};
-use iotracer_common::abi::{self, Command, FileKey, Options, WatchFlags, WatchKey, ring::Loss};
-use iotracer_correlate::Correlator;
+use iotracer_capture::{Config, Entry, Rings, monotonic_ns};
+use iotracer_common::abi::{
+    self, Command, FileKey, Options, Record, WatchFlags, WatchKey, ring::Loss,
+};
+use iotracer_correlate::{Correlator, Resolver};
 use iotracer_display::units::display_path;
 use iotracer_trace::{DeviceCheck, Header, Sink, Trailer};
 use std::{
@@ -33,6 +37,8 @@ const SLOW_INTERVAL_NS: u64 = 200_000_000;
 const GRACE_NS: u64 = 300_000_000;
 /// After so long, an event whose end may have been lost must show that it is still running.
 const STALE_NS: u64 = 5_000_000_000;
+/// At the end, the stacks that are left are cut once none has been unwound for so long.
+const UNWIND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Hooks that are attached, and watch nothing yet.
 pub struct Prepared {
@@ -40,6 +46,7 @@ pub struct Prepared {
     scope: Scope,
     levels: Option<Levels>,
     rings: Rings,
+    stacks: Option<Stacks>,
     /// The key of the file that is left out, if one is.
     excluded: FileKey,
     /// The trace's header, to which the caller adds its command and filters.
@@ -77,7 +84,12 @@ impl Prepared {
             scope: if plan.metadata { abi::Scope::Metadata } else { abi::Scope::Record },
             geometry: limits::choose_rings(plan.buffer, 1 + u64::from(has_levels))?,
         };
-        let Attached { backend, hooks, mut rings } = backend::attach(plan.backend, &config)?;
+        let running = plan.filter.only_followed.then_some(&plan.pids[..]);
+        let stacks = plan.stacks.then(|| Stacks::start(running)).transpose()?;
+        let options =
+            config.options | Options::WAITS.when(plan.waits) | Options::STACKS.when(plan.stacks);
+        let Attached { backend, hooks, mut rings } =
+            backend::attach(plan.backend, &Config { options, ..config })?;
         hooks.command(Command::SetRecorder)?;
         let mut scope = Scope::new(hooks, plan.roots.clone(), &plan.pids)?;
         let mut names = scope.hooks.names();
@@ -111,7 +123,7 @@ impl Prepared {
             warnings: scope.caveats.take_new(),
             ..Header::default()
         };
-        Ok(Self { plan, scope, levels, rings, excluded: FileKey::NONE, header })
+        Ok(Self { plan, scope, levels, rings, stacks, excluded: FileKey::NONE, header })
     }
 
     /// Leaves a file out, wherever it is.
@@ -123,7 +135,7 @@ impl Prepared {
     /// Starts watching, into the sink that `sink` makes from the final header. Everything
     /// that begins after this returns is seen.
     pub fn start<S: Sink>(self, sink: impl FnOnce(&Header) -> Result<S>) -> Result<Recording<S>> {
-        let Self { plan, mut scope, levels, mut rings, excluded, mut header } = self;
+        let Self { plan, mut scope, levels, mut rings, stacks, excluded, mut header } = self;
         // With only some processes, the others' direct I/O is rightly missing.
         let mut audits =
             if plan.filter.only_followed { Vec::new() } else { audit::of_scope(&scope) };
@@ -139,12 +151,13 @@ impl Prepared {
             })?;
             scope.hooks.add_watch_flags(key, WatchFlags::WATCHED)
         })?;
-        let mut correlator = Correlator::new(
-            sink(&header)?,
-            SystemResolver::new(scope, plan.probes),
-            plan.filter,
-            start_ns,
-        );
+        let watched = scope.block_devices();
+        let resolver = SystemResolver::new(scope, plan.probes, stacks);
+        let mut correlator = Correlator::new(sink(&header)?, resolver, plan.filter, start_ns);
+        if plan.waits {
+            correlator.record_waits();
+            watched.iter().for_each(|device| correlator.resolver.watch_neighbours(device.0));
+        }
         for device in devices {
             correlator.add_device(device.keys, device.number, device.path.as_os_str().as_bytes());
         }
@@ -171,6 +184,7 @@ impl<S: Sink> Recording<S> {
     /// system calls, and then returns the time since the start.
     pub fn poll(&mut self) -> Result<Option<Duration>> {
         if self.correlator.resolver.scope.catch_up()? {
+            self.correlator.resolver.topology = Topology::default();
             let layout = self.correlator.resolver.scope.layout();
             let is_gone =
                 |audit: &mut Audit| audit.filesystem.is_some_and(|at| !layout.is_mounted(at));
@@ -211,10 +225,42 @@ impl<S: Sink> Recording<S> {
 
     #[inline(never)]
     fn drain(&mut self) -> Result<u64> {
+        if self.correlator.resolver.stacks.is_some() {
+            return self.drain_with_stacks();
+        }
         self.rings.consume(
             #[inline(always)]
             |time_ns, record| self.correlator.push(time_ns, record),
         )
+    }
+
+    #[inline(never)]
+    fn drain_with_stacks(&mut self) -> Result<u64> {
+        let correlator = &mut self.correlator;
+        let now_ns = self.rings.consume_with_stacks(|time_ns, entry| {
+            match (entry, &mut correlator.resolver.stacks) {
+                (Entry::Record(Record::UserRegisters(registers)), Some(stacks)) => {
+                    stacks.begin_sample(time_ns, registers);
+                }
+                (Entry::StackChunk { thread, address, words }, Some(stacks)) => {
+                    stacks.add_chunk(thread, address, words);
+                }
+                (Entry::Record(record), _) => correlator.push(time_ns, record),
+                (Entry::StackChunk { .. }, None) => {}
+            }
+        })?;
+        correlator.resolver.stacks.iter_mut().for_each(|stacks| stacks.submit(now_ns));
+        self.take_stacks(Duration::ZERO);
+        Ok(now_ns)
+    }
+
+    /// Gives calls their stacks, until none has come for so long.
+    fn take_stacks(&mut self, timeout: Duration) {
+        while let Some(stacks) = &mut self.correlator.resolver.stacks
+            && let Some(Answer { id, stack, source }) = stacks.next_answer(timeout)
+        {
+            self.correlator.set_stack(id, stack.as_bytes(), source.as_deref().map(str::as_bytes));
+        }
     }
 
     /// Keeps a caveat for the trace.
@@ -284,9 +330,10 @@ impl<S: Sink> Recording<S> {
         let audits = std::mem::take(&mut self.audits);
         let end_ns = self.end_audits(audits)?;
         self.count_losses(end_ns, true)?;
+        let mut now_ns = end_ns;
         while self.correlator.close() && monotonic_ns() < end_ns + GRACE_NS {
             thread::sleep(POLL_INTERVAL);
-            let now_ns = self.drain()?;
+            now_ns = self.drain()?;
             self.correlator.advance(now_ns);
         }
         if self.correlator.close() {
@@ -295,12 +342,18 @@ impl<S: Sink> Recording<S> {
             self.abandon_stale(end_ns + 1);
             self.count_losses(end_ns, false)?;
         }
-        let (gaps, hard_linked) = (self.correlator.finish(), self.correlator.hard_link_devices());
+        let (gaps, hard_linked) =
+            (self.correlator.finish(now_ns), self.correlator.hard_link_devices());
         let scope = &mut self.correlator.resolver.scope;
         gaps.into_iter().for_each(|gap| scope.caveats.add(gap));
         scope.finish([self.start_ns, end_ns], &hard_linked);
         let hooks =
             scope.hooks.names().into_iter().filter(|name| !self.hooks.contains(name)).collect();
+        if self.correlator.resolver.stacks.is_some() {
+            self.correlator.resolver.scope.hooks.detach()?;
+            self.take_stacks(UNWIND_TIMEOUT);
+        }
+        self.correlator.flush();
         let trailer =
             Trailer { duration_ns: end_ns - self.start_ns, hooks, warnings: self.take_caveats() };
         Ok((trailer, std::mem::take(&mut self.checks)))

@@ -62,6 +62,13 @@ pub(crate) fn path_text(path: usize, names: &Names) -> String {
     printable(&names.path_numbered(path).unwrap_or_default())
 }
 
+/// The innermost functions of a stack, and its line.
+pub(crate) fn describe_place(stack: &str, source: Option<&str>) -> String {
+    const MAX_FRAMES: usize = 4;
+    let frames = stack.rsplit(';').take(MAX_FRAMES).collect::<Vec<_>>().join(" < ");
+    frames + &source.map_or(String::new(), |source| format!(", at {source}"))
+}
+
 /// How long an event took, or had taken when the trace ended.
 #[inline]
 pub(crate) fn elapsed_ns(event: &Event) -> Option<u64> {

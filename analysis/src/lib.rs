@@ -4,8 +4,9 @@
 //! | Type | Is | Command |
 //! |---|---|---|
 //! | [`Report`] | totals by file, process and thread, latency, amplification | `iotracectl report` |
+//! | [`Explanation`] | what single calls waited for, and who is to blame | `iotracectl explain` |
 //! | [`Diagnosis`] | the [`Finding`]s of a list of rules | `iotracectl diagnose` |
-//! | [`Page`] | both of those with charts, as HTML | `iotracectl report --html` |
+//! | [`Page`] | the report and the findings with charts, as HTML | `iotracectl report --html` |
 //!
 //! Each is made in one pass over an [`Input`](iotracer_trace::input::Input). Memory follows the I/O in
 //! flight and a bounded number of rows, not the length of the trace. `docs/analysis.md` specifies the
@@ -47,18 +48,21 @@
 //!
 //! # Layout
 //!
-//! Imports point one way: `html` uses `diagnose` and `report`, `diagnose` uses `report`, and all use
-//! `bounded`, `events` and `histogram`. To add a rule, see `diagnose/rules/mod.rs`.
+//! Imports point one way: `html` uses `diagnose` and `report`, `diagnose` and `explain` use `report`, and
+//! all use `bounded`, `events`, `histogram` and `waits`. To add a rule, see `diagnose/rules/mod.rs`.
 
 #![forbid(unsafe_code)]
 
 mod bounded;
 mod diagnose;
 mod events;
+mod explain;
 mod histogram;
 mod html;
 mod report;
+mod waits;
 
 pub use diagnose::{Cost, Diagnosis, Finding};
+pub use explain::{Explanation, Question};
 pub use html::Page;
 pub use report::{Grouping, Report};

@@ -2,8 +2,8 @@
 
 use crate::{
     commands::{
-        arguments::Backend, diagnose, doctor, export, log, manual, record, report, serve, ship,
-        top, watch, write_trace,
+        arguments::Backend, diagnose, doctor, explain, export, log, manual, record, report, serve,
+        ship, top, watch, write_trace,
     },
     tree::Tree,
 };
@@ -28,6 +28,8 @@ pub struct Cli {
 enum Command {
     /// Record the I/O of files, directories, block devices or a command to a trace
     Record(Box<record::Record>),
+    /// Say why the slowest calls were slow, and who is to blame
+    Explain(explain::Explain),
     /// Say who did what I/O, and where the time went
     Report(report::Report),
     /// Name wasteful or dangerous patterns, with evidence
@@ -71,6 +73,7 @@ impl Cli {
         let tree = || Tree::open(backend);
         match self.command {
             Command::Record(record) => return record.run(backend),
+            Command::Explain(explain) => explain.run(),
             Command::Diagnose(diagnose) => diagnose.run(),
             Command::Top(top) => top.run(backend),
             Command::Ship(ship) => ship.run(),

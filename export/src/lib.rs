@@ -31,4 +31,4 @@ pub mod rows;
 pub mod scratch;
 pub mod ship;
 
-pub use formats::{FORMATS, Format, Output};
+pub use formats::{FORMATS, Format, Output, Weight};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use iotracer_display::units::push_printable;
 use iotracer_trace::{
-    Bio, Call, Event, Field, Header, Level, Names, Op, View,
+    Bio, Blocker, Call, Event, Field, Header, Level, Names, Op, View, Wait,
     input::{Input, Summary},
 };
 use std::{
@@ -59,13 +59,13 @@ fn known(text: &[u8]) -> Option<&[u8]> {
 
 /// New ones go at the end. A column is the same at every level, so a field that has no accessor
 /// for all of them is read by its slot.
-pub(crate) const COLUMNS: [Column; 39] = columns! {
+pub(crate) const COLUMNS: [Column; 49] = columns! {
     "id": Unsigned = |r| Some(r.event.id);
     "parent": Unsigned = |r| r.event.parent();
     "time_ns": Unsigned = |r| Some(r.event.time_ns);
     "duration_ns": Unsigned = |r| r.event.duration_ns();
-    "level": Text = |r| Some(r.event.level.name().as_bytes());
-    "op": Text = |r| Some(r.event.op_name());
+    "level": Text = |r| Some(r.event.level_name().as_bytes());
+    "op": Text = |r| Some(if r.event.op == Op::Named && r.event.is_withdrawn() { b"withdrawn" } else { r.event.op_name() });
     "path": Text = |r| r.event.file().map(|file| &file.path[..]);
     "file": Text = |r| r.event.file().and_then(|file| known(file.identity.as_bytes()));
     "handle": Unsigned = |r| r.event.get(Field::Handle);
@@ -102,6 +102,16 @@ pub(crate) const COLUMNS: [Column; 39] = columns! {
     "hooks": Text = |r| r.start.map(|start| start.hooks.as_bytes());
     "sample": Unsigned = |r| r.start.and_then(|start| start.header.sample);
     "pending_ns": Unsigned = |r| r.event.pending_ns();
+    "cpu_ns": Unsigned = |r| r.event.cpu_ns();
+    "function": Text = |r| r.event.as_wait().and_then(Wait::function);
+    "blocker_pid": Unsigned = |r| r.blocker().map(|blocker| blocker.pid.into());
+    "blocker_comm": Text = |r| r.blocker().map(|blocker| blocker.comm);
+    "blocker_path": Text = |r| r.blocker().and_then(|it| r.event.names.file_numbered(it.file?.0)).map(|file| &file.path[..]);
+    "stack": Text = |r| r.event.as_call().and_then(Call::stack);
+    "source": Text = |r| r.event.as_call().and_then(Call::source);
+    "limit": Text = |r| r.event.as_wait().and_then(Wait::limit);
+    "blocker_read_bytes": Unsigned = |r| r.blocker().map(|it| it.read_bytes).filter(|&bytes| bytes > 0);
+    "blocker_write_bytes": Unsigned = |r| r.blocker().map(|it| it.write_bytes).filter(|&bytes| bytes > 0);
 };
 
 /// A time since 1970 as RFC 3339 has it.
@@ -153,6 +163,11 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn new(event: &'a Event, names: &'a Names) -> Self {
         Self { event: View::new(event, names), start: None }
+    }
+
+    #[inline]
+    fn blocker(self) -> Option<Blocker<'a>> {
+        self.event.as_wait()?.blocker()
     }
 
     /// Writes the members of a JSON object, without its braces, but for the one called `except`.

@@ -28,6 +28,12 @@ pub struct Finding {
     pub cost: Cost,
     /// The remedy.
     pub advice: &'static str,
+    /// The functions that made the calls, outermost first and joined by `;`, if the trace has stacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<String>,
+    /// Their `file:line`, if the program has debug information.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 /// An estimate of what a remedy would save.

@@ -4,12 +4,14 @@
 //! those that suit the input for their findings, and ranks them.
 
 mod call;
+mod call_sites;
 mod finding;
 mod open_files;
 mod path_counters;
 mod rule;
 mod rules;
 mod text;
+mod wait_rule;
 
 pub use finding::{Cost, Diagnosis, Finding};
 
@@ -19,6 +21,7 @@ use crate::{
 };
 use anyhow::Result;
 use call::FileCall;
+use call_sites::{CallSites, Lines};
 use iotracer_trace::{
     View,
     input::{Input, Summary},
@@ -32,6 +35,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 #[derive(Default)]
 pub(crate) struct Diagnoser {
     open_files: OpenFiles,
+    call_sites: CallSites,
     rules: RuleSet,
 }
 
@@ -39,6 +43,7 @@ pub(crate) struct Diagnoser {
 struct Results<'a> {
     report: &'a Report,
     summary: &'a Summary,
+    lines: Lines<'a>,
     /// The findings of the rules that are [`Rule::IS_URGENT`], and those of the others.
     urgent: Vec<Finding>,
     ranked: Vec<Finding>,
@@ -64,6 +69,7 @@ impl Diagnoser {
     pub(crate) fn add(&mut self, event: View<'_>) {
         self.rules.on_event(event);
         if let Some(call) = FileCall::new(event) {
+            self.call_sites.add(&call);
             self.rules.on_call(&call);
             if let Some(closed) = self.open_files.add(&call) {
                 self.rules.on_close(&call, &closed);
@@ -75,6 +81,7 @@ impl Diagnoser {
         let mut results = Results {
             report,
             summary,
+            lines: self.call_sites.finish(&summary.names),
             urgent: Vec::new(),
             ranked: Vec::new(),
             tried: Vec::new(),
@@ -94,10 +101,11 @@ impl Results<'_> {
             None => R::RUNS_ON_LOG,
             header => R::RUNS_ON_THINNED_TRACE || !is_thinned(header),
         };
-        if is_sound {
+        if is_sound && (self.report.waits.is_some() || !R::NEEDS_WAITS) {
             self.tried.push(R::NAME);
             let findings = if R::IS_URGENT { &mut self.urgent } else { &mut self.ranked };
-            findings.extend(rule.finish(self.report, &self.summary.names));
+            let found = rule.finish(self.report, &self.summary.names);
+            findings.extend(found.map(|finding| self.lines.annotate(finding, R::BLAMES)));
         }
     }
 

@@ -2,10 +2,20 @@
 
 use super::{Cost, Finding, call::FileCall, open_files::OpenFile};
 use crate::report::Report;
-use iotracer_trace::{Names, View};
+use iotracer_trace::{Names, Op, View};
 
 /// The limit of a rule's map of findings by path, where a single event can make a finding.
 pub(super) const MAX_FINDINGS: usize = 1 << 13;
+
+/// Which of the calls on a finding's path are those whose line it names.
+#[derive(Clone, Copy)]
+pub(super) enum Blamed {
+    NoCall,
+    /// Those from the place that makes the most calls of these operations.
+    Commonest(&'static [Op]),
+    /// Those from the place whose calls take the most time.
+    Slowest,
+}
 
 /// One pattern that `diagnose` looks for.
 ///
@@ -22,6 +32,10 @@ pub(super) trait Rule: Default {
     const RUNS_ON_THINNED_TRACE: bool = false;
     /// Whether it is sound on a seven-field log, which has only reads and writes.
     const RUNS_ON_LOG: bool = false;
+    /// Whether it can find anything only in a trace with waits.
+    const NEEDS_WAITS: bool = false;
+    /// Whose line a finding names, in a trace with stacks.
+    const BLAMES: Blamed = Blamed::NoCall;
     /// Whether its findings come before all others, in its own order, whatever they cost.
     const IS_URGENT: bool = false;
 
@@ -45,6 +59,7 @@ pub(super) trait Rule: Default {
     /// `evidence` is a JSON object. The text shows a member whose name ends in `_ns` as a duration,
     /// and one whose name ends in `bytes` as a size.
     fn finding(path: String, summary: String, evidence: serde_json::Value, cost: Cost) -> Finding {
-        Finding { rule: Self::NAME, path, summary, evidence, cost, advice: Self::ADVICE }
+        let (rule, advice) = (Self::NAME, Self::ADVICE);
+        Finding { rule, path, summary, evidence, cost, advice, stack: None, source: None }
     }
 }

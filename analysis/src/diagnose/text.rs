@@ -1,6 +1,7 @@
 //! The diagnosis in words, for the terminal and for the page.
 
 use super::{Cost, Diagnosis, Finding};
+use crate::events::describe_place;
 use iotracer_display::{
     table::wrap,
     units::{bytes, duration},
@@ -27,6 +28,11 @@ impl Cost {
 }
 
 impl Finding {
+    /// Such as `write < flush_log < main, at log.c:12`, if the trace has stacks.
+    pub(crate) fn describe_place(&self) -> Option<String> {
+        Some(describe_place(self.stack.as_ref()?, self.source.as_deref()))
+    }
+
     /// Such as `opens 12; writes 12`.
     pub(crate) fn describe_evidence(&self) -> String {
         let describe = |(name, value): (&String, &serde_json::Value)| {
@@ -76,6 +82,9 @@ impl Diagnosis {
                 &format!("Remedy: {}", finding.advice),
             ] {
                 writeln!(out, "{}", wrap(line, "  "))?;
+            }
+            if let Some(place) = finding.describe_place() {
+                writeln!(out, "{}", wrap(&format!("From: {place}."), "  "))?;
             }
             if left_out > 0 {
                 writeln!(out, "  There are {left_out} more like this; --json has them all.")?;

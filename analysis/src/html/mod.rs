@@ -110,7 +110,7 @@ fn findings(page: &mut String, diagnosis: &Diagnosis) -> fmt::Result {
     for (finding, more) in diagnosis.listed() {
         write!(
             page,
-            r#"<article><h3><code>{}</code> {}</h3><p>{}</p><dl><dt>Evidence<dd>{}<dt>Cost<dd>{}<dt>Remedy<dd>{}</dl>"#,
+            r#"<article><h3><code>{}</code> {}</h3><p>{}</p><dl><dt>Evidence<dd>{}<dt>Cost<dd>{}<dt>Remedy<dd>{}"#,
             finding.rule,
             Escaped(&finding.path),
             Escaped(&finding.summary),
@@ -118,6 +118,10 @@ fn findings(page: &mut String, diagnosis: &Diagnosis) -> fmt::Result {
             finding.cost.describe(),
             Escaped(finding.advice)
         )?;
+        if let Some(place) = finding.describe_place() {
+            write!(page, "<dt>From<dd>{}", Escaped(&place))?;
+        }
+        page.push_str("</dl>");
         if more > 0 {
             write!(page, "<p>There are {more} more like this.</p>")?;
         }

@@ -13,15 +13,15 @@ struct BusyTime {
 
 /// When a bio was submitted, issued to the device, and completed.
 #[derive(Clone, Copy)]
-pub(super) struct BioTimes {
+pub(crate) struct BioTimes {
     submit_ns: u64,
-    issue_ns: u64,
+    pub issue_ns: u64,
     pub complete_ns: u64,
 }
 
 /// The time during one call in which any of its bios was in flight, and in the device.
 #[derive(Clone, Copy, Default)]
-pub(super) struct BlockTime {
+pub(crate) struct BlockTime {
     in_flight: BusyTime,
     in_device: BusyTime,
 }
@@ -72,7 +72,7 @@ impl BusyTime {
 impl BioTimes {
     /// A bio that was never in a request, as a flush is not, counts as being in the device.
     #[inline]
-    pub(super) fn of(bio: Bio<'_>) -> Self {
+    pub(crate) fn of(bio: Bio<'_>) -> Self {
         let (submit_ns, complete_ns) = (bio.time_ns, bio.end_ns());
         let issue_ns = submit_ns.saturating_add(bio.queue_ns().unwrap_or(0)).min(complete_ns);
         Self { submit_ns, issue_ns, complete_ns }
@@ -91,20 +91,26 @@ impl BioTimes {
 impl BlockTime {
     /// Counts the part of a bio's time that lies within the call's.
     #[inline]
-    pub(super) fn add(&mut self, bio: BioTimes, call: Span) {
+    pub(crate) fn add(&mut self, bio: BioTimes, call: Span) {
         let end_ns = bio.complete_ns.min(call.end_ns);
         self.in_flight.add(bio.submit_ns.max(call.start_ns), end_ns);
         self.in_device.add(bio.issue_ns.max(call.start_ns), end_ns);
     }
 
     #[inline]
-    pub(super) fn breakdown(&self, duration_ns: u64) -> Breakdown {
+    pub(crate) fn breakdown(&self, duration_ns: u64) -> Breakdown {
         let (in_flight_ns, device_ns) = (self.in_flight.length_ns, self.in_device.length_ns);
         Breakdown {
             above_ns: duration_ns.saturating_sub(in_flight_ns),
             queue_ns: in_flight_ns.saturating_sub(device_ns),
             device_ns,
         }
+    }
+
+    /// When the last of the bios so far ends.
+    #[inline]
+    pub(super) fn busy_until_ns(&self) -> u64 {
+        self.in_flight.until_ns
     }
 }
 

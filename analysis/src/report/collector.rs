@@ -10,13 +10,15 @@ use super::{
     model::{Overhead, Report, Unfinished},
     readahead::ByteRange,
     rings::Rings,
+    stacks,
     tasks::{Owner, Tasks},
+    waits::{CallWaits, Causes},
 };
 use crate::events::{Span, elapsed_ns, is_io, is_thinned};
 use iotracer_display::units::printable;
 use iotracer_trace::{
     Bio, Call, Cause, Event, Flags, Names, Op, TaskId, TextId, Typed, UringRequest, UserCall, View,
-    input::Summary, open_events::OpenEvents,
+    Wait, input::Summary, open_events::OpenEvents, profile::Profile,
 };
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -33,6 +35,10 @@ pub(super) struct Collector {
     latencies: Latencies,
     functions: Functions,
     rings: Rings,
+    /// Some call has its CPU time or a wait.
+    has_waits: bool,
+    causes: Causes,
+    profile: Profile,
 }
 
 /// An event whose children may still come.
@@ -49,6 +55,8 @@ struct InFlight {
     block_time: BlockTime,
     /// Only a sync has one.
     sync: Option<Box<SyncBreakdown>>,
+    /// Only a call that has waited has them.
+    waits: Option<Box<CallWaits>>,
     /// A copy, if it may be among the slowest.
     event: Option<Box<Event>>,
 }
@@ -73,6 +81,7 @@ impl InFlight {
             requested: ByteRange::default(),
             block_time: BlockTime::default(),
             sync: None,
+            waits: None,
             event: None,
         }
     }
@@ -82,12 +91,16 @@ impl InFlight {
     fn complete(&mut self, latencies: &mut Latencies) {
         let Some(op) = self.op else { return };
         let duration_ns = self.span.duration_ns();
+        if let Some(waits) = &mut self.waits {
+            waits.settle(u64::MAX, self.block_time.busy_until_ns());
+        }
         latencies.add_call(EndedCall {
             op,
             duration_ns,
             is_pending: self.is_pending,
             breakdown: self.block_time.breakdown(duration_ns),
             sync: self.sync.as_deref(),
+            waits: self.waits.as_ref().map(|waits| &waits.times),
             slow: self.event.as_deref().map(|event| (event, self.stack)),
         });
     }
@@ -101,11 +114,13 @@ impl Collector {
         {
             self.unfinished.push(Unfinished::new(event, pending_ns));
         }
+        self.profile.add(event);
         match event.typed() {
             Typed::Call(call) => self.add_call(call),
             Typed::Bio(bio) => self.add_bio(bio),
             Typed::User(function) => self.add_function(function),
             Typed::Uring(request) => self.add_uring(request),
+            Typed::Wait(wait) => self.add_wait(wait),
             _ => return,
         }
         self.events += 1;
@@ -141,8 +156,18 @@ impl Collector {
         }
     }
 
+    #[inline(never)]
+    fn add_wait(&mut self, wait: Wait<'_>) {
+        self.has_waits = true;
+        self.causes.add(wait);
+        if let Some(call) = self.parent(&wait) {
+            call.waits.get_or_insert_default().add(wait, call.block_time.busy_until_ns());
+        }
+    }
+
     #[inline]
     fn add_call(&mut self, call: Call<'_>) {
+        self.has_waits |= call.cpu_ns().is_some();
         let (op, size, span, stack) = (call.op, call.size(), Span::of(&call), self.stack(&call));
         let is_sync = op.is_sync() || (op == Op::Write && call.flags().contains(Flags::O_DSYNC));
         let mut block_time = BlockTime::default();
@@ -182,6 +207,9 @@ impl Collector {
             call = parent.op.map(|op| (op, parent.requested));
             is_related |= parent.is_on_file;
             if bio.cause() != Some(Cause::Readahead) {
+                if let Some(waits) = &mut parent.waits {
+                    waits.settle(bio.time_ns, parent.block_time.busy_until_ns());
+                }
                 parent.block_time.add(times, parent.span);
             }
             if let Some(sync) = &mut parent.sync {
@@ -222,7 +250,7 @@ impl Collector {
             events: self.events,
             lost: summary.total_lost(),
             duration_ns: summary.duration_ns,
-            caveats: summary.caveats(),
+            caveats: summary.caveats().into_iter().chain(self.profile.caveat(names)).collect(),
             recording: summary.header.clone(),
             amplification: Amplification::new(&files, devices.values(), unwritten),
             files,
@@ -237,6 +265,8 @@ impl Collector {
             slowest_bios,
             functions: self.functions.finish(names),
             rings: self.rings.finish(),
+            waits: self.has_waits.then(|| self.causes.finish()),
+            stacks: stacks::rows(&self.profile, names),
         };
         report.add_folding_caveats();
         report

@@ -4,6 +4,7 @@ use super::{
     breakdown::{Breakdown, SyncBreakdown},
     functions::{Functions, Stack},
     model::{SlowEvent, is_zero},
+    waits::WaitTimes,
 };
 use crate::{events::elapsed_ns, histogram::Histogram};
 use iotracer_trace::{Bio, Event, Level, Names, Op, View};
@@ -43,6 +44,8 @@ pub(super) struct EndedCall<'a> {
     pub breakdown: Breakdown,
     /// Its bios, if it is a sync.
     pub sync: Option<&'a SyncBreakdown>,
+    /// Its waits, if it has any.
+    pub waits: Option<&'a WaitTimes>,
     /// The call itself, if [`Latencies::is_slow_call`] said so when it began.
     pub slow: Option<(&'a Event, Stack)>,
 }
@@ -55,6 +58,7 @@ struct Distribution {
     unfinished: u64,
     errors: u64,
     breakdown: Breakdown,
+    waits: WaitTimes,
 }
 
 /// A row of the latency table.
@@ -72,6 +76,8 @@ pub(crate) struct Latency {
     pub max_ns: u64,
     #[serde(flatten)]
     pub breakdown: Breakdown,
+    #[serde(flatten)]
+    pub waits: WaitTimes,
     /// By `n`: how many took less than `2^n` ns, and at least half of that.
     #[serde(skip)]
     pub log2_buckets: [u64; LOG2_BUCKETS],
@@ -112,6 +118,9 @@ impl Latencies {
     pub(super) fn add_call(&mut self, call: EndedCall<'_>) {
         let EndedCall { op, duration_ns, breakdown, .. } = call;
         self.distribution(Class::Call, op).add(duration_ns, breakdown, call.is_pending);
+        if let Some(waits) = call.waits {
+            self.distribution(Class::Call, op).waits.merge(waits);
+        }
         if let Some((&event, stack)) = call.slow {
             self.slowest_calls.insert(Candidate { duration_ns, event, breakdown, stack });
         }
@@ -199,6 +208,7 @@ impl Distribution {
             p99_ns: quantile(0.99),
             max_ns: self.max_ns,
             breakdown: self.breakdown,
+            waits: self.waits,
             log2_buckets,
         }
     }

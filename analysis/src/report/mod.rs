@@ -2,8 +2,8 @@
 //!
 //! An event goes first to [`dirty`], which knows under which name the data of a writeback bio was
 //! written, and then to the [`Collector`]. That keeps the events in flight, links each to its parent,
-//! and feeds one module for each table: [`files`], [`tasks`], [`latency`], [`functions`] and
-//! [`rings`]. The result is the [`Report`] of [`model`], which [`tables`] and [`text`] display.
+//! and feeds one module for each table: [`files`], [`tasks`], [`latency`], [`waits`],
+//! [`stacks`], [`functions`] and [`rings`]. The result is the [`Report`] of [`model`], which [`tables`] and [`text`] display.
 
 mod accesses;
 mod amplification;
@@ -19,10 +19,13 @@ mod pages;
 mod readahead;
 mod rings;
 mod sizes;
+mod stacks;
 pub(crate) mod tables;
 mod tasks;
 mod text;
+mod waits;
 
+pub(crate) use breakdown::{BioTimes, BlockTime};
 pub(crate) use latency::Latency;
 pub use model::Report;
 pub(crate) use rings::Ring;

@@ -8,6 +8,8 @@ use super::{
     latency::Latency,
     readahead::Readahead,
     rings::Ring,
+    stacks::StackRow,
+    waits::WaitRow,
 };
 use crate::events::{IoTotals, elapsed_ns, path_text};
 use iotracer_display::units::{count, printable};
@@ -45,6 +47,11 @@ pub struct Report {
     pub(crate) slowest_bios: Vec<SlowEvent>,
     pub(crate) functions: Vec<Function>,
     pub(crate) rings: Vec<Ring>,
+    /// The longest first. Only a trace that was recorded with waits has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waits: Option<Vec<WaitRow>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) stacks: Vec<StackRow>,
 }
 
 /// The I/O under one path.

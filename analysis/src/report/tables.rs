@@ -2,16 +2,23 @@
 
 use super::{
     breakdown::{Breakdown, SyncPart},
+    latency::Latency,
     model::{Report, SlowEvent, TaskRow, Traffic},
+    stacks,
 };
+use crate::waits::ByKind;
 use iotracer_display::{
     table::Table,
     units::{bytes, count, duration, percent},
 };
-use iotracer_trace::Route;
+use iotracer_trace::{Level, Route};
 
 /// The title of [`Report::unfinished_table`].
 pub(crate) const UNFINISHED_TITLE: &str = "Still running when the trace ended, the oldest first";
+/// The title of the table of stacks.
+pub(super) const STACKS_TITLE: &str = "Stacks";
+/// Calls that are off the block layer for so long on average are not just copying.
+const MIN_UNEXPLAINED_NS: u64 = 200_000;
 
 fn or_dash(amount: u64, show: fn(u64) -> String) -> String {
     if amount == 0 { "-".into() } else { show(amount) }
@@ -82,6 +89,8 @@ impl Report {
     pub(crate) fn other_tables(&self, limit: usize) -> Vec<(&'static str, Table)> {
         vec![
             ("Latency, and where the time went", self.latency_table()),
+            ("The time above the block layer, as a share of all", self.above_table()),
+            ("Waits, and who is to blame", self.wait_table(limit)),
             ("Inside the average sync", self.sync_table()),
             (
                 "Amplification: bytes at the device for each byte of the calls",
@@ -89,6 +98,7 @@ impl Report {
             ),
             ("The filesystem's own traffic, whoever caused it", self.device_table()),
             ("Slowest calls", slow_table(&self.slowest, limit.min(5))),
+            (STACKS_TITLE, stacks::table(&self.stacks, limit)),
             ("Functions, with all that they call", self.function_table(limit)),
             ("Slowest bios, and the function that waited", self.waiter_table(limit.min(5))),
             ("io_uring", self.ring_table(limit)),
@@ -119,6 +129,70 @@ impl Report {
                 "The other bios are neither on these files nor caused by calls on them.".into(),
             );
         }
+        if self.waits.is_none() && self.has_much_unexplained() {
+            table.note(
+                "Much of the time is above the block layer. To see what for, and who is to blame, \
+                 record with --waits."
+                    .into(),
+            );
+        }
+        table
+    }
+
+    /// Whether the slow kinds of call spend a quarter of all calls' time above the block layer.
+    fn has_much_unexplained(&self) -> bool {
+        let calls = || self.latency.iter().filter(|one| one.level == Level::Vfs.name());
+        let is_slow = |one: &&Latency| {
+            one.breakdown.above_ns / one.count.max(1) >= MIN_UNEXPLAINED_NS
+                || one.max_ns >= 50 * MIN_UNEXPLAINED_NS
+        };
+        let above_ns = calls()
+            .filter(is_slow)
+            .fold(0, |sum: u64, it| sum.saturating_add(it.breakdown.above_ns));
+        let all_ns = calls().fold(0, |sum: u64, it| sum.saturating_add(it.breakdown.total_ns()));
+        above_ns > all_ns / 4
+    }
+
+    /// The column "above" of the latency table, split by kind of wait.
+    fn above_table(&self) -> Table {
+        let is_split = |one: &&Latency| self.waits.is_some() && one.level == Level::Vfs.name();
+        let mut all = ByKind::default();
+        self.latency.iter().for_each(|one| all.merge(&one.waits.above_waits));
+        let kinds: Vec<_> = all.ranked().into_iter().map(|(kind, _)| kind).collect();
+        let titles = kinds.iter().map(|kind| format!("{}>", kind.name())).collect::<Vec<_>>();
+        let titles = ["", "above>", "CPU>"].into_iter().chain(titles.iter().map(String::as_str));
+        let mut table = Table::new(&titles.collect::<Vec<_>>());
+        for one in self.latency.iter().filter(is_split) {
+            let (above_ns, waits) = (one.breakdown.above_ns, one.waits.above_waits);
+            let times = [above_ns, above_ns.saturating_sub(waits.total_ns())].into_iter();
+            let shares =
+                times.chain(kinds.iter().map(|&kind| waits[kind])).map(|time_ns| match time_ns {
+                    0 => "-".into(),
+                    _ => percent(time_ns, one.breakdown.total_ns()),
+                });
+            table.row([one.title()].into_iter().chain(shares).collect::<Vec<_>>());
+        }
+        table
+    }
+
+    fn wait_table(&self, limit: usize) -> Table {
+        let mut table = Table::new(&["", "count>", "total>", "max>", "because of<"]);
+        let rows = self.waits.as_deref().unwrap_or_default();
+        for row in rows.iter().take(limit) {
+            let blocker = row.blocker.as_ref().map(|blocker| match &blocker.path {
+                Some(path) => format!("{} on {path}", blocker.name()),
+                None => blocker.name(),
+            });
+            let cause = blocker.or(row.limit.clone()).or(row.function.clone()).unwrap_or_default();
+            table.row([
+                row.kind.into(),
+                count(row.count),
+                duration(row.time_ns),
+                duration(row.max_ns),
+                cause,
+            ]);
+        }
+        table.note_more(rows.len().saturating_sub(limit));
         table
     }
 

@@ -2,7 +2,8 @@
 
 use super::{
     model::Report,
-    tables::{UNFINISHED_TITLE, task_table},
+    stacks,
+    tables::{STACKS_TITLE, UNFINISHED_TITLE, task_table},
 };
 use iotracer_display::{
     table::wrap,
@@ -24,6 +25,8 @@ pub enum Grouping {
     Process,
     /// A thread.
     Thread,
+    /// A user-space stack.
+    Stack,
 }
 
 impl Report {
@@ -68,8 +71,10 @@ impl Report {
             ],
             Grouping::Process => vec![("Processes", task_table(&self.processes, limit))],
             Grouping::Thread => vec![("Threads", task_table(&self.threads, limit))],
+            Grouping::Stack => stacks::write(&self.stacks, out, limit).map(|()| Vec::new())?,
         };
         tables.extend(self.other_tables(limit));
+        tables.retain(|(title, _)| (by, *title) != (Grouping::Stack, STACKS_TITLE));
         for (title, table) in tables.iter().filter(|(_, table)| !table.is_empty()) {
             writeln!(out, "\n{title}")?;
             table.write(out, "  ")?;

@@ -11,4 +11,5 @@ mod report;
 mod rules;
 mod scene;
 mod upper_levels;
+mod waits;
 mod writeback;

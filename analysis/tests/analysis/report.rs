@@ -137,6 +137,8 @@ Latency, and where the time went
   BLK read       1       -  2.00 ms  2.00 ms  2.00 ms  2.00 ms     0%     25%     75%
   BLK write      2       -  2.01 ms  3.00 ms  3.00 ms  5.00 ms     0%      0%    100%
   BLK empty      1       -  1.00 ms  1.00 ms  1.00 ms  1.00 ms     0%      0%    100%
+  Much of the time is above the block layer. To see what for, and who is to blame, record with
+  --waits.
 
 Inside the average sync
            takes  bios of  count  bytes  in flight

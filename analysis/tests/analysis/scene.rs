@@ -1,9 +1,9 @@
 //! Builds a trace event by event, and analyses it.
 
-use iotracer_analysis::{Diagnosis, Grouping, Page, Report};
+use iotracer_analysis::{Diagnosis, Explanation, Grouping, Page, Question, Report};
 use iotracer_trace::{
-    Cause, Definition, DeviceCheck, Event, Field, FileKind, FileName, Header, Level, Names, Op,
-    Route, Sink, Task, Trailer, Writer,
+    Cause, Definition, DeviceCheck, Event, Field, FileId, FileKind, FileName, Header, Level, Names,
+    Op, Route, Sink, Task, TaskId, TextId, Trailer, Writer,
     input::{Input, Selection},
 };
 use serde_json::{Value, json};
@@ -191,6 +191,55 @@ impl Scene {
         self.with(Field::Parent, call.id)
     }
 
+    fn text(&mut self, text: &str) -> TextId {
+        TextId(self.define(Definition::Text(text.into())))
+    }
+
+    /// Gives the last call its CPU time.
+    pub(crate) fn on_cpu(&mut self, cpu_ns: u64) -> &mut Self {
+        self.last().set_cpu_ns(cpu_ns);
+        self
+    }
+
+    /// Gives the last call its stack and its line.
+    pub(crate) fn made_by(&mut self, stack: &str, source: &str) -> &mut Self {
+        let [stack, source] = [stack, source].map(|text| self.text(text));
+        self.last().set_stack(stack);
+        self.last().set_source(source);
+        self
+    }
+
+    /// A wait of the last call, that begins `after_ns` after it.
+    pub(crate) fn wait(&mut self, kind: &str, after_ns: u64, duration_ns: u64) -> &mut Self {
+        let mut wait = *self.events.iter().rfind(|event| event.level == Level::Vfs).unwrap();
+        let (task, file) = (wait.task_id(), wait.file_id());
+        wait.id = self.events.len() as u64 + 2;
+        wait.reuse_as_wait();
+        wait.set_op_name(self.text(kind));
+        wait.set_task(task);
+        wait.set_file(file);
+        self.events.push(wait);
+        self.in_call(after_ns).with(Field::Duration, duration_ns)
+    }
+
+    /// Blames the last wait on a process that has written so much of a file.
+    pub(crate) fn blame(&mut self, pid: u32, comm: &str, path: &str, bytes: u64) -> &mut Self {
+        let task =
+            self.define(Definition::Task(Task { pid, comm: comm.into(), ..Task::default() }));
+        let file = self.file(path);
+        self.last().set_blocker(TaskId(task));
+        self.last().set_blocker_file(FileId(file));
+        self.last().set_blocker_write_bytes(bytes);
+        self
+    }
+
+    /// Puts the last wait down to a cgroup's limit.
+    pub(crate) fn limited(&mut self) -> &mut Self {
+        let limit = self.text("cpu.max of /db: 1000 100000");
+        self.last().set_limit(limit);
+        self
+    }
+
     pub(crate) fn write_back(&mut self, file: u64, offset: u64, size: u64) -> &mut Self {
         self.bio(Op::Write, Cause::Writeback, size).with(Field::File, file).range(offset, size);
         self.with(Field::Sector, (file << 24) + offset / 512)
@@ -251,6 +300,14 @@ impl Trace {
         let mut text = Vec::new();
         Report::from_input(self.input()).unwrap().write_text(&mut text, by, limit).unwrap();
         String::from_utf8(text).unwrap()
+    }
+
+    /// What `explain` says, as JSON and as text.
+    pub(crate) fn explain(&self, question: &Question) -> anyhow::Result<(Value, String)> {
+        let (explanation, mut text) =
+            (Explanation::from_input(self.input(), question)?, Vec::new());
+        explanation.write_text(&mut text)?;
+        Ok((serde_json::to_value(explanation)?, String::from_utf8(text)?))
     }
 
     pub(crate) fn page(&self) -> String {

@@ -27,7 +27,7 @@ impl From<Backend> for BackendChoice {
     }
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum LevelChoice {
     User,
     Uring,

@@ -3,6 +3,7 @@
 pub(crate) mod arguments;
 pub(crate) mod diagnose;
 pub(crate) mod doctor;
+pub(crate) mod explain;
 pub(crate) mod export;
 mod input;
 pub(crate) mod log;

@@ -37,6 +37,7 @@ enum By {
     File,
     Process,
     Thread,
+    Stack,
 }
 
 impl From<By> for Grouping {
@@ -45,6 +46,7 @@ impl From<By> for Grouping {
             By::File => Self::File,
             By::Process => Self::Process,
             By::Thread => Self::Thread,
+            By::Stack => Self::Stack,
         }
     }
 }

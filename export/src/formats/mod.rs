@@ -3,10 +3,15 @@
 mod blktrace;
 mod csv;
 mod fio;
+mod folded;
 mod jsonl;
 mod otf2;
 mod parquet;
 mod perfetto;
+mod pprof;
+mod profile;
+
+pub use profile::Weight;
 
 use anyhow::Result;
 use iotracer_trace::input::{Input, Summary};
@@ -45,6 +50,16 @@ pub const FORMATS: &[Format] = &[
         help: "An archive for Vampir and the like; OUT is a directory or NAME.otf2",
         output: Output::Files { what: "an OTF2 archive", write: otf2::write },
     },
+    Format {
+        name: "pprof",
+        help: "The stacks, for go tool pprof and the like",
+        output: Output::Stacks { is_text: false, write: pprof::write },
+    },
+    Format {
+        name: "folded",
+        help: "The stacks, for a flame graph",
+        output: Output::Stacks { is_text: true, write: folded::write },
+    },
 ];
 
 /// A format that events can be exported in.
@@ -66,6 +81,13 @@ pub enum Output {
     Text(fn(Input, &mut (dyn Write + Send)) -> Result<Summary>),
     /// A stream that is not.
     Binary(fn(Input, &mut (dyn Write + Send)) -> Result<Summary>),
+    /// A stream of stacks, each with its weight.
+    Stacks {
+        /// Whether it is safe to show on a terminal.
+        is_text: bool,
+        /// Writes it.
+        write: fn(Input, Weight, &mut (dyn Write + Send)) -> Result<Summary>,
+    },
     /// Several files.
     Files {
         /// What a message calls them.

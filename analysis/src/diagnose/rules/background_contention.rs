@@ -6,7 +6,10 @@
 
 use crate::{
     bounded::{BoundedMap, Weight},
-    diagnose::{Cost, Finding, rule::Rule},
+    diagnose::{
+        Cost, Finding,
+        rule::{Blamed, Rule},
+    },
     events::{Span, path_text},
     report::Report,
 };
@@ -197,6 +200,7 @@ impl Rule for BackgroundContention {
     const NAME: &str = "background-contention";
     const ADVICE: &str = "Limit the rate of the background work (RocksDB: rate_limiter; any \
         process: a cgroup's io.max or io.latency), or give it a device of its own.";
+    const BLAMES: Blamed = Blamed::Slowest;
     const RUNS_ON_THINNED_TRACE: bool = true;
 
     #[inline]

@@ -2,7 +2,10 @@
 
 use crate::{
     bounded::{BoundedMap, Weight},
-    diagnose::{Cost, Finding, rule::Rule},
+    diagnose::{
+        Cost, Finding,
+        rule::{Blamed, Rule},
+    },
     events::{Span, elapsed_ns, is_io, path_text},
     report::Report,
 };
@@ -127,6 +130,7 @@ impl Rule for HungIo {
     const ADVICE: &str = "If bios hang, look at the device: the kernel's log, a suspended \
         device-mapper table, lost paths, or a cgroup's io.max. If only calls do, /proc/PID/stack \
         shows what they wait for, such as a frozen filesystem, a lock or a server.";
+    const BLAMES: Blamed = Blamed::Slowest;
     const RUNS_ON_THINNED_TRACE: bool = true;
     const IS_URGENT: bool = true;
 

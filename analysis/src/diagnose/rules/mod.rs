@@ -15,36 +15,37 @@ mod stale_offset;
 mod sync_per_write;
 mod uring_no_batching;
 mod uring_worker_storm;
+mod waits;
 mod wasted_readahead;
 
-use super::{Results, call::FileCall, open_files::OpenFile, rule::Rule};
+use super::{Results, call::FileCall, open_files::OpenFile, rule::Rule, wait_rule::WaitRule};
 use iotracer_trace::View;
 
 /// Declares [`RuleSet`], which has a field for each rule and calls them all in turn.
 macro_rules! rules {
-    ($($module:ident::$rule:ident,)*) => {
+    ($($field:ident: $rule:ty,)*) => {
         #[derive(Default)]
         pub(super) struct RuleSet {
-            $($module: $module::$rule,)*
+            $($field: $rule,)*
         }
 
         impl RuleSet {
             #[inline]
             pub(super) fn on_event(&mut self, event: View<'_>) {
-                $(self.$module.on_event(event);)*
+                $(self.$field.on_event(event);)*
             }
 
             #[inline]
             pub(super) fn on_call(&mut self, call: &FileCall<'_>) {
-                $(self.$module.on_call(call);)*
+                $(self.$field.on_call(call);)*
             }
 
             pub(super) fn on_close(&mut self, close: &FileCall<'_>, file: &OpenFile) {
-                $(self.$module.on_close(close, file);)*
+                $(self.$field.on_close(close, file);)*
             }
 
             pub(super) fn finish(self, results: &mut Results<'_>) {
-                $(results.add(self.$module);)*
+                $(results.add(self.$field);)*
             }
         }
     };
@@ -52,17 +53,22 @@ macro_rules! rules {
 
 // The caveat that says which rules were tried has them in this order.
 rules! {
-    hung_io::HungIo,
-    reopen_per_write::ReopenPerWrite,
-    redundant_open::RedundantOpen,
-    small_writes::SmallWrites,
-    sync_per_write::SyncPerWrite,
-    rename_without_sync::RenameWithoutSync,
-    read_modify_write::ReadModifyWrite,
-    stale_offset::StaleOffset,
-    repeated_sequence::RepeatedSequence,
-    wasted_readahead::WastedReadahead,
-    background_contention::BackgroundContention,
-    uring_no_batching::UringNoBatching,
-    uring_worker_storm::UringWorkerStorm,
+    hung_io: hung_io::HungIo,
+    reopen_per_write: reopen_per_write::ReopenPerWrite,
+    redundant_open: redundant_open::RedundantOpen,
+    small_writes: small_writes::SmallWrites,
+    sync_per_write: sync_per_write::SyncPerWrite,
+    rename_without_sync: rename_without_sync::RenameWithoutSync,
+    read_modify_write: read_modify_write::ReadModifyWrite,
+    stale_offset: stale_offset::StaleOffset,
+    repeated_sequence: repeated_sequence::RepeatedSequence,
+    wasted_readahead: wasted_readahead::WastedReadahead,
+    background_contention: background_contention::BackgroundContention,
+    uring_no_batching: uring_no_batching::UringNoBatching,
+    uring_worker_storm: uring_worker_storm::UringWorkerStorm,
+    noisy_neighbour: WaitRule<waits::NoisyNeighbour>,
+    lock_contention: WaitRule<waits::LockContention>,
+    dirty_throttling: WaitRule<waits::DirtyThrottling>,
+    cgroup_throttling: WaitRule<waits::CgroupThrottling>,
+    cpu_starvation: WaitRule<waits::CpuStarvation>,
 }

@@ -1,11 +1,14 @@
 //! `read-modify-write`: writes to parts of uncached blocks have to read those blocks first.
 
 use crate::{
-    diagnose::{Cost, Finding, rule::Rule},
+    diagnose::{
+        Cost, Finding,
+        rule::{Blamed, Rule},
+    },
     report::{Report, model::File},
 };
 use iotracer_display::units::count;
-use iotracer_trace::Names;
+use iotracer_trace::{Names, Op};
 use serde_json::json;
 
 const MIN_READS: u64 = 10;
@@ -18,6 +21,7 @@ impl Rule for ReadModifyWrite {
     const NAME: &str = "read-modify-write";
     const ADVICE: &str =
         "Write whole blocks at offsets that are multiples of the block size, usually 4 KiB.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Write]);
     const RUNS_ON_THINNED_TRACE: bool = true;
 
     fn finish(self, report: &Report, _: &Names) -> impl Iterator<Item = Finding> {

@@ -2,11 +2,16 @@
 
 use crate::{
     bounded::{BoundedMap, Weight},
-    diagnose::{Cost, Finding, call::FileCall, open_files::OpenFile, rule::Rule},
+    diagnose::{
+        Cost, Finding,
+        call::FileCall,
+        open_files::OpenFile,
+        rule::{Blamed, Rule},
+    },
     events::path_text,
     report::Report,
 };
-use iotracer_trace::Names;
+use iotracer_trace::{Names, Op};
 use serde_json::json;
 
 const MIN_OPENS: u64 = 3;
@@ -34,6 +39,7 @@ impl Rule for RedundantOpen {
     const NAME: &str = "redundant-open";
     const ADVICE: &str = "Sync the descriptor that did the writing. It is also the one that is sure \
         to hear of a write error.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Open]);
 
     fn on_close(&mut self, close: &FileCall<'_>, file: &OpenFile) {
         if let Some(open_ns) = file.avoidable_open_ns(close)

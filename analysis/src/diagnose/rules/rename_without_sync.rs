@@ -5,7 +5,7 @@ use crate::{
     diagnose::{
         Cost, Finding,
         call::FileCall,
-        rule::{MAX_FINDINGS, Rule},
+        rule::{Blamed, MAX_FINDINGS, Rule},
     },
     events::path_text,
     report::Report,
@@ -49,6 +49,7 @@ impl Weight for Renames {
 impl Rule for RenameWithoutSync {
     const NAME: &str = "rename-without-sync";
     const ADVICE: &str = "Call fsync on the file before the rename, and on its directory after it.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Rename]);
 
     /// `sync` and `syncfs` are on no file, and show only as writeback.
     #[inline]

@@ -2,7 +2,12 @@
 
 use crate::{
     bounded::{BoundedMap, Weight},
-    diagnose::{Cost, Finding, call::FileCall, open_files::OpenFile, rule::Rule},
+    diagnose::{
+        Cost, Finding,
+        call::FileCall,
+        open_files::OpenFile,
+        rule::{Blamed, Rule},
+    },
     events::path_text,
     report::Report,
 };
@@ -43,6 +48,7 @@ impl Rule for ReopenPerWrite {
     const NAME: &str = "reopen-per-write";
     const ADVICE: &str =
         "Keep the file open. If it is a log that is rotated, reopen it on a signal.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Open]);
 
     /// A file that is written once and then renamed replaces another, and could not be kept open.
     #[inline]

@@ -5,7 +5,7 @@ use crate::{
     diagnose::{
         Cost, Finding,
         call::FileCall,
-        rule::{MAX_FINDINGS, Rule},
+        rule::{Blamed, MAX_FINDINGS, Rule},
     },
     events::path_text,
     report::Report,
@@ -147,6 +147,7 @@ fn changes_file(call: &FileCall<'_>) -> bool {
 impl Rule for RepeatedSequence {
     const NAME: &str = "repeated-sequence";
     const ADVICE: &str = "Keep the result, and use inotify to hear when the file changes.";
+    const BLAMES: Blamed = Blamed::Slowest;
     const RUNS_ON_LOG: bool = true;
 
     #[inline]

@@ -6,13 +6,13 @@ use crate::{
         Cost, Finding,
         call::FileCall,
         path_counters::{Counters, PathCounters},
-        rule::Rule,
+        rule::{Blamed, Rule},
     },
     events::{IoTotals, path_text},
     report::Report,
 };
 use iotracer_display::units::{bytes, count};
-use iotracer_trace::Names;
+use iotracer_trace::{Names, Op};
 use serde_json::json;
 
 /// A write is small if it is shorter.
@@ -55,6 +55,7 @@ impl Counters for Writes {
 impl Rule for SmallWrites {
     const NAME: &str = "small-writes";
     const ADVICE: &str = "Collect them in a buffer of 64 KiB or so, or use writev.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Write]);
     const RUNS_ON_LOG: bool = true;
 
     #[inline]

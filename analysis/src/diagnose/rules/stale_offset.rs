@@ -5,7 +5,7 @@ use crate::{
     diagnose::{
         Cost, Finding,
         call::FileCall,
-        rule::{MAX_FINDINGS, Rule},
+        rule::{Blamed, MAX_FINDINGS, Rule},
     },
     events::path_text,
     report::Report,
@@ -147,6 +147,7 @@ impl Rule for StaleOffset {
     const NAME: &str = "stale-offset";
     const ADVICE: &str = "Forget a saved offset when its file is deleted or replaced. The name and \
         the inode number are both reused; compare the birth time or the first bytes too.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Read]);
 
     #[inline]
     fn on_call(&mut self, call: &FileCall<'_>) {

@@ -6,7 +6,7 @@ use crate::{
         Cost, Finding,
         call::FileCall,
         path_counters::{Counters, PathCounters},
-        rule::Rule,
+        rule::{Blamed, Rule},
     },
     events::{IoTotals, path_text},
     report::Report,
@@ -65,6 +65,7 @@ impl Rule for SyncPerWrite {
     const NAME: &str = "sync-per-write";
     const ADVICE: &str = "If not every write has to be durable on its own, sync once for a batch: \
         one transaction for many changes, or group commit.";
+    const BLAMES: Blamed = Blamed::Slowest;
 
     #[inline]
     fn on_call(&mut self, call: &FileCall<'_>) {

@@ -1,11 +1,14 @@
 //! `uring-no-batching`: a ring takes a system call for nearly each request.
 
 use crate::{
-    diagnose::{Cost, Finding, rule::Rule},
+    diagnose::{
+        Cost, Finding,
+        rule::{Blamed, Rule},
+    },
     report::{Report, Ring},
 };
 use iotracer_display::units::count;
-use iotracer_trace::Names;
+use iotracer_trace::{Names, Op};
 use serde_json::json;
 
 const MIN_CALLS: u64 = 100;
@@ -19,6 +22,7 @@ impl Rule for UringNoBatching {
     const NAME: &str = "uring-no-batching";
     const ADVICE: &str = "Queue all the requests that are ready before calling io_uring_enter, or \
         use IORING_SETUP_SQPOLL. The cost is all the time in those calls, so an upper bound.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Read, Op::Write]);
     const RUNS_ON_THINNED_TRACE: bool = true;
 
     fn finish(self, report: &Report, _: &Names) -> impl Iterator<Item = Finding> {

@@ -1,11 +1,14 @@
 //! `wasted-readahead`: most of what is read from the device is readahead that nobody uses.
 
 use crate::{
-    diagnose::{Cost, Finding, rule::Rule},
+    diagnose::{
+        Cost, Finding,
+        rule::{Blamed, Rule},
+    },
     report::{Report, model::File},
 };
 use iotracer_display::units::{bytes, percent};
-use iotracer_trace::Names;
+use iotracer_trace::{Names, Op};
 use serde_json::json;
 
 const MIN_UNUSED_BYTES: u64 = 1 << 20;
@@ -19,6 +22,7 @@ impl Rule for WastedReadahead {
     const NAME: &str = "wasted-readahead";
     const ADVICE: &str =
         "Call posix_fadvise with POSIX_FADV_RANDOM, or lower the device's read_ahead_kb.";
+    const BLAMES: Blamed = Blamed::Commonest(&[Op::Read, Op::Fault]);
 
     fn finish(self, report: &Report, _: &Names) -> impl Iterator<Item = Finding> {
         report.single_files().filter_map(check)

@@ -53,6 +53,14 @@ pub(crate) struct Record {
     #[arg(long)]
     metadata: bool,
 
+    /// Add what each call waited for, and who is to blame
+    #[arg(long)]
+    waits: bool,
+
+    /// Add the user-space stack that made each call
+    #[arg(long)]
+    stacks: bool,
+
     /// Add io_uring's requests
     #[arg(long)]
     uring: bool,
@@ -95,6 +103,12 @@ impl Record {
         if let Some(op) = self.op.iter().find(|op| !is_known(op)) {
             return Err(arguments::usage(format!("--op: there is no operation {op}")));
         }
+        let has_calls = self.level.is_empty() || self.level.contains(&LevelChoice::Vfs);
+        if (self.waits || self.stacks) && !has_calls {
+            return Err(arguments::usage(
+                "--waits and --stacks are of calls; add vfs to --level".into(),
+            ));
+        }
         // The kernel keeps only so much of a name.
         let comms = self.comm.iter().map(|comm| comm.as_bytes().iter().take(15).copied().collect());
         Ok(Plan {
@@ -113,6 +127,8 @@ impl Record {
             },
             metadata: self.metadata,
             uring: self.uring,
+            waits: self.waits,
+            stacks: self.stacks,
             probes,
             buffer: self.buffer,
         })

@@ -6,7 +6,7 @@ use crate::rows::{COLUMNS, Column, Row, Value, each_row};
 use anyhow::Result;
 use iotracer_display::units::printable;
 use iotracer_trace::{
-    Bio, Event, Level, Op, TextId, Typed, View,
+    Bio, Event, Level, Op, Task, TextId, Typed, View,
     input::{Input, Summary},
     open_events::OpenEvents,
 };
@@ -67,6 +67,14 @@ fn put(out: &mut dyn Write, packet: TracePacket) -> io::Result<()> {
     out.write_all(&Trace { packet }.encode_to_vec())
 }
 
+impl Owner {
+    fn thread_of(event: View<'_>) -> Self {
+        let thread =
+            |task: &Task| Self::Thread(task.pid, if task.tid == 0 { task.pid } else { task.tid });
+        event.task().map_or(Self::Recording, thread)
+    }
+}
+
 impl Slice {
     fn write(&mut self, out: &mut dyn Write) -> io::Result<()> {
         let end = TrackEvent {
@@ -125,11 +133,20 @@ impl Tracks<'_> {
         put(self.out, TracePacket { track_descriptor: Some(track), ..TracePacket::default() })
     }
 
+    /// The uuid of the track of a wait's call, unless another slice is open inside that.
+    fn place_wait(&mut self, wait: View<'_>) -> Option<u64> {
+        self.lanes.get_mut(&Owner::thread_of(wait))?.iter_mut().find_map(|lane| {
+            let open = lane.slices.iter().rfind(|slice| slice.end_ns > wait.time_ns)?;
+            (wait.parent() == Some(open.id)).then_some(lane.uuid)
+        })
+    }
+
     /// The uuid of a track that the event fits on.
     fn place(&mut self, event: View<'_>) -> io::Result<u64> {
-        let thread = event.task().map_or(Owner::Recording, |t| {
-            Owner::Thread(t.pid, if t.tid == 0 { t.pid } else { t.tid })
-        });
+        if let Some(uuid) = event.as_wait().and_then(|_| self.place_wait(event)) {
+            return Ok(uuid);
+        }
+        let thread = Owner::thread_of(event);
         let owner = match event.typed() {
             Typed::Bio(bio) => Owner::Device(bio.device_id()),
             Typed::Uring(request) if request.route().is_some() => {
@@ -154,7 +171,7 @@ impl Tracks<'_> {
             self.add_lane(owner, event)?;
         }
         let lane = &mut self.lanes.entry(owner).or_default()[found.unwrap_or(count)];
-        let encloses_all = event.level != Level::Vfs;
+        let encloses_all = event.level != Level::Vfs && !event.is_wait();
         lane.slices.push(OpenSlice { id: event.id, end_ns: own_end_ns, encloses_all });
         Ok(lane.uuid)
     }
@@ -185,7 +202,14 @@ pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summar
             }
         });
         outcome?;
-        let end_ns = event.duration_ns().map(|_| event.end_ns());
+        let (mut time_ns, mut end_ns) =
+            (event.time_ns, event.duration_ns().map(|_| event.end_ns()));
+        // A call is written after its waits, so one that began with it would seem to enclose it.
+        if let Some(call) = event.parent().filter(|_| event.is_wait()).and_then(|id| open.get(id)) {
+            time_ns = time_ns.max(call.time_ns.saturating_add(1));
+            let last_ns = call.end_ns.map_or(u64::MAX, |end_ns| end_ns.saturating_sub(1));
+            end_ns = end_ns.map(|end_ns| end_ns.min(last_ns).max(time_ns));
+        }
         let is_pending = event.pending_ns().is_some();
         has_unfinished |= is_pending;
         let mut start = TrackEvent {
@@ -195,7 +219,7 @@ pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summar
                 schema::INSTANT
             },
             track_uuid: tracks.place(event)?,
-            categories: vec![event.level.name().into()],
+            categories: vec![event.level_name().into()],
             name: printable(event.op_name()),
             debug_annotations: annotations(row),
             ..TrackEvent::default()
@@ -207,7 +231,7 @@ pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summar
             parent.flow_ids.push(event.id);
             start.terminating_flow_ids.push(event.id);
         }
-        open.insert(event.id, event.end_ns(), Slice { start, time_ns: event.time_ns, end_ns });
+        open.insert(event.id, event.end_ns(), Slice { start, time_ns, end_ns });
         Ok(())
     })?;
     open.drain().try_for_each(|mut slice| slice.write(tracks.out))?;

@@ -31,3 +31,35 @@ check_losses() {
     echo "events were lost, so the figures do not count: $(tail -n 1 /tmp/said)" >&2
     exit 1
 }
+
+# Makes /mnt/watched/f and /mnt/others/f on a disk in memory, for /tmp/reader.
+set_up_reads() {
+    modprobe null_blk memory_backed=1 gb=1 irqmode=0
+    mkfs.ext4 -q -E lazy_itable_init=0,nodiscard /dev/nullb0
+    mount -o noatime /dev/nullb0 /mnt
+    mkdir /mnt/watched /mnt/others
+    head -c 4M /dev/zero | tee /mnt/watched/f >/mnt/others/f
+    cp /share/reader /tmp/
+    insmod /opt/iotracer/iotracer.ko
+}
+
+# What per_call runs the reader under.
+wrapper=()
+
+# The time that all tasks have run.
+busy() { awk '$1 == "cpu0" { print $8 }' /proc/schedstat; }
+
+# per_call CALLS FILE [direct]: the difference between the cheapest long run and the cheapest short one,
+# each with time for the tracer to catch up.
+per_call() {
+    local -A least
+    local many=$1 calls start cost
+    for calls in {100,$((many + 100))}{,,}; do
+        start=$(busy)
+        "${wrapper[@]}" /tmp/reader "$2" "$calls" "${@:3}"
+        sleep 0.6
+        cost=$(($(busy) - start))
+        ((cost >= ${least[$calls]:-cost + 1})) || least[$calls]=$cost
+    done
+    echo $(((least[$((many + 100))] - least[100]) / many))
+}

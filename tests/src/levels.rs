@@ -6,7 +6,7 @@ use crate::support::{
     eventually,
     files::{file, file_in, unique},
     fio::FIO,
-    shell::{fails, sh},
+    shell::{compile, fails, sh},
     trace::{Event, Recorder, Trace, record, texts, total},
     trials,
 };
@@ -202,15 +202,9 @@ fn functions_lead_down_to_their_writes() {
 }
 
 /// Returns the program's path.
-fn compile(source: &str) -> String {
-    let program = unique("/tmp/program");
-    std::fs::write(format!("{program}.c"), source).unwrap();
-    sh!("gcc -w -O2 -fexceptions -pthread -o {program} {program}.c");
-    program
-}
-
 fn a_cancelled_thread_cleans_up() {
-    let (program, output) = (compile(include_str!("programs/cancel.c")), unique("/tmp/output"));
+    let (program, output) =
+        (compile(include_str!("programs/cancel.c"), "-O2 -fexceptions"), unique("/tmp/output"));
     let recorder =
         Recorder::start(&format!("--libc -- sh -c '{program} > {output}; exec sleep 600'"));
     let untraced = sh!("{program}");
@@ -227,8 +221,11 @@ fn a_cancelled_thread_cleans_up() {
 }
 
 fn every_way_out_of_a_function_ends_it() {
-    let (program, path, trace) =
-        (compile(include_str!("programs/exits.c")), file(0), unique("/tmp/trace"));
+    let (program, path, trace) = (
+        compile(include_str!("programs/exits.c"), "-O2 -fexceptions"),
+        file(0),
+        unique("/tmp/trace"),
+    );
     let expected = sh!("{program} {path}");
     assert!(expected.ends_with("cleaned 1"), "{expected}");
     let probes = "inner to_inner to_unprobed to_library jumps unwinds ends recurses frames";

@@ -12,6 +12,7 @@ mod record;
 mod stress;
 mod support;
 mod tree;
+mod waits;
 
 use libtest_mimic::{Arguments, Trial};
 use std::{env, path::Path, process::ExitCode};
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         answers::trials(),
         record::trials(),
         levels::trials(),
+        waits::trials(),
         module::trials(),
         tree::last_trials(),
     ];

@@ -62,9 +62,14 @@ def test_perfetto_has_nested_slices_and_an_arrow_to_each_bio(export, events):
         targets |= dict.fromkeys(event.terminating_flow_ids, number)
         if event.type == TrackEvent.TYPE_SLICE_BEGIN:
             stack.append((number, packet.timestamp))
-    assert slices == {
-        e["id"]: (e["time_ns"], e["duration_ns"]) for e in events if "duration_ns" in e
-    }
+    ended = [event for event in events if "duration_ns" in event]
+    assert set(slices) == {event["id"] for event in ended}
+    for event in ended:
+        # A wait keeps a nanosecond away from each end of its call.
+        start, duration = slices[event["id"]]
+        margin = 1 if event["level"] == "WAIT" else 0
+        assert 0 <= start - event["time_ns"] <= margin
+        assert 0 <= event["duration_ns"] - duration <= 2 * margin
     arrows = {(sources[flow], target) for flow, target in targets.items()}
     linked = {(e["parent"], e["id"]) for e in events if e["level"] == "BLK" and "parent" in e}
     assert len(linked) > 4000 and linked <= arrows
@@ -142,3 +147,15 @@ def test_a_signal_leaves_nothing_of_an_otf2_archive(ending, tmp_path):
     while list(tmp_path.iterdir()) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not list(tmp_path.iterdir())
+
+
+def test_pprof_reads_the_weights_of_the_stacks(export, events):
+    profile = export("pprof", "profile.pb.gz")
+    calls = [event for event in events if "stack" in event]
+    stepping = [call for call in calls if "sqlite3_step" in call["stack"].split(";")]
+    environment = {"PATH": "/usr/bin", "HOME": "/tmp", "GOCACHE": "/cache/go"}
+    options = ["-top", "-sample_index=calls", "-nodefraction=0", "-symbolize=none"]
+    top = run("go", "tool", "pprof", *options, profile, env=environment).stdout
+    assert f"of {len(calls)} total" in top
+    (row,) = (line.split() for line in top.splitlines() if line.endswith(" sqlite3_step"))
+    assert int(row[3]) == len(stepping) > 100

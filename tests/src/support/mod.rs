@@ -5,6 +5,7 @@ pub(crate) mod backend;
 pub(crate) mod disk;
 pub(crate) mod files;
 pub(crate) mod fio;
+pub(crate) mod process;
 pub(crate) mod retry;
 pub(crate) mod shell;
 pub(crate) mod squashfs;

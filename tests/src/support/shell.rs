@@ -51,6 +51,14 @@ pub(crate) fn fails(status: i32, words: &str, script: &str) {
     assert!(finished.stderr.contains(words), "`{script}` said: {}", finished.stderr);
 }
 
+/// Compiles a C program, and returns its path.
+pub(crate) fn compile(source: &str, options: &str) -> String {
+    let program = super::files::unique("/tmp/program");
+    std::fs::write(format!("{program}.c"), source).unwrap();
+    sh!("gcc -w -pthread {options} -o {program} {program}.c");
+    program
+}
+
 /// Runs a script when it is dropped.
 pub(crate) struct Undo(pub String);
 

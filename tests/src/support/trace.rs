@@ -99,6 +99,32 @@ impl Trace {
         self
     }
 
+    /// Checks that the waits of each call lie within it, one after another, and that with its CPU time
+    /// they make up its duration.
+    pub(crate) fn check_waits(&self) {
+        let mut waited = HashMap::<u64, (u64, u64)>::new();
+        for wait in
+            self.events.iter().filter(|it| it.text("level") == "WAIT" && it.has("duration_ns"))
+        {
+            let Some(&call) = self.by_id.get(&wait.number("parent")) else { continue };
+            let (call, start_ns) = (&self.events[call], wait.number("time_ns"));
+            let (sum_ns, end_ns) =
+                waited.entry(call.number("id")).or_insert((0, call.number("time_ns")));
+            let is_within = !call.has("duration_ns") || wait.end_ns() <= call.end_ns();
+            assert!(start_ns >= *end_ns && is_within, "{wait:?} in {call:?}");
+            (*sum_ns, *end_ns) = (*sum_ns + wait.number("duration_ns"), wait.end_ns());
+        }
+        let last_ns = self.events.last().map_or(0, |last| last.number("time_ns"));
+        for call in
+            self.events.iter().filter(|it| it.text("level") == "VFS" && it.has("duration_ns"))
+        {
+            let sum_ns =
+                call.number("cpu_ns") + waited.get(&call.number("id")).map_or(0, |it| it.0);
+            // The last waits of a later one may not have been selected.
+            assert!(sum_ns == call.number("duration_ns") || call.end_ns() > last_ns, "{call:?}");
+        }
+    }
+
     /// The events of a level on a file. An empty `op` is any.
     pub(crate) fn on(&self, path: &str, level: &str, op: &str) -> Vec<&Event> {
         let is_it = |e: &&Event| e.text("level") == level && (op.is_empty() || e.text("op") == op);
@@ -177,10 +203,16 @@ impl Recorder {
         self.stop_with_losses().complete()
     }
 
-    pub(crate) fn stop_with_losses(mut self) -> Trace {
+    pub(crate) fn stop_with_losses(self) -> Trace {
+        let file = self.file.clone();
+        self.interrupt();
+        Trace::export(&file)
+    }
+
+    /// Ends the recording, and leaves its trace unread.
+    pub(crate) fn interrupt(mut self) {
         self.process.signal(Signal::SIGINT);
         assert_eq!(self.process.wait(), Some(0), "{:?}", fs::read_to_string(&self.messages));
-        Trace::export(&self.file)
     }
 
     /// Returns once a use of `directory` has reached the file, and with it all that came before.
@@ -204,6 +236,11 @@ impl Recorder {
 
     /// The arguments that select the events of `work`.
     pub(crate) fn select(&self, work: impl FnOnce()) -> String {
+        self.select_below("/mnt", work)
+    }
+
+    /// Likewise, for a recording of another directory than `/mnt`.
+    pub(crate) fn select_below(&self, directory: &str, work: impl FnOnce()) -> String {
         // The two clocks are related only so exactly.
         let margin = || std::thread::sleep(std::time::Duration::from_millis(5));
         margin();
@@ -212,7 +249,7 @@ impl Recorder {
         work();
         margin();
         let to = wall_clock() - self.start;
-        self.settle("/mnt");
+        self.settle(directory);
         format!("{} --from {from} --to {to}", self.file)
     }
 }

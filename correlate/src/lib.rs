@@ -328,7 +328,11 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         }
         if let Some(waits) = &mut self.waits {
             let submitter = (&*self.threads.get(bio.thread), &self.name.files);
-            waits.begin_bio(self.pair.bios.get(BioKey::of(bio)), submitter, &mut self.emit);
+            waits.begin_bio(
+                (self.pair.bios.get(BioKey::of(bio)), owner.cause),
+                submitter,
+                &mut self.emit,
+            );
         }
     }
 

@@ -46,6 +46,8 @@ pub trait Resolver {
     fn watch_neighbours(&mut self, device: DevT);
     /// Whether two devices end up on a disk that they share.
     fn shares_disk(&mut self, one: DevT, other: DevT) -> bool;
+    /// How much of the page cache is dirty or under writeback now.
+    fn dirty_bytes(&mut self) -> u64;
     /// The setting that has held back the cgroup with that id, in words, if any has.
     fn limit(&mut self, cgroup: u64, limited: Limited) -> Option<Vec<u8>>;
 

@@ -196,6 +196,10 @@ impl Resolver for SystemResolver {
         self.topology.shares_disk(one, other)
     }
 
+    fn dirty_bytes(&mut self) -> u64 {
+        self.limits.dirty_bytes()
+    }
+
     fn limit(&mut self, cgroup: u64, limited: Limited) -> Option<Vec<u8>> {
         let find = || self.scope.find_cgroup(cgroup);
         match limited {

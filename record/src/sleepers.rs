@@ -6,7 +6,10 @@ use iotracer_trace::Op;
 use std::{
     ffi::{CStr, OsStr},
     fs::{self, File},
-    os::unix::{ffi::OsStrExt, fs::FileExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -69,8 +72,8 @@ pub(crate) fn kernel_stack(thread: PidTgid) -> Option<Vec<String>> {
 pub(crate) fn blocked_call(thread: PidTgid) -> Option<(Op, PathBuf)> {
     let directory = directory_of(thread)?;
     let (op, path) = parse_call(&directory, &fs::read_to_string(directory.join("syscall")).ok()?)?;
-    let namespace = |directory: &Path| fs::read_link(directory.join("ns/mnt")).ok();
-    if namespace(&directory) == namespace("/proc/self".as_ref()) {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    if identity(&directory.join("root")) == identity("/".as_ref()) {
         return Some((op, path));
     }
     let root = PathBuf::from(format!("/proc/{}/root", thread.tgid()));

@@ -35,9 +35,11 @@ impl Topology {
     }
 }
 
-/// What has been read of cgroups' limits.
+/// What has been read of the limits on dirty pages and of cgroups.
 #[derive(Default)]
 pub(crate) struct Limits {
+    /// Until [`Limits::refresh`].
+    dirty_bytes: Option<u64>,
     /// By cgroup and device, until [`Limits::refresh`].
     io: FxHashMap<(u64, DevT), Option<Vec<u8>>>,
     /// By the directory of a cgroup: for how long it had been throttled at the last two refreshes.
@@ -76,8 +78,25 @@ impl Limits {
         self.throttled_ns.retain(|directory, times| {
             throttled_ns(directory).map(|now_ns| *times = [times[1], now_ns]).is_some()
         });
+        self.dirty_bytes = None;
         self.io.clear();
         self.cpu.clear();
+    }
+
+    /// What counts towards the limit of dirty pages.
+    pub(crate) fn dirty_bytes(&mut self) -> u64 {
+        *self.dirty_bytes.get_or_insert_with(|| {
+            let kibibytes = |line: &str| {
+                let rest = line.strip_prefix("Dirty:").or(line.strip_prefix("Writeback:"))?;
+                rest.trim_end_matches("kB").trim().parse::<u64>().ok()
+            };
+            fs::read_to_string("/proc/meminfo")
+                .unwrap_or_default()
+                .lines()
+                .filter_map(kibibytes)
+                .sum::<u64>()
+                << 10
+        })
     }
 
     /// The `io.max` settings on a device's disk that apply to the cgroup with that id.

@@ -8,7 +8,7 @@ use crate::{
     threads::Thread,
 };
 use iotracer_common::abi::PidTgid;
-use iotracer_trace::Sink;
+use iotracer_trace::{Cause, Sink};
 
 pub(super) struct OwnBio {
     /// The id of its call, or 0.
@@ -23,7 +23,7 @@ impl Waits {
     #[inline(never)]
     pub(crate) fn begin_bio(
         &mut self,
-        bio: Option<&InflightBio>,
+        (bio, cause): (Option<&InflightBio>, Option<Cause>),
         (thread, files): (&Thread, &Files),
         emit: &mut Emitter<impl Sink>,
     ) {
@@ -34,7 +34,8 @@ impl Waits {
             None => self.callers.get_mut(&bio.owner),
         };
         let call = caller.map_or(0, |caller: &mut Caller| {
-            caller.device = Some(bio.device);
+            (caller.device, caller.is_committing) =
+                (Some(bio.device), cause == Some(Cause::Journal));
             caller.span.id
         });
         let reader = (!bio.fill.file.is_none()).then_some(thread.id);

@@ -34,7 +34,10 @@ pub(super) struct Sleep<'a> {
 impl Sleep<'_> {
     pub(super) fn reason(&self) -> Reason {
         match self.sleeper {
-            Some(sleeper) => Reason::new(self.place, sleeper.lock.map(|lock| lock.kind)),
+            Some(sleeper) => match Reason::new(self.place, sleeper.lock.map(|lock| lock.kind)) {
+                Reason::Io(_) if self.caller.is_committing => Reason::Kind(WaitKind::Journal),
+                reason => reason,
+            },
             None if self.caller.is_direct => Reason::Io(WaitKind::Other),
             None => Reason::Io(WaitKind::Page),
         }
@@ -81,7 +84,10 @@ impl Blame {
                     }
                 }
                 (WaitKind::Throttle, _) => limited = Some(Limited::Io(device)),
-                (WaitKind::Dirty, _) => neighbour = self.neighbours.blame_dirty(sleep.times, pid),
+                (WaitKind::Dirty, _) => {
+                    neighbour =
+                        self.neighbours.blame_dirty(sleep.times[1], resolver.dirty_bytes(), pid);
+                }
                 (WaitKind::Device | WaitKind::Queue | WaitKind::Page | WaitKind::Journal, _) => {
                     let shared = (device, wait.kind == WaitKind::Journal);
                     let find = || self.neighbours.blame_device(shared, sleep.times, pid, resolver);

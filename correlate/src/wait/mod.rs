@@ -73,6 +73,8 @@ struct Caller {
     filesystem: DevT,
     device: Option<DevT>,
     is_direct: bool,
+    /// Its last bio is of the journal, as when a sync writes the log of btrfs.
+    is_committing: bool,
     bios: BioCounts,
     /// Its waits that are over, unless a record of one is missing.
     waited_ns: Option<u64>,
@@ -104,6 +106,7 @@ impl Caller {
             filesystem: DevT::default(),
             device: None,
             is_direct: false,
+            is_committing: false,
             bios: BioCounts::default(),
             waited_ns: Some(0),
             stretch: None,

@@ -17,8 +17,8 @@ const BIO_LOAD: u64 = 64 << 10;
 /// Less load than this fills no device, and less than that no dirty budget.
 const MIN_LOAD: u64 = 1 << 20;
 const MIN_DIRTIED: u64 = 4 << 20;
-/// What has been dirtied so long before a wait is taken to be dirty still.
-const DIRTY_NS: u64 = 5_000_000_000;
+/// What has been dirtied longer before a wait is not held against anybody.
+const DIRTY_NS: u64 = 30_000_000_000;
 /// How many entries a [`Ledger`] keeps, and how many files and times the other tables.
 const MAX_ENTRIES: usize = 1 << 16;
 /// So many sleeps say how slow a device is by itself.
@@ -202,14 +202,21 @@ impl Neighbours {
         })
     }
 
-    /// Who has used up the dirty budget that the process `caller` has slept for.
+    /// Who has used up the dirty budget that the process `caller` has slept for until `end_ns`.
+    /// The oldest pages are written back first, so the `dirty_bytes` are the last to have been dirtied.
     pub(super) fn blame_dirty(
         &self,
-        [start_ns, end_ns]: [u64; 2],
+        end_ns: u64,
+        dirty_bytes: u64,
         caller: u32,
     ) -> Option<Neighbour> {
-        let tally = self.dirtied.tally([start_ns.saturating_sub(DIRTY_NS), end_ns], |_| true);
-        self.culprit(&tally, MIN_DIRTIED, caller)
+        let (oldest_ns, mut bytes) = (end_ns.saturating_sub(DIRTY_NS), 0);
+        let is_dirty = |entry: &&Entry| {
+            bytes += entry.bytes;
+            bytes - entry.bytes / 2 < dirty_bytes && entry.time_ns >= oldest_ns
+        };
+        let first = self.dirtied.entries.iter().rev().take_while(is_dirty).last()?;
+        self.culprit(&self.dirtied.tally([first.time_ns, end_ns], |_| true), MIN_DIRTIED, caller)
     }
 
     /// Who has filled a device while the process `caller` slept for it, or for its journal.
@@ -245,7 +252,7 @@ impl Neighbours {
         let mut last_ns = start_ns;
         let mut times = served.map(|served| served.0).chain([end_ns]);
         let has_stalled =
-            times.any(|time_ns| 3 * (time_ns - mem::replace(&mut last_ns, time_ns)) > sleep_ns);
+            times.any(|time_ns| 2 * (time_ns - mem::replace(&mut last_ns, time_ns)) > sleep_ns);
         self.culprit(&tally, MIN_LOAD, caller).filter(|_| !has_stalled)
     }
 }

@@ -154,7 +154,9 @@ fn only_a_neighbour_who_fills_the_disk_is_blamed() {
 #[test]
 fn whoever_has_dirtied_the_most_is_blamed_for_that() {
     let script = &mut script();
-    traffic(script, (OTHER, DevT(0)), TrafficKind::Dirtied, 64 << 20);
+    // This is more than is dirty, so it must have been written back.
+    traffic(script, (THIRD, DevT(0)), TrafficKind::Dirtied, 500 << 20);
+    traffic(script.wait(SECOND), (OTHER, DevT(0)), TrafficKind::Dirtied, 64 << 20);
     traffic(script, (THIRD, DevT(0)), TrafficKind::Dirtied, 1 << 20);
     for _ in 0..2 {
         script

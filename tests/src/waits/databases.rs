@@ -46,7 +46,7 @@ fn sqlite() {
 }
 
 fn rocksdb() {
-    let stage = Stage::new(Device::linear().format("xfs"));
+    let stage = Stage::new(Device::linear().format("ext4"));
     check(
         &stage,
         "db_bench --db=db --benchmarks=fillrandom,compact --sync --num=40 --threads=2 2>&1",
@@ -54,7 +54,7 @@ fn rocksdb() {
 }
 
 fn postgresql() {
-    let stage = Stage::new(Device::linear().format("ext4"));
+    let stage = Stage::new(Device::linear().format("xfs"));
     sh!(
         "cd {}; chown postgres .; {POSTGRES} initdb --no-sync --no-locale data
          {POSTGRES} pg_ctl start -w -t 600 -D data -l /tmp/postgres.log -o '-k /tmp -h \"\"'",

@@ -10,6 +10,7 @@ use crate::support::{
     disk::Device,
     eventually,
     files::{self, Buffer, file_in, unique},
+    kernel,
     process::{Cgroup, Process},
     retry,
     shell::{Background, Undo, run, sh},
@@ -36,16 +37,19 @@ use std::{
 const ON_DISKS: [&str; 3] = ["ext4", "xfs", "btrfs"];
 
 pub(super) fn trials() -> Vec<Trial> {
-    trials![
+    // From 6.18 on, a cgroup is throttled only on the way back to user space, so in no call.
+    let under_cpu_max = trials![runqueue_under_cpu_max_names_that].remove(0);
+    let mut all = trials![
         device_queue_throttle_and_journal,
         dirty_inode_lock_page_and_freeze,
         runqueue_agrees_with_schedstat,
-        runqueue_under_cpu_max_names_that,
         reclaim_and_inode_lock_in_tmpfs,
         server,
         other_has_its_function,
         a_call_that_is_frozen_to_the_end_is_unfinished,
-    ]
+    ];
+    all.push(under_cpu_max.with_ignored_flag(!matches!(&*kernel(), "6.1" | "6.12")));
+    all
 }
 
 /// Stages a stall, and checks that a kind of wait gets 80% of the victim's call. That is the median

@@ -151,13 +151,12 @@ pub(super) fn limit_dirty_pages() -> Undo {
 /// Buffered writes past the limit of dirty pages, which the victim or else a neighbour has reached.
 /// The device is suspended meanwhile.
 pub(super) fn dirty_writes(stage: &Stage, has_neighbour: bool) -> Stall {
-    let (own, other) = (new_file(&stage.path, 0), new_file(&stage.mount.path, 0));
+    // They have their blocks, so that writeback holds no lock while it waits for the device.
+    let (own, other) = (new_file(&stage.path, 16 * MIB), new_file(&stage.mount.path, 16 * MIB));
     let fill = |path: &str, bytes| {
         let file = files::open(path, 0);
         (0..bytes / (64 * KIB)).for_each(|index| files::write(&file, index * 64 * KIB, 64 * KIB));
     };
-    // So that the filesystem need read nothing, and change no time stamp.
-    [&own, &other].into_iter().for_each(|path| fill(path, 64 * KIB));
     let suspended = suspend(stage.device());
     let neighbour = has_neighbour.then(|| Process::start("neighbour", || fill(&other, 16 * MIB)));
     neighbour.iter().for_each(Process::await_sleep);

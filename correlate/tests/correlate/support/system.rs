@@ -171,6 +171,10 @@ impl Resolver for System {
         [one, other].iter().all(|device| [DISK, VOLUME].contains(device))
     }
 
+    fn dirty_bytes(&mut self) -> u64 {
+        70 << 20
+    }
+
     /// Only the cgroup 2 has limits.
     fn limit(&mut self, cgroup: u64, limited: Limited) -> Option<Vec<u8>> {
         (cgroup == 2)

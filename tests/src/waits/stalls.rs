@@ -46,9 +46,9 @@ pub(super) fn record<T>(stage: impl FnOnce() -> T) -> (T, Episode) {
     (stalls.unwrap(), episode)
 }
 
-/// A disk that serves one request at a time, in 10 ms each.
+/// A disk that serves one request at a time, in 20 ms each.
 pub(super) fn narrow_disk() -> Device {
-    Device::null("irqmode=2 completion_nsec=10000000 hw_queue_depth=1 submit_queues=1")
+    Device::null("irqmode=2 completion_nsec=20000000 hw_queue_depth=1 submit_queues=1")
 }
 
 /// Has a device-mapper device hold all I/O until the result is dropped.
@@ -120,7 +120,7 @@ pub(super) fn commits(stage: &Stage, count: u32) -> Stall {
 
 /// Has a neighbour, who is not recorded, keep a device's queue full while `suffer` runs.
 pub(super) fn beside_flood(stage: &Stage, suffer: impl FnOnce() -> Stall) -> Stall {
-    const THREADS: u64 = 12;
+    const THREADS: u64 = 10;
     let path = new_file(&stage.mount.path, THREADS * 128 * KIB);
     let neighbour = Process::start("neighbour", || {
         let file = &files::open(&path, libc::O_DIRECT);
@@ -142,8 +142,8 @@ pub(super) fn beside_flood(stage: &Stage, suffer: impl FnOnce() -> Stall) -> Sta
 pub(super) fn limit_dirty_pages() -> Undo {
     sh!(
         "sync; cd /proc/sys/vm; echo {} > dirty_background_bytes; echo {} > dirty_bytes",
-        4 * MIB,
-        8 * MIB
+        12 * MIB,
+        24 * MIB
     );
     Undo("cd /proc/sys/vm; echo 20 > dirty_ratio; echo 10 > dirty_background_ratio".into())
 }
@@ -152,15 +152,15 @@ pub(super) fn limit_dirty_pages() -> Undo {
 /// The device is suspended meanwhile.
 pub(super) fn dirty_writes(stage: &Stage, has_neighbour: bool) -> Stall {
     // They have their blocks, so that writeback holds no lock while it waits for the device.
-    let (own, other) = (new_file(&stage.path, 16 * MIB), new_file(&stage.mount.path, 16 * MIB));
+    let (own, other) = (new_file(&stage.path, 32 * MIB), new_file(&stage.mount.path, 32 * MIB));
     let fill = |path: &str, bytes| {
         let file = files::open(path, 0);
         (0..bytes / (64 * KIB)).for_each(|index| files::write(&file, index * 64 * KIB, 64 * KIB));
     };
     let suspended = suspend(stage.device());
-    let neighbour = has_neighbour.then(|| Process::start("neighbour", || fill(&other, 16 * MIB)));
+    let neighbour = has_neighbour.then(|| Process::start("neighbour", || fill(&other, 32 * MIB)));
     neighbour.iter().for_each(Process::await_sleep);
-    let writer = victim(|| fill(&own, if has_neighbour { MIB } else { 16 * MIB }));
+    let writer = victim(|| fill(&own, if has_neighbour { MIB } else { 32 * MIB }));
     writer.await_sleep();
     sleep(2 * PAUSE);
     drop(suspended);

@@ -106,6 +106,19 @@ u64 iotracer_cgroup(void)
 #endif
 }
 
+u64 iotracer_ancestor_cgroup(u32 level)
+{
+#ifdef CONFIG_CGROUPS
+	struct cgroup *own;
+
+	guard(preempt)();
+	own = task_dfl_cgroup(current);
+	if (level <= own->level)
+		return cgroup_id(cgroup_ancestor(own, level));
+#endif
+	return 0;
+}
+
 /* The structure is private, but the function only adds to the pointer that it is given. */
 u64 iotracer_user_dentry(void)
 {

@@ -2,7 +2,7 @@
 
 use crate::{Correlator, Filter, Resolver, Traffic, emit::Emitter, pair};
 use iotracer_common::abi::{DevT, FileKey};
-use iotracer_trace::Sink;
+use iotracer_trace::{Sink, live::Reference};
 
 impl<S: Sink, R: Resolver> Correlator<S, R> {
     /// `start_ns` is the clock of the records at time 0.
@@ -37,7 +37,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     /// Has the bios of a file counted as traffic, and nothing of it recorded.
     pub fn exclude(&mut self, file: FileKey) {
-        self.name.files.excluded = file;
+        self.name.files.excluded.push(file);
     }
 
     /// Starts counting a device's traffic.
@@ -142,6 +142,15 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
     /// The devices on which an unwatched file was used that may have a watched hard link.
     pub fn hard_link_devices(&self) -> Vec<DevT> {
         self.attribute.hard_link_devices()
+    }
+
+    /// Passes on each definition that a later event may still refer to, some more than once. A sink
+    /// that runs for ever can drop all others.
+    pub fn visit_definitions(&mut self, mut visit: impl FnMut(Reference)) {
+        self.name.files.iter().for_each(|(_, file)| visit(Reference::File(file.id)));
+        self.threads.iter_mut().for_each(|thread| visit(Reference::Task(thread.task.id)));
+        self.waits.iter_mut().for_each(|waits| waits.forget_definitions());
+        self.emit.visit_definitions(&mut visit);
     }
 
     /// Where the events go.

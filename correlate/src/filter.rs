@@ -17,6 +17,8 @@ pub struct Filter {
     pub only_followed: bool,
     /// The user asked for some processes, so the filesystem's own bios must be tied to them.
     pub narrowed: bool,
+    /// The hooks watch every file and block device.
+    pub everything: bool,
 }
 
 impl Filter {

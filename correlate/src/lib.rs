@@ -60,8 +60,9 @@ use emit::{Emitter, Span};
 pub use filter::Filter;
 use iotracer_common::{
     abi::{
-        Begin, Bio, BioProgress, CallFlags, CallKind, Complete, DevT, File, FileKey, Marker,
-        MarkerKind, PidTgid, Record, Return, ScheduleStep, Stage, Throttled, Uring, User, UserStep,
+        Attribution, Begin, Bio, BioProgress, CallFlags, CallKind, Complete, DevT, File, FileKey,
+        Marker, MarkerKind, PidTgid, Record, Return, ScheduleStep, Stage, Throttled, Uring, User,
+        UserStep,
     },
     tree::transfer::QUEUED,
 };
@@ -300,6 +301,9 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         // A bio that is no event still shows that an earlier one with its key is over.
         if op == Op::Flush && write_cache == Some(WriteCache::None) {
             return self.abandon_bio(BioKey::of(bio));
+        }
+        if bio.attribution == Attribution::Device && emit.filter.everything {
+            name.device(bio.device, resolver, emit);
         }
         let thread = threads.get(bio.thread);
         thread.task.update((bio.thread, bio.comm, bio.cgroup), resolver, emit);

@@ -2,8 +2,8 @@
 
 use crate::{
     commands::{
-        arguments::Backend, diagnose, doctor, explain, export, log, manual, record, report, serve,
-        ship, top, watch, write_trace,
+        arguments::Backend, diagnose, doctor, explain, export, log, manual, monitor, record,
+        report, serve, ship, snoop, top, watch, write_trace,
     },
     tree::Tree,
 };
@@ -34,8 +34,12 @@ enum Command {
     Report(report::Report),
     /// Name wasteful or dangerous patterns, with evidence
     Diagnose(diagnose::Diagnose),
-    /// Show each file's I/O live
+    /// Show live who uses the disks
     Top(top::Top),
+    /// Print each call as it ends
+    Snoop(snoop::Snoop),
+    /// Keep watching: save a trace when a call is slow, and serve metrics
+    Monitor(monitor::Monitor),
     /// Convert a trace or a log for other tools
     Export(export::Export),
     /// Send events to OpenSearch or Elasticsearch
@@ -64,6 +68,9 @@ enum Command {
     /// Write a trace for `record`
     #[command(hide = true)]
     WriteTrace(write_trace::WriteTrace),
+    /// Write the traces of `monitor`
+    #[command(hide = true)]
+    KeepTraces(monitor::KeepTraces),
 }
 
 impl Cli {
@@ -76,6 +83,9 @@ impl Cli {
             Command::Explain(explain) => explain.run(),
             Command::Diagnose(diagnose) => diagnose.run(),
             Command::Top(top) => top.run(backend),
+            Command::Snoop(snoop) => snoop.run(backend),
+            Command::Monitor(monitor) => monitor.run(backend),
+            Command::KeepTraces(writer) => writer.run(),
             Command::Ship(ship) => ship.run(),
             Command::Manual(manual) => manual.run(Self::command),
             Command::WriteTrace(writer) => writer.run(),

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | [`notice`], [`warn`], [`warn_all`] | Messages on standard error |
 //! | [`units`] | Sizes, counts, shares, durations and escaped names |
+//! | [`cgroup`] | The container or unit that a cgroup is of |
 //! | [`table`] | Aligned tables and wrapped paragraphs |
 //! | [`progress`] | A status line that is redrawn in place |
 //!
@@ -21,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cgroup;
 pub mod progress;
 pub mod table;
 pub mod units;

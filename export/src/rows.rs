@@ -170,6 +170,13 @@ impl<'a> Row<'a> {
         self.event.as_wait()?.blocker()
     }
 
+    /// Appends it as a line of JSON.
+    pub fn write_json(self, out: &mut Vec<u8>) -> io::Result<()> {
+        out.push(b'{');
+        self.write_members(out, "")?;
+        out.write_all(b"}\n")
+    }
+
     /// Writes the members of a JSON object, without its braces, but for the one called `except`.
     pub(crate) fn write_members(self, out: &mut Vec<u8>, except: &str) -> io::Result<()> {
         let (mut digits, mut scratch, mut opening) =

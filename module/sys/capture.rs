@@ -342,6 +342,11 @@ impl Kernel for &Capture {
     }
 
     #[inline(always)]
+    fn ancestor_cgroup(self, level: u32) -> u64 {
+        glue::iotracer_ancestor_cgroup(level)
+    }
+
+    #[inline(always)]
     fn user_registers(self) -> Ptr<PtRegs> {
         Ptr::new(glue::iotracer_user_registers())
     }

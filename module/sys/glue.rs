@@ -96,6 +96,7 @@ unsafe extern "C" {
         count: c_uint,
     );
     pub(super) safe fn iotracer_cgroup() -> u64;
+    pub(super) safe fn iotracer_ancestor_cgroup(level: u32) -> u64;
     pub(super) safe fn iotracer_user_dentry() -> u64;
 
     pub(super) fn iotracer_shared_new(size: usize) -> *mut c_void;

@@ -13,7 +13,7 @@ use iotracer_trace::{DeviceCheck, Tally};
 /// Watching does not begin or end at one moment, so the counters are read on both sides of each.
 pub(crate) struct Audit {
     pub device: BlockDevice,
-    /// The superblock's device number, unless the user has named the device itself.
+    /// The superblock's device number, unless the device itself is watched.
     pub filesystem: Option<DevT>,
     name: String,
     /// The most bytes that it takes in one request.
@@ -26,7 +26,8 @@ pub(crate) struct Audit {
 pub(crate) fn of_scope(scope: &Scope) -> Vec<Audit> {
     let named = scope.devices.iter().map(|&(device, _)| (device, None));
     let mounted = scope.layout().whole_devices().into_iter().map(|(device, at)| (device, Some(at)));
-    let mut all: Vec<_> = named.chain(mounted).collect();
+    let every = scope.is_everything.then(|| scope.block_devices()).into_iter().flatten();
+    let mut all: Vec<_> = named.chain(mounted).chain(every.map(|device| (device, None))).collect();
     all.sort_by_key(|(device, _)| device.0);
     all.dedup_by_key(|(device, _)| *device);
     all.into_iter().filter_map(|(device, at)| Audit::new(device, at)).collect()

@@ -14,6 +14,16 @@ pub(crate) struct Layout<'a> {
     tables: [&'a [Mount]; 2],
 }
 
+/// A root, or a filesystem in scope.
+pub struct Place {
+    /// Where it is.
+    pub path: PathBuf,
+    /// The index of the innermost root that covers it, if there are roots.
+    pub root: Option<usize>,
+    /// The names of its block devices.
+    pub devices: Vec<String>,
+}
+
 /// The mounts of the other namespaces that `roots` are in, as they are reached from this one.
 pub(crate) fn foreign_mounts(roots: &[PathBuf]) -> Vec<Mount> {
     let processes: BTreeSet<_> = roots.iter().filter_map(|root| process_of(root)).collect();

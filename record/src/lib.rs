@@ -30,15 +30,15 @@
 //! | What is watched | `scope`, `survey`, `roots`, `layout`, `coverage`, [`processes`], [`probes`] |
 //! | The correlator's questions | `resolver`, `naming`, `waits`, `sleepers`, `stacks` |
 //! | What the trace lacks | `losses`, `caveats`, `audit`, `stuck`, `swap`, [`blind_spots`] |
-//! | Reading `/proc` and `/sys` | `mounts`, `devices` |
-//! | Where events go | [`spool`] for a file, [`activity`] for a live view |
+//! | Reading `/proc` and `/sys` | `mounts`, `devices`, `cgroups` |
+//! | Where events go | [`spool`] for a file; `outputs` |
 //! | Checking a backend | [`self_test`] |
 
-pub mod activity;
 mod audit;
 mod backend;
 pub mod blind_spots;
 mod caveats;
+mod cgroups;
 mod coverage;
 mod devices;
 mod layout;
@@ -46,6 +46,7 @@ mod limits;
 mod losses;
 mod mounts;
 mod naming;
+mod outputs;
 mod plan;
 pub mod probes;
 pub mod processes;
@@ -64,7 +65,10 @@ mod swap;
 mod waits;
 
 pub use backend::{BackendChoice, MODULE_ROOT};
+pub use cgroups::cgroup_id;
 pub use iotracer_correlate::Filter;
+pub use layout::Place;
+pub use outputs::own_outputs;
 pub use plan::{Plan, check_roots};
 pub use roots::check_links;
 pub use session::{POLL_INTERVAL, Prepared, Recording};

@@ -1,5 +1,6 @@
 //! Refusing a recording that asks for too much, before anything is attached.
 
+use crate::Plan;
 use anyhow::{Result, ensure};
 use iotracer_capture::{Geometry, available_memory};
 use iotracer_common::tree::limits::WATCHES;
@@ -17,7 +18,10 @@ pub(crate) fn check_paths(paths: usize) -> Result<()> {
 }
 
 /// Chooses the rings for `--buffer`. The kernel will hold `sets` of them.
-pub(crate) fn choose_rings(buffer: Option<u64>, sets: u64) -> Result<Geometry> {
+pub(crate) fn choose_rings(plan: &Plan, sets: u64) -> Result<Geometry> {
+    let cpus = Geometry::new(None)?.rings as u64;
+    let buffer =
+        plan.buffer.or(plan.buffer_per_cpu.map(|bytes| (bytes * cpus.min(16)).max(cpus << 20)));
     let geometry = Geometry::new(buffer)?;
     let rings = geometry.rings as u64;
     let [_, largest] = Geometry::RING_BYTES;

@@ -18,6 +18,12 @@ pub struct Plan {
     pub backend: BackendChoice,
     /// What [`check_roots`] gave. If there is none, the files that followed processes use.
     pub roots: Vec<PathBuf>,
+    /// Without roots, record every file and block device.
+    pub everything: bool,
+    /// Only the cgroup with this [id](crate::cgroup_id), and those below it.
+    pub cgroup: Option<u64>,
+    /// The hooks may drop the reads and writes that succeed in less.
+    pub min_duration_ns: Option<u64>,
     /// The processes to follow, with their descendants.
     pub pids: Vec<u32>,
     /// Follow the processes that this one starts.
@@ -36,6 +42,8 @@ pub struct Plan {
     pub probes: Vec<Probe>,
     /// The bytes in all rings together, if not the default.
     pub buffer: Option<u64>,
+    /// Another default: the bytes in each ring, on a machine of up to 16 CPUs.
+    pub buffer_per_cpu: Option<u64>,
 }
 
 /// Makes `paths` absolute, and checks that they can be recorded.

@@ -1,6 +1,7 @@
 //! The correlator's resolver: answers from the hooks, `/proc` and `/sys`, with caches.
 
 use crate::{
+    cgroups,
     devices::BlockDevice,
     probes::Probe,
     processes,
@@ -9,20 +10,12 @@ use crate::{
     stacks::Stacks,
     waits::{Limits, Topology},
 };
-use iotracer_capture::path_to;
 use iotracer_common::abi::{Command, Completion, DevT, PidTgid};
 use iotracer_correlate::{
     BlockedCall, FileUse, Limited, Location, ResolvedPath, Resolver, WriteCache,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{
-    fs::{self, File},
-    os::{
-        fd::{AsFd, AsRawFd, FromRawFd},
-        unix::ffi::OsStringExt,
-    },
-    path::{Path, PathBuf},
-};
+use std::os::unix::ffi::OsStringExt;
 
 const MAX_CGROUPS: usize = 1 << 12;
 
@@ -69,28 +62,6 @@ impl SystemResolver {
     }
 }
 
-impl Scope {
-    /// A cgroup's id is its directory's file handle.
-    fn find_cgroup(&self, id: u64) -> Option<(PathBuf, PathBuf)> {
-        const FILEID_KERNFS: u32 = 0xfe;
-        #[repr(C)]
-        struct Handle(u32, u32, u64);
-
-        let mount = self.mounts.present().iter().find(|mount| mount.kind == "cgroup2")?;
-        let (root, handle) = (File::open(&mount.point).ok()?, Handle(8, FILEID_KERNFS, id));
-        let flags = libc::O_PATH | libc::O_CLOEXEC;
-        // SAFETY: `Handle` is a `struct file_handle` followed by the 8 bytes that it declares, and
-        // the call only reads it.
-        let fd = unsafe {
-            libc::syscall(libc::SYS_open_by_handle_at, root.as_raw_fd(), &raw const handle, flags)
-        };
-        // SAFETY: The call has just opened this descriptor, and nothing else owns it.
-        let directory = (fd >= 0).then(|| unsafe { File::from_raw_fd(fd as i32) });
-        let path = fs::read_link(path_to(directory?.as_fd())).ok()?;
-        Some((mount.point.clone(), Path::new("/").join(path.strip_prefix(&mount.point).ok()?)))
-    }
-}
-
 impl Resolver for SystemResolver {
     #[inline]
     fn completion(&mut self, address: u64, time_ns: u64) -> Completion {
@@ -122,7 +93,7 @@ impl Resolver for SystemResolver {
     }
 
     fn cgroup(&mut self, id: u64) -> Vec<u8> {
-        let find = || match self.scope.find_cgroup(id) {
+        let find = || match cgroups::find(self.scope.mounts.present(), id) {
             Some((_, path)) => path.into_os_string().into_vec(),
             None => format!("#{id}").into(),
         };
@@ -201,7 +172,7 @@ impl Resolver for SystemResolver {
     }
 
     fn limit(&mut self, cgroup: u64, limited: Limited) -> Option<Vec<u8>> {
-        let find = || self.scope.find_cgroup(cgroup);
+        let find = || cgroups::find(self.scope.mounts.present(), cgroup);
         match limited {
             Limited::Io(device) => self.limits.of_io((cgroup, device), find),
             Limited::Cpu { waited_ns } => self.limits.of_cpu(cgroup, waited_ns, find),

@@ -8,9 +8,10 @@ use crate::{
     caveats::Caveats,
     coverage::{Coverage, known_filesystem},
     devices::BlockDevice,
-    layout::{Layout, foreign_mounts},
+    layout::{Layout, Place, foreign_mounts},
     mounts::{Mount, Mounts},
     naming::{ForeignRoot, Naming},
+    plan::Plan,
     roots::{path_of, process_of},
     stuck::StuckDevices,
     survey::{open_device, survey},
@@ -25,7 +26,7 @@ use iotracer_common::{
 use iotracer_display::units::display_path;
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
+    fs::{self, File},
     os::{
         fd::AsFd,
         unix::{ffi::OsStrExt, fs::FileTypeExt},
@@ -43,6 +44,8 @@ pub(crate) struct Scope {
     pub caveats: Caveats,
     /// The roots that are block devices.
     pub devices: Vec<(BlockDevice, PathBuf)>,
+    /// There are no roots, and everything is watched from the start.
+    pub is_everything: bool,
     /// Some root is a directory.
     has_directory: bool,
     swap_files: SwapFiles,
@@ -61,7 +64,8 @@ pub(crate) struct Device {
 
 impl Scope {
     /// Hooks the filesystems that `roots` need. Nothing is watched yet.
-    pub(crate) fn new(hooks: Box<dyn Backend>, roots: Vec<PathBuf>, pids: &[u32]) -> Result<Self> {
+    pub(crate) fn new(hooks: Box<dyn Backend>, plan: &Plan) -> Result<Self> {
+        let (roots, pids) = (plan.roots.clone(), &plan.pids);
         let mounts = Mounts::new().context("cannot read the mount table")?;
         let (swap_files, found) = (SwapFiles::new(), survey(&roots, pids)?);
         let mut scope = Self {
@@ -71,6 +75,7 @@ impl Scope {
             coverage: Coverage::default(),
             caveats: Caveats::default(),
             devices: found.devices,
+            is_everything: plan.everything,
             has_directory: found.has_directory,
             swap_files,
             stuck: StuckDevices::default(),
@@ -131,6 +136,21 @@ impl Scope {
             let outcome = self.coverage.hook(&mut *self.hooks, index);
             self.note_hooking(&path, outcome, is_start)?;
         }
+        // One of these may be mounted at any time, also where this process does not see it.
+        let drivers = if self.is_everything {
+            fs::read_to_string("/proc/filesystems")?
+        } else {
+            String::new()
+        };
+        for (index, filesystem) in FILESYSTEMS.iter().enumerate() {
+            let name = filesystem.types[0].to_string_lossy();
+            if (filesystem.is_local || name == "overlay")
+                && drivers.contains(&format!("\t{name}\n"))
+            {
+                let outcome = self.coverage.hook(&mut *self.hooks, index);
+                self.note_hooking(Path::new(&format!("any {name} file")), outcome, false)?;
+            }
+        }
         Ok(())
     }
 
@@ -186,7 +206,8 @@ impl Scope {
     /// recorded whole, its bios are still passed on, to be counted.
     pub(crate) fn exclude(&self, file: &File) -> Result<FileKey> {
         let device = Mount::holding(self.mounts.present(), file).map(|mount| mount.device);
-        let is_counted = self.layout().whole_devices().iter().any(|whole| Some(whole.1) == device);
+        let is_counted = self.is_everything
+            || self.layout().whole_devices().iter().any(|whole| Some(whole.1) == device);
         let key = self.hooks.file_key(file.as_fd())?;
         self.hooks.add_watch_flags(
             key.into(),
@@ -227,6 +248,29 @@ impl Scope {
             layout.in_scope().into_iter().map(|(at, _)| (at.device, at)).collect();
         let mounted = mounts.into_values().flat_map(BlockDevice::of_mount);
         mounted.chain(self.devices.iter().map(|named| named.0)).collect()
+    }
+
+    /// The roots and the filesystems in scope. Of those on one device, the most general comes first.
+    pub(crate) fn places(&self) -> Vec<Place> {
+        let (layout, roots) = (self.layout(), &self.naming.roots);
+        let indexes: BTreeMap<_, _> =
+            roots.iter().enumerate().map(|(index, root)| (&**root, index)).collect();
+        let place = |path: &Path, devices: Vec<BlockDevice>| Place {
+            path: path.into(),
+            root: path.ancestors().find_map(|above| indexes.get(above).copied()),
+            devices: devices.into_iter().map(BlockDevice::name).collect(),
+        };
+        // The last mount on a path hides the others.
+        let mounts: BTreeMap<_, _> =
+            layout.in_scope().into_iter().map(|(mount, path)| (path, mount)).collect();
+        let mut mounts = Vec::from_iter(mounts);
+        mounts.sort_by_key(|(path, mount)| (mount.root.as_os_str().len(), path.as_os_str().len()));
+        let named = self.devices.iter().map(|(device, path)| place(path, vec![*device]));
+        named
+            .chain(
+                mounts.into_iter().map(|(path, mount)| place(path, BlockDevice::of_mount(mount))),
+            )
+            .collect()
     }
 
     /// Gives the file at `path` watch flags, and returns the key that they are under.

@@ -3,6 +3,7 @@
 use crate::{
     audit::{self, Audit},
     backend::{self, Attached},
+    layout::Place,
     limits,
     losses::{Counts, Losses},
     plan::Plan,
@@ -20,7 +21,8 @@ use iotracer_common::abi::{
 };
 use iotracer_correlate::{Correlator, Resolver};
 use iotracer_display::units::display_path;
-use iotracer_trace::{DeviceCheck, Header, Sink, Trailer};
+use iotracer_trace::{DeviceCheck, Header, Sink, Trailer, live::Reference};
+use rustc_hash::FxHashSet;
 use std::{
     fs::File,
     hash::{BuildHasher, RandomState},
@@ -47,8 +49,8 @@ pub struct Prepared {
     levels: Option<Levels>,
     rings: Rings,
     stacks: Option<Stacks>,
-    /// The key of the file that is left out, if one is.
-    excluded: FileKey,
+    /// The keys of the files that are left out.
+    excluded: Vec<FileKey>,
     /// The trace's header, to which the caller adds its command and filters.
     pub header: Header,
 }
@@ -73,25 +75,40 @@ impl Prepared {
     /// Attaches the hooks that `plan` needs.
     pub fn new(mut plan: Plan) -> Result<Self> {
         let has_levels = plan.uring || !plan.probes.is_empty();
-        plan.filter.only_followed = plan.roots.is_empty() || !plan.pids.is_empty();
-        plan.filter.narrowed =
-            !plan.filter.comms.is_empty() || !(plan.pids.is_empty() || plan.roots.is_empty());
+        let follows_processes =
+            (plan.roots.is_empty() && !plan.everything) || !plan.pids.is_empty();
+        plan.filter.everything = plan.everything;
+        plan.filter.only_followed = follows_processes || plan.cgroup.is_some();
+        plan.filter.narrowed = !plan.filter.comms.is_empty()
+            || plan.cgroup.is_some()
+            || !(plan.pids.is_empty() || plan.roots.is_empty());
         let config = Config {
             options: Options::RECORD
                 | Options::ANY_FILE.when(plan.roots.is_empty())
-                | Options::ONLY_FOLLOWED.when(plan.filter.only_followed)
+                | Options::ONLY_FOLLOWED.when(follows_processes)
                 | Options::FOLLOW_SPAWNED.when(plan.spawns),
             scope: if plan.metadata { abi::Scope::Metadata } else { abi::Scope::Record },
-            geometry: limits::choose_rings(plan.buffer, 1 + u64::from(has_levels))?,
+            geometry: limits::choose_rings(&plan, 1 + u64::from(has_levels))?,
         };
-        let running = plan.filter.only_followed.then_some(&plan.pids[..]);
+        let running = follows_processes.then_some(&plan.pids[..]);
         let stacks = plan.stacks.then(|| Stacks::start(running)).transpose()?;
-        let options =
-            config.options | Options::WAITS.when(plan.waits) | Options::STACKS.when(plan.stacks);
+        let options = config.options
+            | Options::WAITS.when(plan.waits)
+            | Options::STACKS.when(plan.stacks)
+            | Options::EVERYTHING.when(plan.everything)
+            | Options::ONLY_CGROUP.when(plan.cgroup.is_some())
+            | Options::DROP_QUICK.when(plan.min_duration_ns.is_some());
         let Attached { backend, hooks, mut rings } =
             backend::attach(plan.backend, &Config { options, ..config })?;
         hooks.command(Command::SetRecorder)?;
-        let mut scope = Scope::new(hooks, plan.roots.clone(), &plan.pids)?;
+        for command in
+            [plan.cgroup.map(Command::SetCgroup), plan.min_duration_ns.map(Command::SetMinDuration)]
+                .into_iter()
+                .flatten()
+        {
+            hooks.command(command)?;
+        }
+        let mut scope = Scope::new(hooks, &plan)?;
         let mut names = scope.hooks.names();
 
         let mut levels = None;
@@ -123,12 +140,12 @@ impl Prepared {
             warnings: scope.caveats.take_new(),
             ..Header::default()
         };
-        Ok(Self { plan, scope, levels, rings, stacks, excluded: FileKey::NONE, header })
+        Ok(Self { plan, scope, levels, rings, stacks, excluded: Vec::new(), header })
     }
 
     /// Leaves a file out, wherever it is.
     pub fn exclude(&mut self, file: &File) -> Result<()> {
-        self.excluded = self.scope.exclude(file)?;
+        self.excluded.push(self.scope.exclude(file)?);
         Ok(())
     }
 
@@ -161,7 +178,7 @@ impl Prepared {
         for device in devices {
             correlator.add_device(device.keys, device.number, device.path.as_os_str().as_bytes());
         }
-        correlator.exclude(excluded);
+        excluded.into_iter().for_each(|file| correlator.exclude(file));
         audits.iter().for_each(|audit| correlator.count_traffic(audit.device.0));
         let mut recording = Recording {
             correlator,
@@ -183,7 +200,19 @@ impl<S: Sink> Recording<S> {
     /// Drains the rings into the sink. About five times a second, it also does the checks that take
     /// system calls, and then returns the time since the start.
     pub fn poll(&mut self) -> Result<Option<Duration>> {
+        self.poll_with(None::<fn(&mut S, _)>)
+    }
+
+    /// Likewise. If the mounts have changed, `moved` first gets the new [`Recording::places`].
+    pub fn poll_with(
+        &mut self,
+        moved: Option<impl FnOnce(&mut S, Vec<Place>)>,
+    ) -> Result<Option<Duration>> {
         if self.correlator.resolver.scope.catch_up()? {
+            if let Some(moved) = moved {
+                let places = self.places();
+                moved(self.sink(), places);
+            }
             self.correlator.resolver.topology = Topology::default();
             let layout = self.correlator.resolver.scope.layout();
             let is_gone =
@@ -261,6 +290,23 @@ impl<S: Sink> Recording<S> {
         {
             self.correlator.set_stack(id, stack.as_bytes(), source.as_deref().map(str::as_bytes));
         }
+    }
+
+    /// The roots, and the filesystems that are in scope now.
+    pub fn places(&self) -> Vec<Place> {
+        self.correlator.resolver.scope.places()
+    }
+
+    /// The definitions that later events may still refer to.
+    pub fn definitions_in_use(&mut self) -> FxHashSet<Reference> {
+        let mut in_use = FxHashSet::default();
+        self.correlator.visit_definitions(|reference| _ = in_use.insert(reference));
+        in_use
+    }
+
+    /// The time on the trace's clock.
+    pub fn now_ns(&self) -> u64 {
+        monotonic_ns() - self.start_ns
     }
 
     /// Keeps a caveat for the trace.

@@ -39,8 +39,14 @@ fn blocked() -> SigSet {
 impl Signals {
     /// Blocks them. It must be called before any other thread is started.
     pub fn block() -> nix::Result<Self> {
+        Self::block_with(None)
+    }
+
+    /// Likewise, and has one more signal waited for.
+    pub fn block_with(more: Option<Signal>) -> nix::Result<Self> {
         blocked().thread_block()?;
-        let queue = SignalFd::with_flags(&handled(), SfdFlags::SFD_CLOEXEC)?;
+        let all = handled().iter().chain(more).collect();
+        let queue = SignalFd::with_flags(&all, SfdFlags::SFD_CLOEXEC)?;
         Ok(Self { queue, from_terminal: Cell::new(false) })
     }
 

@@ -56,18 +56,29 @@ struct State {
     error: Option<Errno>,
 }
 
+/// Starts a process that no signal ends, and returns the socket that is its standard input.
+pub fn start_writer(mut writer: Command) -> Result<UnixStream> {
+    let (socket, theirs) = UnixStream::pair()?;
+    writer.stdin(OwnedFd::from(theirs));
+    // What ends the recorder must leave the writer to write the rest.
+    // SAFETY: The closure allocates nothing and calls only `pthread_sigmask`, which is
+    // async-signal-safe.
+    unsafe { writer.pre_exec(|| Ok(SigSet::all().thread_block()?)) };
+    // It ends when the socket is closed, which may be after this process has.
+    drop(writer.spawn().context("cannot start the process that writes the trace")?);
+    Ok(socket)
+}
+
+/// Names such a process, and gives its end of the socket.
+pub fn writer_socket() -> Result<UnixStream> {
+    prctl::set_name(c"iotracer-writer")?;
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
 impl Spool {
     /// Starts `writer`, a program that calls [`run_writer`] for `path`. It changes nothing yet.
-    pub fn start(path: &Path, mut writer: Command) -> Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
-        writer.stdin(OwnedFd::from(theirs));
-        // What ends the recorder must leave the writer to write the rest.
-        // SAFETY: The closure allocates nothing and calls only `pthread_sigmask`, which is
-        // async-signal-safe.
-        unsafe { writer.pre_exec(|| Ok(SigSet::all().thread_block()?)) };
-        // It ends when the socket is closed, which may be after this process has.
-        drop(writer.spawn().context("cannot start the process that writes the trace")?);
-        Self::connected(path, socket)
+    pub fn start(path: &Path, writer: Command) -> Result<Self> {
+        Self::connected(path, start_writer(writer)?)
     }
 
     fn connected(path: &Path, socket: UnixStream) -> Result<Self> {
@@ -159,8 +170,7 @@ impl Write for &Spool {
 /// The body of the writer process. It calls `create` when the recorder asks for the file, and
 /// returns when the recorder has closed the socket. A failure to write is the recorder's to report.
 pub fn run_writer(create: impl FnOnce() -> Result<File>) -> Result<()> {
-    prctl::set_name(c"iotracer-writer")?;
-    serve(&UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?), create)
+    serve(&writer_socket()?, create)
 }
 
 fn serve(mut socket: &UnixStream, create: impl FnOnce() -> Result<File>) -> Result<()> {

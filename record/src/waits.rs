@@ -1,7 +1,7 @@
 //! The correlator's questions about waits: which devices share a disk, and which of a cgroup's limits
 //! holds it back.
 
-use crate::devices::BlockDevice;
+use crate::{cgroups::Cgroup, devices::BlockDevice};
 use iotracer_common::abi::DevT;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
@@ -47,9 +47,6 @@ pub(crate) struct Limits {
     /// By cgroup, until [`Limits::refresh`]: those above it, or itself, that have a `cpu.max`.
     cpu: FxHashMap<u64, Vec<(PathBuf, Vec<u8>)>>,
 }
-
-/// A cgroup, as the hierarchy's mount point and its path in that.
-pub(crate) type Cgroup = (PathBuf, PathBuf);
 
 /// The directory of a cgroup and of each above it, with the words for a setting that it has, if
 /// `choose` finds one in that file.

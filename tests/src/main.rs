@@ -7,6 +7,7 @@
 
 mod answers;
 mod levels;
+mod live;
 mod module;
 mod record;
 mod stress;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         record::trials(),
         levels::trials(),
         waits::trials(),
+        live::trials(),
         module::trials(),
         tree::last_trials(),
     ];

@@ -87,7 +87,7 @@ impl Event {
     }
 
     #[inline]
-    fn set_slot(&mut self, slot: Slot, value: Option<impl Into<u64>>) {
+    pub(crate) fn set_slot(&mut self, slot: Slot, value: Option<impl Into<u64>>) {
         if let Some(value) = value {
             self.present |= 1 << slot as u8;
             self.values[slot as usize] = value.into();

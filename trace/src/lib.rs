@@ -57,6 +57,7 @@
 //! | Read whatever a user names: a trace or a seven-field log, from a file or a pipe, whole or in part | [`input::Input`] |
 //! | Look at an event | [`View`], and its [`Call`], [`Bio`], [`Wait`], [`UringRequest`], [`UserCall`] and [`Loss`] |
 //! | Find an event's parent in one pass | [`open_events::OpenEvents`] |
+//! | Keep the names and the last seconds of a recording that never ends | [`live`] |
 //! | Add up what each user-space stack has cost | [`profile::Profile`] |
 //!
 //! `docs/trace-format.md` specifies the file. The crate prints nothing.
@@ -67,6 +68,7 @@ mod event;
 mod flags;
 mod format;
 pub mod input;
+pub mod live;
 mod metadata;
 mod names;
 pub mod open_events;

@@ -15,6 +15,14 @@ use std::io::{self, Write};
 const BAR_WIDTH: u64 = 30;
 
 impl Explanation {
+    /// Each call's story in one line.
+    pub fn sentences(&self) -> impl Iterator<Item = String> {
+        self.calls.iter().map(|call| {
+            let ExplainedCall { comm, pid, summary, .. } = call;
+            format!("{}; {comm} (pid {pid}) {summary}.", call.headline())
+        })
+    }
+
     /// Writes the caveats and the stories. Each piece of advice comes once.
     ///
     /// # Errors
@@ -41,7 +49,7 @@ impl Explanation {
 }
 
 impl ExplainedCall {
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+    fn headline(&self) -> String {
         let size = if self.size > 0 { format!(" {}", bytes(self.size)) } else { String::new() };
         let (op, path, time) =
             (&self.op, self.path.as_deref().unwrap_or("(no file)"), duration(self.duration_ns));
@@ -53,7 +61,11 @@ impl ExplainedCall {
             ),
             (None, None) => format!("took {time}"),
         };
-        writeln!(out, "{op}{size} of {path} {outcome}")?;
+        format!("{op}{size} of {path} {outcome}")
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "{}", self.headline())?;
         let (comm, pid, at, id) = (&self.comm, self.pid, duration(self.time_ns), self.id);
         writeln!(out, "  By {comm} (pid {pid}), {at} into the trace; id {id}.")?;
         if let Some(stack) = &self.stack {

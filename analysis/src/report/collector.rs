@@ -241,7 +241,7 @@ impl Collector {
         self.unfinished.sort_by_key(|event| Reverse(event.pending_ns));
         let unwritten = (!is_thinned(summary.header.as_ref())).then_some(unwritten);
         let files = self.files.finish(unwritten, names);
-        let [processes, threads] = self.tasks.finish(names);
+        let [processes, threads, cgroups] = self.tasks.finish(names);
         let devices = by_name(&self.devices, names);
         let [slowest, slowest_bios] = self.latencies.slowest(&self.functions, names);
 
@@ -256,6 +256,7 @@ impl Collector {
             files,
             processes,
             threads,
+            cgroups,
             devices,
             device_checks: summary.device_checks.clone(),
             latency: self.latencies.rows(&[Class::Call, Class::Bio]),

@@ -30,10 +30,11 @@ pub struct Report {
     /// There is none for a log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) recording: Option<Header>,
-    /// The busiest first, as are the next two. Any sum of folded rows is last.
+    /// The busiest first, as are the next three. Any sum of folded rows is last.
     pub(crate) files: Vec<File>,
     pub(crate) processes: Vec<TaskRow>,
     pub(crate) threads: Vec<TaskRow>,
+    pub(crate) cgroups: Vec<TaskRow>,
     /// By device: the filesystem's own traffic.
     pub(crate) devices: BTreeMap<String, Overhead>,
     pub(crate) device_checks: Vec<DeviceCheck>,
@@ -98,13 +99,18 @@ pub(crate) struct File {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CacheStats(pub [u64; Cache::ALL.len()]);
 
-/// A process or a thread.
+/// A process, a thread, or a cgroup with the busiest of its threads.
 #[derive(Clone, Default, Serialize)]
 pub(crate) struct TaskRow {
     pub pid: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<u32>,
     pub comm: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
+    /// That of the cgroup's container or systemd unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub vfs: Traffic,
     pub blk: Traffic,
     pub syncs: u64,

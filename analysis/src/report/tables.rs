@@ -318,16 +318,17 @@ impl Report {
     }
 }
 
-/// The table of processes or of threads.
+/// The table of processes, threads or cgroups.
 pub(crate) fn task_table(tasks: &[TaskRow], limit: usize) -> Table {
     let mut table = Table::new(&[&TRAFFIC_COLUMNS[..], &["in calls>", "who<"]].concat());
     let (tasks, more) = first_rows(tasks, limit, |task| task.folded);
     for task in tasks {
         let thread =
             task.tid.filter(|&tid| tid != 0).map_or(String::new(), |tid| format!("/{tid}"));
-        let who = match task.folded {
-            true => task.comm.clone(),
-            false => format!("{} {}{thread}", task.comm, task.pid),
+        let who = match (task.name.as_ref().or(task.cgroup.as_ref()), task.folded) {
+            (Some(cgroup), _) => cgroup.clone(),
+            (None, true) => task.comm.clone(),
+            (None, false) => format!("{} {}{thread}", task.comm, task.pid),
         };
         let rest = vec![or_dash(task.syncs, count), or_dash(task.time_ns, duration), who];
         table.row([traffic_cells(&task.vfs, &task.blk), rest].concat());

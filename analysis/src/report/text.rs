@@ -25,6 +25,8 @@ pub enum Grouping {
     Process,
     /// A thread.
     Thread,
+    /// A cgroup.
+    Cgroup,
     /// A user-space stack.
     Stack,
 }
@@ -71,6 +73,7 @@ impl Report {
             ],
             Grouping::Process => vec![("Processes", task_table(&self.processes, limit))],
             Grouping::Thread => vec![("Threads", task_table(&self.threads, limit))],
+            Grouping::Cgroup => vec![("Cgroups", task_table(&self.cgroups, limit))],
             Grouping::Stack => stacks::write(&self.stacks, out, limit).map(|()| Vec::new())?,
         };
         tables.extend(self.other_tables(limit));

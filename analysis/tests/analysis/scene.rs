@@ -58,6 +58,13 @@ impl Scene {
         self
     }
 
+    /// Makes a new process in a cgroup the one that does what follows.
+    pub(crate) fn in_cgroup(&mut self, pid: u32, cgroup: &str) -> &mut Self {
+        let task = Task { pid, tid: pid, comm: "app".into(), cgroup: cgroup.into() };
+        self.task = self.define(Definition::Task(task));
+        self
+    }
+
     /// Has the next event begin then.
     pub(crate) fn at(&mut self, time_ns: u64) -> &mut Self {
         self.now_ns = time_ns;

@@ -112,3 +112,23 @@ fn only_the_selected_paths_dirty_data_is_told() {
     let all = &scene.end().only("/a").report()["amplification"];
     assert_eq!([&all["unwritten_bytes"], &all["discarded_bytes"]], [MIB, 0]);
 }
+
+#[test]
+fn a_cgroup_is_charged_with_the_writeback_of_what_it_has_dirtied() {
+    let scene = &mut Scene::new();
+    let file = scene.file("/f");
+    scene.in_cgroup(1, "/system.slice/db.service").write(file, 0, 8 * KIB);
+    scene.in_cgroup(2, "/system.slice/db.service").write(file, 8 * KIB, 4 * KIB);
+    scene.in_cgroup(3, "/batch").read(file, 0, KIB);
+    scene.in_cgroup(9, "/").write_back(file, 0, 8 * KIB).with(iotracer_trace::Field::Origin, 1u64);
+    let (report, text) =
+        (scene.end().report(), scene.end().text_by(iotracer_analysis::Grouping::Cgroup, 9));
+    let summary = |row: &serde_json::Value| {
+        format!("{} {} {}", row["cgroup"], row["vfs"]["write_bytes"], row["blk"]["write_bytes"])
+    };
+    assert_eq!(
+        Vec::from_iter(rows(&report["cgroups"]).map(summary)),
+        [r#""/system.slice/db.service" 12288 8192"#, r#""/batch" 0 0"#]
+    );
+    assert!(section(&text, "Cgroups")[1].ends_with(" ms db.service"), "{text}");
+}

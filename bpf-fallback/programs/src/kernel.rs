@@ -287,6 +287,12 @@ impl Kernel for Bpf {
     }
 
     #[inline(always)]
+    fn ancestor_cgroup(self, level: u32) -> u64 {
+        // SAFETY: The helper takes any level.
+        unsafe { helpers::bpf_get_current_ancestor_cgroup_id(level as i32) }
+    }
+
+    #[inline(always)]
     fn user_registers(self) -> Ptr<PtRegs> {
         // SAFETY: The helper takes a task that the verifier knows, and only adds to its stack's address.
         let registers = unsafe { helpers::bpf_task_pt_regs(self.current().cast_mut().cast()) };

@@ -31,6 +31,13 @@ flags! {
         WAITS = 1 << 4,
         /// Copy the user-space stack of each call.
         STACKS = 1 << 5,
+        /// With [`Options::ANY_FILE`], watch every file and block device, before any call on it too.
+        EVERYTHING = 1 << 6,
+        /// Ignore the calls from outside the cgroup of [`Command::SetCgroup`].
+        ONLY_CGROUP = 1 << 7,
+        /// Drop the reads and writes that succeed in less than [`Command::SetMinDuration`], where
+        /// they have written no other record.
+        DROP_QUICK = 1 << 8,
     }
 }
 
@@ -113,6 +120,10 @@ pub enum Command<F> {
     Locate(F, Locate),
     /// Has everybody's traffic on a device reported. Answers 0 if there is no room.
     WatchTraffic(DevT),
+    /// Gives the id of the cgroup for [`Options::ONLY_CGROUP`], once.
+    SetCgroup(u64),
+    /// Gives the nanoseconds for [`Options::DROP_QUICK`].
+    SetMinDuration(u64),
 }
 
 /// A [`Command`] on its way.
@@ -142,6 +153,8 @@ impl<F> Command<F> {
             Self::WatchPath(file, scope) => Command::WatchPath(map(file)?, scope),
             Self::Locate(file, part) => Command::Locate(map(file)?, part),
             Self::WatchTraffic(device) => Command::WatchTraffic(device),
+            Self::SetCgroup(id) => Command::SetCgroup(id),
+            Self::SetMinDuration(time_ns) => Command::SetMinDuration(time_ns),
         })
     }
 }
@@ -160,6 +173,8 @@ impl<F: Scalar> Command<F> {
             Self::WatchPath(file, scope) => (7, file.to_word(), scope as u64),
             Self::Locate(file, part) => (8, file.to_word(), part as u64),
             Self::WatchTraffic(device) => (9, device.to_word(), 0),
+            Self::SetCgroup(id) => (10, id, 0),
+            Self::SetMinDuration(time_ns) => (11, time_ns, 0),
         };
         RawCommand { opcode, subject, value }
     }
@@ -179,6 +194,8 @@ impl<F: Scalar> Command<F> {
             7 => Self::WatchPath(file, PathScope::from_number(value)?),
             8 => Self::Locate(file, Locate::from_number(value)?),
             9 => Self::WatchTraffic(DevT::from_word(subject)),
+            10 => Self::SetCgroup(subject),
+            11 => Self::SetMinDuration(subject),
             _ => return None,
         })
     }

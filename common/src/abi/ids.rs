@@ -166,6 +166,8 @@ impl Magic {
     pub const OVERLAY: Self = Self(0x794c_7630);
     /// tmpfs.
     pub const TMPFS: Self = Self(0x0102_1994);
+    /// The filesystem that has the block devices' own inodes.
+    pub const BDEV: Self = Self(0x6264_6576);
     /// XFS.
     pub const XFS: Self = Self(0x5846_5342);
 

@@ -111,6 +111,11 @@ pub trait Kernel: Memory {
 
     /// The id of the running task's cgroup.
     fn cgroup(self) -> u64;
+    /// That of the cgroup above it, or itself, that is so far below the root; or 0.
+    #[inline(always)]
+    fn ancestor_cgroup(self, _level: u32) -> u64 {
+        0
+    }
     /// Calls [`Subprogram::run`], without inlining it.
     fn call(self, subprogram: Subprogram, words: &mut Words) -> u64;
     /// Calls a subprogram until it gives 0, at most `limit` times, as `bpf_loop` does.

@@ -8,11 +8,11 @@ use super::{
     attribution::{self, BioInfo, EndOfEntry, PageOwner},
     calls,
     filter::{self, Decide, FilterResult},
-    layout as f, neighbours,
+    layout as f, neighbours, processes,
     requests::{self, BioView, Direct},
     ring,
     subprograms::Function,
-    types::Bio,
+    types::{Bio, TaskFlags},
 };
 
 /// Whose a watched bio is, as its record says.
@@ -53,14 +53,23 @@ pub fn on_submit<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
 #[inline(always)]
 fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     let (devices, target @ (device, holder)) = (&k.state().devices, BioInfo::target(k, bio)?);
-    let is_whole = || k.has(Options::RECORD) && devices.contains(filter::device_entry(device));
-    let has_files =
-        devices.contains(filter::filesystem_entry(device)) || devices.contains(holder.address());
+    let is_all = k.has(Options::EVERYTHING);
+    // Only the kernel's own threads, and writeback, do I/O for a task in another cgroup.
+    let is_outsider = is_all
+        && k.has(Options::ONLY_CGROUP)
+        && !k.load(k.current(), f::TASK_FLAGS).contains(TaskFlags::KTHREAD)
+        && processes::is_ignored(k);
+    let is_whole = || {
+        (is_all && !is_outsider) || (k.has(Options::RECORD) && devices.contains(filter::device_entry(device)))
+    };
+    let has_files = (is_all && !holder.is_null())
+        || devices.contains(filter::filesystem_entry(device))
+        || devices.contains(holder.address());
     if !has_files && !is_whole() {
         return None;
     }
 
-    let info = BioInfo::read(k, bio, target)?;
+    let info = BioInfo::read(k, bio, target).filter(|info| !is_outsider || info.op == BioOp::Write)?;
     let owner = if !has_files {
         None
     } else if info.has_data() {

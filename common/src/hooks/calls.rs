@@ -10,7 +10,7 @@ use super::{
     layout as f, mix, mounts, neighbours,
     operands::{IterCall, Operands},
     paths::{self, Place},
-    probes, processes, ring, stacks,
+    probes, processes, quick, ring, stacks,
     subprograms::Function,
     types::{Dentry, IoKiocb, IovIter, Kiocb},
     waits,
@@ -121,7 +121,11 @@ pub fn on_iter<K: Kernel>(
             neighbours::on_dirtying(k, k.address(call.file), key, call.length());
         }
     }
-    follow_waits(k, kind, begin_iter(k, kind, frame, (call, key)))
+    let pending = begin_iter(k, kind, frame, (call, key));
+    if pending.is_some() && k.has(Options::DROP_QUICK) {
+        quick::note_begin(k);
+    }
+    follow_waits(k, kind, pending)
 }
 
 /// Has the waits of a call recorded if the call is, and else forgets those that came before it.
@@ -289,6 +293,9 @@ fn dentry_key(dentry: Ptr<Dentry>) -> FileKey {
 #[inline(always)]
 pub fn on_return(k: impl Kernel, pending: Pending, frame: u64, result: u64, position: u64) {
     abandon(k, pending);
+    if k.has(Options::DROP_QUICK) && quick::take_back(k, frame, result) {
+        return;
+    }
     ring::end(k, || abi::Return { thread: k.thread(), frame, result, position });
 }
 

@@ -45,6 +45,14 @@ pub fn run(k: impl Kernel, command: Command<Ptr<File>>) -> u64 {
         Command::WatchTraffic(device) => {
             k.state().devices.insert(neighbours::device_entry(device)).into()
         }
+        Command::SetCgroup(id) => {
+            k.state().cgroup.store(id);
+            0
+        }
+        Command::SetMinDuration(time_ns) => {
+            k.state().min_duration_ns.store(time_ns);
+            0
+        }
         Command::GetFlags(key) => k.watch_flags(key).bits(),
         Command::SetFlags(key, flags) => filter::set_flags(k, key, flags).into(),
         Command::Invalidate => {

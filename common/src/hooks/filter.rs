@@ -199,10 +199,15 @@ impl Function for Decide {
                 (flags, overlay) = (flags | WatchFlags::LAYER, key);
             }
         }
-        if by_call && k.has(Options::ANY_FILE) && is_ordinary(k, inode) {
-            flags |= WatchFlags::WATCHED;
+        if k.has(Options::EVERYTHING) {
+            let is_device = k.read(inode, f::I_MODE).file_type() == FileMode::BLOCK_DEVICE;
+            flags |= WatchFlags::WATCHED.when(is_device || is_ordinary(k, inode));
+        } else {
+            if by_call && k.has(Options::ANY_FILE) && is_ordinary(k, inode) {
+                flags |= WatchFlags::WATCHED;
+            }
+            ring::expect_room(k, flags == before || k.set_watch_flags(key, flags));
         }
-        ring::expect_room(k, flags == before || k.set_watch_flags(key, flags));
 
         let walks = k.has(Options::RECORD) && !k.has(Options::ANY_FILE);
         let cookie = if walks { persistent::cookie(k, k.read(inode, f::I_SB)) } else { 0 };

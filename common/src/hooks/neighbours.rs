@@ -4,7 +4,7 @@
 
 use super::{
     AtomicWord, Kernel, Ptr,
-    abi::{self, Attribution, BioOp, DevT, FileKey, Magic, Scalar, TrafficKind},
+    abi::{self, Attribution, BioOp, DevT, FileKey, Magic, Options, Scalar, TrafficKind},
     attribution::{self, BioInfo, PageOwner},
     describe, filter, layout as f, mix, paths, ring,
     state::ThreadSlot,
@@ -57,7 +57,8 @@ pub(super) fn on_dirtying(k: impl Kernel, file: Ptr<File>, key: FileKey, bytes: 
 #[inline(always)]
 pub(super) fn on_bio<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     let (devices, target @ (device, holder)) = (&k.state().devices, BioInfo::target(k, bio)?);
-    if !(devices.contains(device_entry(device))
+    if !(k.has(Options::EVERYTHING)
+        || devices.contains(device_entry(device))
         || devices.contains(filter::filesystem_entry(device))
         || devices.contains(filter::device_entry(device))
         || devices.contains(holder.address()))

@@ -5,7 +5,7 @@
 use super::{
     AtomicWord, Kernel,
     abi::{Options, WatchFlags, WatchKey},
-    layout as f, ring,
+    cgroups, layout as f, ring,
     types::Task,
 };
 
@@ -18,7 +18,9 @@ pub fn is_followed(k: impl Kernel) -> bool {
 /// Whether the calls of the running process are of no interest.
 #[inline(always)]
 pub(super) fn is_ignored(k: impl Kernel) -> bool {
-    k.has(Options::ONLY_FOLLOWED) && !is_followed(k)
+    k.has(Options::ONLY_FOLLOWED | Options::ONLY_CGROUP)
+        && ((k.has(Options::ONLY_FOLLOWED) && !is_followed(k))
+            || (k.has(Options::ONLY_CGROUP) && !cgroups::is_inside(k)))
 }
 
 #[inline(always)]

@@ -77,6 +77,34 @@ pub(super) fn copy_stack(k: impl Kernel, address: u64) -> Option<bool> {
     Some(is_there)
 }
 
+/// Takes the last record out of the ring, if the head is still `head`, the record is of that kind and
+/// length, and its time and first two fields pass `test`. Returns whether it has.
+///
+/// User space changes the head before it reads. So if moving that back succeeds, it has not seen the
+/// record. Until then the header is spoiled, lest it pass for that of the next record in this place.
+#[inline(always)]
+pub(super) fn take_back(
+    k: impl Kernel,
+    head: u64,
+    (kind, words): (u8, usize),
+    test: impl FnOnce(u64, [u64; 2]) -> bool,
+) -> bool {
+    let Some(ring) = k.ring() else { return false };
+    let position = head.wrapping_sub(words as u64);
+    let (slots, valid) = (ring.record(position), header(position, k.constant(Constant::Salt), kind, words));
+    if ring.control()[HEAD].load() != head
+        || !test(slots[1].load(), [slots[2].load(), slots[3].load()])
+        || !slots[0].cmpxchg(valid, !valid)
+    {
+        return false;
+    }
+    let is_taken = ring.control()[HEAD].cmpxchg(head, position);
+    if !is_taken {
+        slots[0].cmpxchg(!valid, valid);
+    }
+    is_taken
+}
+
 /// Counts a loss.
 #[inline(always)]
 pub fn lose(k: impl Kernel, loss: Loss) {

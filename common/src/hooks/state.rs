@@ -13,6 +13,11 @@ pub struct State<W> {
     pub(super) changes: W,
     /// The process whose own calls are left out.
     pub(super) recorder: W,
+    /// The id of the only cgroup that is recorded, and one more than its level once that is known.
+    pub(super) cgroup: W,
+    pub(super) cgroup_level: W,
+    /// Quicker reads and writes may be dropped.
+    pub(super) min_duration_ns: W,
     /// The devices and holders of watched filesystems, and watched devices.
     pub(super) devices: Set<W, 4, { 1 << 10 }>,
     /// The superblocks whose files have persistent keys.
@@ -47,7 +52,7 @@ pub struct State<W> {
     pub(super) named: [W; 1 << 12],
 }
 
-/// What a recording of waits keeps for a thread. Threads can share one, so whatever it says only
+/// What some recordings keep for a thread. Threads can share one, so whatever it says only
 /// decides which records are written, and user space knows better.
 #[repr(C, align(64))]
 pub(super) struct ThreadSlot<W> {
@@ -65,6 +70,8 @@ pub(super) struct ThreadSlot<W> {
     pub(super) dirtied_file: W,
     /// The id of the thread that did that, and in the low half the bytes that are not yet reported.
     pub(super) dirtied: W,
+    /// The ring's head after the beginning of a call that may be dropped, or 0.
+    pub(super) after_begin: W,
 }
 
 impl<W> ThreadSlot<W> {

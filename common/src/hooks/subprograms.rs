@@ -7,7 +7,7 @@
 //! just once. Each is written here as a structure of named arguments, with [`Function`] or [`Loop`].
 
 use super::{
-    Kernel, abi::Scalar, anchors, attribution, describe, filter, neighbours, paths, requests,
+    Kernel, abi::Scalar, anchors, attribution, cgroups, describe, filter, neighbours, paths, requests,
     stacks,
 };
 
@@ -174,4 +174,6 @@ subprograms! {
     neighbours::ReportTraffic,
     /// Copies a chunk of a user-space stack.
     stacks::CopyStack,
+    /// Looks for the recorded cgroup at one level above the running task.
+    cgroups::FindLevel,
 }

@@ -79,6 +79,8 @@ pub(super) struct Tables<'a> {
     pub files: &'a Files,
     pub syncs: &'a Syncs,
     pub origins: &'a Origins,
+    /// A bio is wanted even if its file is not known.
+    pub has_everything: bool,
 }
 
 /// The owner of a bio that `thread` submits, unless that is not watched.
@@ -86,11 +88,14 @@ pub(super) struct Tables<'a> {
 pub(super) fn owner(bio: &Bio, op: Op, thread: &mut Thread, tables: Tables<'_>) -> Option<Owner> {
     let calls = thread.calls.calls_mut();
     match bio.attribution {
-        Attribution::File if bio.file == tables.files.excluded => {
+        Attribution::File if tables.files.excluded.contains(&bio.file) => {
             Some(Owner { call: Some(Span::DROPPED), ..Owner::default() })
         }
         Attribution::File => {
-            let (file, _) = tables.files.visible(bio.file)?;
+            let Some((file, _)) = tables.files.visible(bio.file) else {
+                let cause = if op == Op::Read { Cause::Demand } else { Cause::Writeback };
+                return tables.has_everything.then(|| Owner::new(None, Some(cause), None));
+            };
             if bio.flags.contains(BioFlags::OPAQUE) {
                 return of_opaque_read(calls, Some(file));
             }

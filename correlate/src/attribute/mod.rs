@@ -122,7 +122,12 @@ impl Attributor {
         if bio.attribution == Attribution::Call && calls.is_empty() && !emit.is_closed() {
             emit.count_unpaired(1);
         }
-        bios::owner(bio, op, thread, Tables { files, syncs, origins: &self.origins })
+        bios::owner(
+            bio,
+            op,
+            thread,
+            Tables { files, syncs, origins: &self.origins, has_everything: emit.filter.everything },
+        )
     }
 
     /// A bio's event has begun below `above`. Gives `inflight` what [`Attributor::end_bio`] needs.

@@ -145,6 +145,13 @@ impl ReorderBuffer {
         id < self.first
     }
 
+    /// All that have not been written in their final form.
+    pub(super) fn events(&self) -> impl Iterator<Item = &Event> {
+        let waiting =
+            (self.first..self.next).map(|id| &self.slots[id as usize % self.slots.len()].0);
+        waiting.chain(self.late.values()).chain(&self.amended)
+    }
+
     /// Whether an event has not ended.
     pub(super) fn has_open(&mut self) -> bool {
         !self.late.is_empty() || (self.first..self.next).any(|id| self.slot(id).1 == State::Open)

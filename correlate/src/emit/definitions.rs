@@ -65,6 +65,13 @@ impl<S: Sink> Definitions<S> {
         TaskId(next(&mut self.task_count))
     }
 
+    /// Has each text defined again when it is next used.
+    pub(super) fn forget_texts(&mut self) {
+        self.texts.clear();
+        self.by_key.clear();
+        self.cache.clear();
+    }
+
     /// Interns a text.
     pub(crate) fn text(&mut self, text: &[u8]) -> TextId {
         if let Some(&id) = self.texts.get(text) {

@@ -24,7 +24,7 @@ pub(crate) mod waits;
 use crate::Filter;
 use buffer::ReorderBuffer;
 use definitions::{Definitions, TextKey};
-use iotracer_trace::{Event, Level, Op, Sink, TaskId, profile::CUT};
+use iotracer_trace::{Event, Level, Op, Sink, TaskId, live::Reference, profile::CUT};
 
 /// A handle to an event, which also carries what its children inherit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -270,6 +270,12 @@ impl<S: Sink> Emitter<S> {
     /// Writes everything, ended or not.
     pub(crate) fn finish(&mut self) {
         self.buffer.finish(&mut self.definitions.sink);
+    }
+
+    /// Passes on what the events that are not final refer to, and forgets all texts.
+    pub(crate) fn visit_definitions(&mut self, visit: &mut impl FnMut(Reference)) {
+        self.definitions.forget_texts();
+        self.buffer.events().flat_map(Event::references).for_each(visit);
     }
 
     pub(crate) fn unpaired(&self) -> u64 {

@@ -96,8 +96,8 @@ pub(crate) struct Files {
     by_key: FxHashMap<FileKey, File>,
     /// The block devices that are watched as a whole.
     devices: FxHashMap<DevT, FileKey>,
-    /// The trace itself, if it is a file.
-    pub excluded: FileKey,
+    /// The files that the recorder's own output goes to.
+    pub excluded: Vec<FileKey>,
     epoch: u8,
     /// How many have been announced in this epoch.
     in_epoch: usize,
@@ -136,6 +136,11 @@ impl Files {
     pub(super) fn add_device(&mut self, keys: [FileKey; 2], file: &File) {
         self.by_key.extend(keys.map(|key| (key, file.clone())));
         self.devices.insert(file.device, keys[0]);
+    }
+
+    /// Adds another key for the file that has `known`.
+    pub(super) fn add_alias(&mut self, key: FileKey, known: FileKey) {
+        self.by_key.extend(self.by_key.get(&known).map(|file| (key, file.clone())));
     }
 
     /// The file that is being announced, which `new` makes if it is not known.

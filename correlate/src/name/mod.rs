@@ -17,7 +17,7 @@ pub(crate) use announcement::Announcement;
 use announcement::Preamble;
 pub(crate) use files::{File, Files};
 use handles::Handles;
-use iotracer_common::abi::{self, Begin, CallKind, DevT, FileKey, FileMode};
+use iotracer_common::abi::{self, Begin, CallKind, DevT, FileKey, FileMode, Magic};
 use iotracer_trace::{FileId, FileKind, FileName, Sink};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::{
@@ -82,7 +82,11 @@ impl Namer {
         emit: &mut Emitter<impl Sink>,
     ) -> Option<FileId> {
         let &abi::File { file: key, device, magic, overlay, .. } = record;
-        if key == self.files.excluded || self.files.get(key).is_some_and(File::is_device) {
+        if self.files.excluded.contains(&key) || self.files.get(key).is_some_and(File::is_device) {
+            return None;
+        }
+        if emit.filter.everything && record.mode.file_type() == FileMode::BLOCK_DEVICE {
+            self.announce_device(record, resolver, emit);
             return None;
         }
         let (view, pid) = (mount_path.as_ref(), record.thread.tgid());
@@ -129,6 +133,38 @@ impl Namer {
         file.overlay = overlay;
         let layer = file.clone();
         self.name_overlay(&layer, emit)
+    }
+
+    /// The key of a block device, which is made up if no call has been on it yet.
+    pub(crate) fn device(
+        &mut self,
+        device: DevT,
+        resolver: &mut impl Resolver,
+        emit: &mut Emitter<impl Sink>,
+    ) -> FileKey {
+        self.files.device(device).filter(|&key| self.files.get(key).is_some()).unwrap_or_else(
+            || {
+                // The low bits of the hooks' keys are 0.
+                let key = FileKey(u64::from(device.0) << 2 | 1);
+                let path = format!("/dev/{}", resolver.device_name(device).replace('!', "/"));
+                self.add_device([key; 2], device, path.as_bytes(), emit);
+                key
+            },
+        )
+    }
+
+    /// Takes in a block device's own inode, or a node of it.
+    fn announce_device(
+        &mut self,
+        record: &abi::File,
+        resolver: &mut impl Resolver,
+        emit: &mut Emitter<impl Sink>,
+    ) {
+        let known = self.device(record.rdev, resolver, emit);
+        match self.files.get(known).filter(|_| record.magic == Magic::BDEV).cloned() {
+            Some(file) => self.files.add_device([record.file; 2], &file),
+            None => self.files.add_alias(record.file, known),
+        }
     }
 
     /// An overlay that only a container has mounted has no path here, but its layers have.

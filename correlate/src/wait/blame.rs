@@ -104,6 +104,11 @@ impl Blame {
         }
     }
 
+    pub(super) fn forget_definitions(&mut self) {
+        self.tasks.clear();
+        self.files.clear();
+    }
+
     fn task(&mut self, suspect: Suspect, emit: &mut Emitter<impl Sink>) -> TaskId {
         if self.tasks.len() == MAX_DEFINED {
             self.tasks.clear();

@@ -406,6 +406,11 @@ impl Waits {
         self.describe_ongoing(now_ns, is_due, resolver, emit);
     }
 
+    /// Has culprits and their files defined again when they are next named.
+    pub(crate) fn forget_definitions(&mut self) {
+        self.blame.forget_definitions();
+    }
+
     /// The recording ends at `now_ns`.
     pub(crate) fn finish(
         &mut self,

@@ -2,9 +2,13 @@
 
 use clap::{ValueEnum, builder::RangedU64ValueParser, error::ErrorKind};
 use iotracer_common::tree::limits::EVENTS_PER_LOG;
+use iotracer_display::units::display_path;
 use iotracer_record::BackendChoice;
 use iotracer_trace::Level;
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 pub(crate) enum Backend {
@@ -53,6 +57,22 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         Err(_) => humantime::parse_duration(text).ok(),
     };
     parsed.ok_or_else(|| "expected seconds, or such as 500ms, 10s or 2m".into())
+}
+
+/// One that is too long for a trace's clock is for ever.
+pub(crate) fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().min(u128::from(u64::MAX / 2)) as u64
+}
+
+/// What is recorded, for the first line of output.
+pub(crate) fn describe_subject(paths: &[PathBuf], cgroup: Option<&Path>) -> String {
+    let what = match paths {
+        [] => "the whole machine".into(),
+        [path] => display_path(path),
+        paths => format!("{} paths", paths.len()),
+    };
+    what + &cgroup
+        .map_or(String::new(), |cgroup| format!(" for the cgroup {}", display_path(cgroup)))
 }
 
 /// Bytes, or a number of binary units.

@@ -37,6 +37,7 @@ enum By {
     File,
     Process,
     Thread,
+    Cgroup,
     Stack,
 }
 
@@ -46,6 +47,7 @@ impl From<By> for Grouping {
             By::File => Self::File,
             By::Process => Self::Process,
             By::Thread => Self::Thread,
+            By::Cgroup => Self::Cgroup,
             By::Stack => Self::Stack,
         }
     }

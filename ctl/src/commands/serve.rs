@@ -8,10 +8,8 @@ use iotracer_common::tree::limits::DEFAULT_EVENTS;
 use iotracer_display::notice;
 use nix::unistd::{ForkResult, chdir, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 use std::{
-    env,
     fs::File,
     io::{self, Read, Write},
-    os::unix::net::UnixDatagram,
     process,
 };
 
@@ -36,9 +34,7 @@ impl Serve {
         }
         let server = Server::start(self.max_events, |error| notice(format_args!("{error:#}")))?;
         notice(format_args!("serving {ROOT}"));
-        if let Some(systemd) = env::var_os("NOTIFY_SOCKET") {
-            let _ = UnixDatagram::unbound()?.send_to(b"READY=1", systemd);
-        }
+        super::notify_systemd()?;
         server.run()
     }
 

@@ -6,11 +6,10 @@ use iotracer_trace::input::{Input, Summary};
 use std::io::Write;
 
 pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summary> {
-    let mut line = vec![b'{'];
+    let mut line = Vec::new();
     each_row(input, |row| {
-        line.truncate(1);
-        row.write_members(&mut line, "")?;
-        line.extend_from_slice(b"}\n");
+        line.clear();
+        row.write_json(&mut line)?;
         Ok(out.write_all(&line)?)
     })
 }

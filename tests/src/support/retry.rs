@@ -51,7 +51,7 @@ pub(crate) fn part(work: impl Fn()) {
 
 /// Fails a test that needs every event. `only_skipped` lets it be run again.
 #[track_caller]
-pub(super) fn fail_for_loss(only_skipped: bool, losses: &str) -> ! {
+pub(crate) fn fail_for_loss(only_skipped: bool, losses: &str) -> ! {
     panic!("{}: {losses}", if only_skipped { SKIPPED } else { "events were lost" })
 }
 

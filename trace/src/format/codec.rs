@@ -23,7 +23,7 @@ const MAX_EVENT_BYTES: usize = 48 + 11 * Slot::ALL.len();
 const KNOWN_FIELDS: u64 = u64::MAX >> (64 - Slot::ALL.len());
 
 /// What the next event is predicted from. It begins anew in each chunk.
-pub(super) struct History {
+pub(crate) struct History {
     id: u64,
     time_ns: u64,
     /// By level. A field that the last event lacked keeps its older value.
@@ -32,7 +32,7 @@ pub(super) struct History {
 
 /// Decodes the events of one chunk.
 #[derive(Default)]
-pub(super) struct Decoder {
+pub(crate) struct Decoder {
     history: History,
     /// By level: the number of the last event's operation, which may be unknown.
     ops: [u64; LEVELS],
@@ -40,11 +40,11 @@ pub(super) struct Decoder {
     unknown_fields: [u64; LEVELS],
     /// Not 0 once a known level has had anything unknown. From then on every event is checked.
     has_unknown: u64,
-    pub skipped: SkipCounts,
+    pub(super) skipped: SkipCounts,
 }
 
 /// What [`Decoder::decode`] found.
-pub(super) enum Decoded<'a> {
+pub(crate) enum Decoded<'a> {
     Event {
         event: &'a Event,
         unfinished: bool,
@@ -153,7 +153,7 @@ impl History {
 
     /// Appends an event. One that is `unfinished` is promised an amendment.
     #[inline(always)]
-    pub(super) fn encode(&mut self, event: &Event, unfinished: bool, out: &mut Buffer) {
+    pub(crate) fn encode(&mut self, event: &Event, unfinished: bool, out: &mut Buffer) {
         let (&Event { id, time_ns, op, present, .. }, level) = (event, event.level_number());
         let last = &mut self.last[level];
         let gap = id.wrapping_sub(last.id);
@@ -217,7 +217,7 @@ impl History {
 impl Decoder {
     /// Decodes the next event. `None` if the input ends or is malformed.
     #[inline(always)]
-    pub(super) fn decode(&mut self, input: &mut Cursor<'_>) -> Option<Decoded<'_>> {
+    pub(crate) fn decode(&mut self, input: &mut Cursor<'_>) -> Option<Decoded<'_>> {
         let head = input.byte()?;
         let (history, level) = (&mut self.history, level_number(head) as usize);
         if level >= LEVELS {
@@ -311,7 +311,7 @@ impl Decoder {
 }
 
 /// Encoded events, with room for one more until it [`Buffer::is_full`].
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     bytes: Box<[u8; Self::FULL + Self::ROOM]>,
     length: usize,
 }
@@ -327,12 +327,12 @@ impl Buffer {
     }
 
     #[inline]
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.length > Self::FULL
     }
 
     /// Empties it, and gives what it held.
-    pub(super) fn take(&mut self) -> &[u8] {
+    pub(crate) fn take(&mut self) -> &[u8] {
         &self.bytes[..std::mem::take(&mut self.length)]
     }
 }

@@ -5,11 +5,11 @@
 //! is stepped over, and counted in [`skipped`].
 
 mod chunk;
-mod codec;
+pub(crate) mod codec;
 mod definitions;
 mod reader;
 mod skipped;
-mod varint;
+pub(crate) mod varint;
 mod writer;
 
 use crate::{DeviceCheck, Header, Trailer, schema::Schema};

@@ -2,7 +2,7 @@
 
 /// Bytes that are being decoded. Each method gives `None` where they end or are malformed.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a>(pub &'a [u8]);
+pub(crate) struct Cursor<'a>(pub &'a [u8]);
 
 /// Writes a number seven bits at a time, the lowest first. Returns the index after it.
 #[inline(always)]

@@ -91,6 +91,13 @@ filesystems! {
         // Its faults do not pass through `filemap_fault`.
         Fault: c"shmem_fault",
     }
+    [c"bdev"] in c"", Magic::BDEV, local: true {
+        Read: c"blkdev_read_iter",
+        Write: c"blkdev_write_iter",
+        SpliceRead: c"filemap_splice_read",
+        Sync: c"blkdev_fsync",
+        Seek: c"blkdev_llseek",
+    }
     [c"ramfs"] in c"", Magic(0x8584_58f6), local: false {
         Read: c"generic_file_read_iter",
         Write: c"generic_file_write_iter",

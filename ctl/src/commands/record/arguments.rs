@@ -5,17 +5,25 @@ use anyhow::Result;
 use clap::{ArgGroup, Args};
 use iotracer_display::units::{display_path, printable};
 use iotracer_export::output_file::OutputFile;
-use iotracer_record::{BackendChoice, Filter, Plan, check_roots, probes, processes};
+use iotracer_record::{BackendChoice, Filter, Plan, cgroup_id, check_roots, probes, processes};
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf, time::Duration};
 
 #[derive(Debug, Args)]
-#[command(group(ArgGroup::new("subject").args(["paths", "pid", "command"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("subject").args(["paths", "all", "cgroup", "pid", "command"]).required(true).multiple(true)))]
 #[command(group(ArgGroup::new("processes").args(["pid", "command"]).multiple(true)))]
 pub(crate) struct Record {
     /// The files, directories and block devices to record; by default the files that COMMAND or
     /// --pid uses
     #[arg(value_name = "PATH")]
     pub(super) paths: Vec<PathBuf>,
+
+    /// Record every process, on every filesystem and block device
+    #[arg(long, conflicts_with_all = ["paths", "pid"])]
+    all: bool,
+
+    /// Only this cgroup and those below it; without a PATH, on all files
+    #[arg(long, value_name = "PATH", conflicts_with = "pid")]
+    cgroup: Option<PathBuf>,
 
     /// The trace file to write
     #[arg(short, long, value_name = "FILE", default_value = "iotracer.trace")]
@@ -116,6 +124,8 @@ impl Record {
             roots: check_roots(&self.paths, || {
                 drop(OutputFile::check(&self.output, self.force));
             })?,
+            everything: self.is_everything(),
+            cgroup: self.cgroup.as_deref().map(cgroup_id).transpose()?,
             pids: self.pid.clone(),
             spawns: !self.command.is_empty(),
             filter: Filter {
@@ -131,6 +141,7 @@ impl Record {
             stacks: self.stacks,
             probes,
             buffer: self.buffer,
+            ..Plan::default()
         })
     }
 
@@ -140,6 +151,7 @@ impl Record {
         let comms = self.comm.iter().map(|comm| format!("--comm {}", printable(comm.as_bytes())));
         let levels = self.level.iter().map(|level| format!("--level {level:?}").to_lowercase());
         pids.chain(comms)
+            .chain(self.cgroup.iter().map(|path| format!("--cgroup {}", display_path(path))))
             .chain(levels)
             .chain(self.op.iter().map(|op| format!("--op {op}")))
             .collect()
@@ -147,11 +159,14 @@ impl Record {
 
     /// What is recorded, for the first line of output.
     pub(super) fn subject(&self) -> String {
-        match (&self.paths[..], self.command.first()) {
-            ([], Some(program)) => format!("the files of {}", printable(program.as_bytes())),
-            ([], None) => format!("the files of process {}", self.pid[0]),
-            ([path], _) => display_path(path),
-            (paths, _) => format!("{} paths", paths.len()),
+        match (self.is_everything() || !self.paths.is_empty(), self.command.first()) {
+            (true, _) => arguments::describe_subject(&self.paths, self.cgroup.as_deref()),
+            (false, Some(program)) => format!("the files of {}", printable(program.as_bytes())),
+            (false, None) => format!("the files of process {}", self.pid[0]),
         }
+    }
+
+    fn is_everything(&self) -> bool {
+        self.all || (self.cgroup.is_some() && self.paths.is_empty())
     }
 }

@@ -3,27 +3,50 @@
 mod screen;
 mod update;
 
-use super::arguments;
+use super::{arguments, live::Subject};
 use anyhow::Result;
-use clap::Args;
-use iotracer_display::{units::display_path, warn_all};
-use iotracer_record::{
-    BackendChoice, POLL_INTERVAL, Plan, Prepared, Signals, activity::Activity, check_roots,
+use clap::{Args, ValueEnum};
+use iotracer_display::warn_all;
+use iotracer_live::{
+    Live,
+    activity::{self, Activity, Grouping},
 };
-use iotracer_trace::input::device_caveat;
+use iotracer_record::{BackendChoice, POLL_INTERVAL, Signals};
 use screen::Screen;
 use std::{
     io::{self, Write},
-    path::PathBuf,
     time::{Duration, Instant},
 };
 use update::{Order, Update};
 
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum By {
+    #[default]
+    File,
+    Process,
+    Cgroup,
+    Device,
+}
+
+impl From<By> for Grouping {
+    fn from(by: By) -> Self {
+        match by {
+            By::File => Self::File,
+            By::Process => Self::Process,
+            By::Cgroup => Self::Cgroup,
+            By::Device => Self::Device,
+        }
+    }
+}
+
 #[derive(Debug, Args)]
 pub(crate) struct Top {
-    /// The files, directories and block devices to watch
-    #[arg(value_name = "PATH", required = true)]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    subject: Subject,
+
+    /// What there is a row for
+    #[arg(long, value_enum, default_value_t)]
+    by: By,
 
     /// The column to sort by; on a terminal, its first letter changes that
     #[arg(long, value_enum, default_value_t)]
@@ -37,11 +60,7 @@ pub(crate) struct Top {
     #[arg(long, value_name = "N")]
     count: Option<u64>,
 
-    /// Stop after so long: seconds, or such as 500ms
-    #[arg(long, value_name = "TIME", value_parser = arguments::duration)]
-    duration: Option<Duration>,
-
-    /// How many files to show when there is no terminal
+    /// How many rows to show when there is no terminal
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
 
@@ -52,26 +71,17 @@ pub(crate) struct Top {
 
 impl Top {
     pub(crate) fn run(&self, backend: BackendChoice) -> Result<()> {
-        iotracer_bpf::requirements::privileges()?;
-        let roots = check_roots(&self.paths, || {})?;
-        let signals = Signals::block()?;
-        let prepared = Prepared::new(Plan { backend, roots, ..Plan::default() })?;
-        warn_all(&prepared.header.warnings);
-        let backend = prepared.header.backend.clone();
-        let mut recording = prepared.start(|_| Ok(Activity::default()))?;
-        let _ = writeln!(io::stderr(), "Recording {} ({backend} backend)", self.subject());
+        let (plan, signals, by) = (self.subject.plan(backend)?, Signals::block()?, self.by.into());
+        let mut session =
+            self.subject.start((plan, &signals), |_| Ok(Live::new(Activity::new(by))))?;
         let screen = if self.json { None } else { Screen::open()? };
-        let (start, mut order, mut updates) = (Instant::now(), self.sort, 0);
-        // `origin` is the recording's time 0, which is a little before `start`.
-        let (mut since, mut origin, mut update) = (start, start, Update::default());
+        let (mut since, mut order, mut updates) = (Instant::now(), self.sort, 0);
+        let mut update = Update { by, ..Update::default() };
         while self.count.is_none_or(|count| updates < count)
             && signals.wait(POLL_INTERVAL)?.is_none()
         {
-            if let Some(elapsed) = recording.poll()? {
-                origin = origin.min(Instant::now() - elapsed);
-            }
-            let key = screen.as_ref().and_then(Screen::key);
-            let is_over = self.duration.is_some_and(|limit| start.elapsed() >= limit);
+            session.poll()?;
+            let (key, is_over) = (screen.as_ref().and_then(Screen::key), session.is_over());
             // What is left at the end is shown too, unless it is too short to give rates.
             let is_due = since.elapsed() >= self.interval
                 || (is_over && (updates == 0 || since.elapsed() >= self.interval / 10));
@@ -79,47 +89,40 @@ impl Top {
                 break;
             }
             if is_due {
-                update.files = recording
-                    .sink()
-                    .take_rows(std::mem::replace(&mut since, Instant::now()).elapsed());
+                let interval = std::mem::replace(&mut since, Instant::now()).elapsed();
+                update.rows = session.live().watcher.take_rows(interval);
                 updates += 1;
             }
             if is_due || key.is_some() {
                 order = key.and_then(Order::of_key).unwrap_or(order);
-                order.sort(&mut update.files);
-                update.unfinished = recording.sink().unfinished(origin.elapsed().as_nanos() as u64);
-                (update.events, update.lost) = recording.counts();
-                update.time_ns = start.elapsed().as_nanos() as u64;
+                order.sort(&mut update.rows);
+                let now_ns = session.recording.now_ns();
+                update.unfinished = activity::unfinished(&session.live().context, now_ns);
+                (update.events, update.lost) = session.recording.counts();
+                update.time_ns = session.elapsed().as_nanos() as u64;
                 match &screen {
                     Some(screen) => screen.draw(&update.headline(), &update, order)?,
                     None => self.print(&mut update)?,
                 }
             }
             if screen.is_none() {
-                warn_all(recording.take_caveats());
+                warn_all(session.take_caveats());
             }
             if is_over {
                 break;
             }
         }
         drop(screen);
-        let (trailer, checks) = recording.finish()?;
-        drop(recording);
-        warn_all(trailer.warnings.into_iter().chain(checks.iter().filter_map(device_caveat)));
+        let (_, caveats) = session.finish()?;
+        drop(session);
+        warn_all(caveats);
         Ok(())
-    }
-
-    fn subject(&self) -> String {
-        match &self.paths[..] {
-            [path] => display_path(path),
-            paths => format!("{} paths", paths.len()),
-        }
     }
 
     fn print(&self, update: &mut Update) -> Result<()> {
         let out = &mut io::stdout().lock();
         if self.json {
-            update.files.truncate(self.limit);
+            update.rows.truncate(self.limit);
             writeln!(out, "{}", serde_json::to_string(update)?)?;
         } else {
             writeln!(out, "{}", update.headline())?;

@@ -97,14 +97,14 @@ fn render(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use iotracer_record::activity::{Row, Unfinished};
+    use iotracer_live::activity::{Row, Unfinished};
 
     #[test]
     fn a_frame_fills_the_screen_without_scrolling_it() {
         for (hanging, lines) in [(0, 24), (100, 24), (100, 50)] {
             let update = Update {
                 unfinished: (0..hanging).map(|_| Unfinished::default()).collect(),
-                files: (0..100).map(|_| Row::default()).collect(),
+                rows: (0..100).map(|_| Row::default()).collect(),
                 ..Update::default()
             };
             let frame = render("headline", &update, Order::Path, (lines, 80)).unwrap();

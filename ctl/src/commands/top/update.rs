@@ -3,10 +3,10 @@
 use clap::ValueEnum;
 use iotracer_display::{
     table::Table,
-    units::{bytes, count, duration},
+    units::{bytes, count, duration, percent},
 };
-use iotracer_record::activity::{NO_FILE, Row, Unfinished};
-use serde::Serialize;
+use iotracer_live::activity::{Grouping, NO_FILE, Row, Unfinished};
+use serde::{Serialize, Serializer, ser::SerializeStruct};
 use std::io::{self, Write};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -27,14 +27,37 @@ pub(super) enum Order {
 }
 
 /// One interval.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub(super) struct Update {
+    pub by: Grouping,
     /// Oldest first.
     pub unfinished: Vec<Unfinished>,
     pub time_ns: u64,
     pub events: u64,
     pub lost: u64,
-    pub files: Vec<Row>,
+    pub rows: Vec<Row>,
+}
+
+/// What the rows are called in JSON, and the title of their last column.
+fn titles(by: Grouping) -> [&'static str; 2] {
+    match by {
+        Grouping::File => ["files", "path<"],
+        Grouping::Process => ["processes", "process<"],
+        Grouping::Cgroup => ["cgroups", "cgroup<"],
+        Grouping::Device => ["devices", "device<"],
+    }
+}
+
+impl Serialize for Update {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut update = serializer.serialize_struct("Update", 5)?;
+        update.serialize_field("unfinished", &self.unfinished)?;
+        update.serialize_field("time_ns", &self.time_ns)?;
+        update.serialize_field("events", &self.events)?;
+        update.serialize_field("lost", &self.lost)?;
+        update.serialize_field(titles(self.by)[0], &self.rows)?;
+        update.end()
+    }
 }
 
 impl Order {
@@ -55,7 +78,7 @@ impl Order {
             Self::Latency => row.p99_ns.unwrap_or(0),
             Self::Path => 0,
         };
-        rows.sort_by(|a, b| (weight(b), &a.path).cmp(&(weight(a), &b.path)));
+        rows.sort_by(|a, b| (weight(b), &a.subject).cmp(&(weight(a), &b.subject)));
     }
 }
 
@@ -80,17 +103,18 @@ impl Update {
             unfinished_table(&self.unfinished, max_unfinished).write_within(out, "", columns)?;
             writeln!(out)?;
         }
-        files_table(&self.files, max_files).write_within(out, "", columns)
+        rate_table(self.by, &self.rows, max_files).write_within(out, "", columns)
     }
 }
 
 fn unfinished_table(all: &[Unfinished], limit: usize) -> Table {
-    let mut table = Table::new(&["age>", "level", "op", "process", "path<"]);
-    for Unfinished { op, path, pid, pending_ns, level, comm } in all.iter().take(limit) {
+    let mut table = Table::new(&["age>", "level", "op", "waits for", "process", "path<"]);
+    for Unfinished { op, path, pid, pending_ns, level, comm, wait } in all.iter().take(limit) {
         table.row([
             duration(*pending_ns),
             (*level).into(),
             (*op).into(),
+            wait.unwrap_or("-").into(),
             comm.as_ref().zip(*pid).map_or("-".into(), |(comm, pid)| format!("{comm} {pid}")),
             path.as_deref().unwrap_or(NO_FILE).into(),
         ]);
@@ -99,8 +123,8 @@ fn unfinished_table(all: &[Unfinished], limit: usize) -> Table {
     table
 }
 
-fn files_table(rows: &[Row], limit: usize) -> Table {
-    let mut table = Table::new(&[
+fn rate_table(by: Grouping, rows: &[Row], limit: usize) -> Table {
+    let mut columns = vec![
         "VFS read/s>",
         "write/s>",
         "BLK read/s>",
@@ -108,9 +132,11 @@ fn files_table(rows: &[Row], limit: usize) -> Table {
         "calls/s>",
         "hits>",
         "p99>",
-        "process",
-        "path<",
-    ]);
+        "waits for",
+    ];
+    columns
+        .extend((by != Grouping::Process).then_some("process").into_iter().chain([titles(by)[1]]));
+    let mut table = Table::new(&columns);
     for row in rows.iter().take(limit) {
         let rates =
             [row.vfs_read_bytes, row.vfs_write_bytes, row.blk_read_bytes, row.blk_write_bytes];
@@ -120,13 +146,15 @@ fn files_table(rows: &[Row], limit: usize) -> Table {
             [first, others @ ..] => format!("{first} +{}", others.len()),
         };
         let hits = row.hit_ratio.map_or("-".into(), |ratio| format!("{:.0}%", ratio * 100.0));
-        let rest = [
-            count(row.calls),
-            hits,
-            row.p99_ns.map_or("-".into(), duration),
-            processes,
-            row.path.clone(),
-        ];
+        // A call's waits can be counted an interval before the call is.
+        let time_ns = row.time_ns.max(row.waits.values().sum());
+        let wait = row.waits.iter().max_by_key(|wait| wait.1);
+        let wait =
+            wait.map_or("-".into(), |(kind, &ns)| format!("{kind} {}", percent(ns, time_ns)));
+        let mut rest = vec![count(row.calls), hits, row.p99_ns.map_or("-".into(), duration), wait];
+        rest.extend(
+            (by != Grouping::Process).then_some(processes).into_iter().chain([row.subject.label()]),
+        );
         table.row(
             [&rates.map(|rate| if rate == 0 { "-".into() } else { bytes(rate) })[..], &rest]
                 .concat(),
@@ -139,9 +167,10 @@ fn files_table(rows: &[Row], limit: usize) -> Table {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use iotracer_live::activity::Subject;
 
     fn row(path: &str) -> Row {
-        Row { path: path.into(), ..Row::default() }
+        Row { subject: Subject::File { path: path.into() }, ..Row::default() }
     }
 
     #[test]
@@ -156,7 +185,7 @@ mod tests {
         ];
         let firsts = ['v', 'b', 'c', 'h', 'l', 'p'].map(|key| {
             Order::of_key(key).unwrap().sort(&mut rows);
-            rows[0].path.clone()
+            rows[0].subject.label()
         });
         assert_eq!(firsts, ["/v", "/b", "/c", "/h", "/l", "/a"]);
         assert_eq!(Order::of_key('x'), None);
@@ -171,6 +200,7 @@ mod tests {
             pending_ns: 9_000_000_000,
             level: "VFS",
             comm: Some("a".into()),
+            wait: Some("journal"),
         };
         let bio = Unfinished {
             op: "write",
@@ -178,9 +208,9 @@ mod tests {
             level: "BLK",
             ..Unfinished::default()
         };
-        let files = vec![Row { vfs_write_bytes: 10, ..row("/db") }];
+        let rows = vec![Row { vfs_write_bytes: 10, ..row("/db") }];
         let mut text = Vec::new();
-        let update = Update { unfinished: vec![sync, bio], files, ..Update::default() };
+        let update = Update { unfinished: vec![sync, bio], rows, ..Update::default() };
         update.write(&mut text, [9; 2], 100).unwrap();
         let text = String::from_utf8(text).unwrap();
         let lines: Vec<_> = text
@@ -189,9 +219,9 @@ mod tests {
             .collect();
         let hanging = [
             "2 calls or bios have not ended",
-            "age level op process path",
-            "9.00 s VFS fsync a 7 /db",
-            "1.10 s BLK write - (journal and metadata)",
+            "age level op waits for process path",
+            "9.00 s VFS fsync journal a 7 /db",
+            "1.10 s BLK write - - (journal and metadata)",
         ];
         assert_eq!(lines[..4], hanging);
         assert!(lines[6].starts_with("- 10 B") && lines[6].ends_with("/db"), "{text}");

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+
+//! Dropping the reads and writes that turn out to be quick and to succeed.
+//!
+//! A call's beginning has to be written at once, since the call may never end. If nothing has followed
+//! it in the ring by the call's return, and user space has not looked since, it is taken back.
+
+use super::{
+    AtomicWord, Kernel,
+    abi::{Begin, Encode, ring::HEAD},
+    ring::{self, Ring},
+    state::ThreadSlot,
+};
+
+/// The running thread has just written the beginning of a call that may be dropped.
+#[inline(always)]
+pub(super) fn note_begin(k: impl Kernel) {
+    if let Some(ring) = k.ring() {
+        ThreadSlot::current(&k).after_begin.store(ring.control()[HEAD].load());
+    }
+}
+
+/// The running thread's call at `frame` returns. Gives whether it has been dropped.
+#[inline(always)]
+pub(super) fn take_back(k: impl Kernel, frame: u64, result: u64) -> bool {
+    let slot = &ThreadSlot::current(&k).after_begin;
+    let head = slot.load();
+    slot.store(0);
+    // The slot may be another thread's, and the ring another CPU's.
+    let is_quick = |time_ns: u64, [thread, own_frame]: [u64; 2]| {
+        (thread, own_frame) == (k.thread().0, frame)
+            && k.now().wrapping_sub(time_ns) < k.state().min_duration_ns.load()
+    };
+    head != 0 && (result as i64) >= 0 && ring::take_back(k, head, (Begin::KIND, Begin::WORDS), is_quick)
+}

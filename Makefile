@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: help demo tool install deb test lint test-host test-guest test-kernels test-tools test-install coverage bench stress format module clean
+.PHONY: help demo tool install deb test lint test-host test-guest test-kernels test-crashes test-tools test-install coverage bench stress format module clean
 .NOTPARALLEL:
 
 help:
@@ -14,6 +14,7 @@ help:
 	@echo 'make module        build target/module/local/iotracer.ko for the kernel in KDIR'
 	@echo 'make test          run the linters, the host tests and the guest tests'
 	@echo 'make test-kernels  run the slow guest tests on the kernels where make test does not'
+	@echo 'make test-crashes  hold durability against 400 power cuts, and against PostgreSQL'
 	@echo 'make test-tools    check the exports with their own readers'
 	@echo 'make test-install  try each way of installing, in a guest'
 	@echo 'make coverage      measure how much of the core the host tests reach'
@@ -52,6 +53,9 @@ test-guest:
 
 test-kernels:
 	@tests/run-all rest
+
+test-crashes:
+	@tests/run module 7.3 answers::crashes
 
 test-tools:
 	@tests/tools/run

@@ -89,6 +89,11 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> BoundedMap<K, V, LIMIT>
         Some(self.touch(index))
     }
 
+    /// The value of `key`, which does not count as a use.
+    pub(crate) fn peek(&self, key: K) -> Option<&V> {
+        Some(&self.entries[usize::from(*self.indexes.get(&key)?)].value)
+    }
+
     /// The value of `key`, which is inserted if there is none. What is evicted for it is dropped.
     #[inline(always)]
     pub(crate) fn entry(&mut self, key: K) -> &mut V
@@ -144,12 +149,16 @@ impl<K: Copy + Eq + Hash, V: Weight, const LIMIT: usize> BoundedMap<K, V, LIMIT>
         });
         self.entries.drain(2 * quarter..).for_each(|entry| evicted(entry.key, entry.value));
         self.indexes.clear();
-        self.indexes.extend(self.entries.iter().map(|entry| entry.key).zip(0..));
+        self.indexes.extend(self.entries.iter().map(|entry| entry.key).zip(0..=u16::MAX));
         self.has_evicted = true;
     }
 
     pub(crate) fn has_evicted(&self) -> bool {
         self.has_evicted
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (K, &V)> {
+        self.entries.iter().map(|entry| (entry.key, &entry.value))
     }
 
     pub(crate) fn into_iter(self) -> impl Iterator<Item = (K, V)> {

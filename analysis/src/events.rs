@@ -4,6 +4,9 @@ use iotracer_common::tree::event::SECTOR_BYTES;
 use iotracer_display::units::printable;
 use iotracer_trace::{Bio, Event, Header, Names, Typed, View};
 
+/// A thread that pauses no longer than this between two calls makes them back to back.
+pub(crate) const MAX_BURST_GAP_NS: u64 = 1_000_000;
+
 /// The time from an event's start to its end, or to the trace's if it has none.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {

@@ -1,4 +1,4 @@
-//! The histogram that every percentile comes from.
+//! The histogram that the percentiles of each operation come from.
 
 /// The values below `2^EXACT_BITS` have a bucket each. Each further power of two has half as many
 /// buckets, which makes them exact to 1%. This is HdrHistogram's layout for two significant digits.
@@ -35,11 +35,6 @@ impl Histogram {
         self.counts.push(1);
     }
 
-    pub(crate) fn merge(&mut self, other: &Self) {
-        self.counts.resize(self.counts.len().max(other.counts.len()), 0);
-        self.counts.iter_mut().zip(&other.counts).for_each(|(count, more)| *count += more);
-    }
-
     pub(crate) fn to_hdr(&self) -> hdrhistogram::Histogram<u64> {
         let mut hdr = empty_hdr();
         for (bucket, &count) in self.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
@@ -62,13 +57,11 @@ mod tests {
         let around_powers =
             (0..64).flat_map(|power| [(1 << power) - 1, 1 << power, (1 << power) + 1]);
         let scattered = (0..5000u64).map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (n % 64));
-        let (mut halves, mut expected) = (<[Histogram; 2]>::default(), empty_hdr());
+        let (mut all, mut expected) = (Histogram::default(), empty_hdr());
         for value in (0..600).chain(around_powers).chain(scattered).chain([u64::MAX]) {
-            halves[usize::from(value > 1 << 20 || value % 3 == 0)].record(value);
+            all.record(value);
             expected.saturating_record(value);
         }
-        let [mut all, large] = halves;
-        all.merge(&large);
         assert_eq!(all.to_hdr(), expected);
     }
 }

@@ -6,6 +6,8 @@
 //! | [`Report`] | totals by file, process and thread, latency, amplification | `iotracectl report` |
 //! | [`Explanation`] | what single calls waited for, and who is to blame | `iotracectl explain` |
 //! | [`Diagnosis`] | the [`Finding`]s of a list of rules | `iotracectl diagnose` |
+//! | [`Diff`] | what has changed between two runs | `iotracectl diff` |
+//! | [`Durability`] | what a power cut could have lost | `iotracectl durability` |
 //! | [`Page`] | the report and the findings with charts, as HTML | `iotracectl report --html` |
 //!
 //! Each is made in one pass over an [`Input`](iotracer_trace::input::Input). Memory follows the I/O in
@@ -48,13 +50,17 @@
 //!
 //! # Layout
 //!
-//! Imports point one way: `html` uses `diagnose` and `report`, `diagnose` and `explain` use `report`, and
-//! all use `bounded`, `events`, `histogram` and `waits`. To add a rule, see `diagnose/rules/mod.rs`.
+//! Imports point one way: `html` uses `diff`, `diff` and `durability` use `diagnose`, `diagnose` and
+//! `explain` use `report`, that uses `cache`, and all use `bounded`, `events`, `histogram` and `waits`.
+//! To add a rule, see `diagnose/rules/mod.rs`.
 
 #![forbid(unsafe_code)]
 
 mod bounded;
+mod cache;
 mod diagnose;
+mod diff;
+mod durability;
 mod events;
 mod explain;
 mod histogram;
@@ -63,6 +69,8 @@ mod report;
 mod waits;
 
 pub use diagnose::{Cost, Diagnosis, Finding};
+pub use diff::{Budget, Diff, Run};
+pub use durability::Durability;
 pub use explain::{Explanation, Question};
 pub use html::Page;
-pub use report::{Grouping, Report};
+pub use report::{Grouping, Order, Report, ReportOptions};

@@ -2,21 +2,30 @@
 
 use crate::{prototypes, sys};
 use anyhow::{Context, Result, anyhow};
-use btf_rs::{Btf, BtfType, Struct, Type};
+use btf_rs::{Backend, Btf, BtfType, Struct, Type};
 use iotracer_common::hooks::{
     layout::{self, Definition},
     probes::{Attach, ProbePoint},
 };
-use rustc_hash::FxHashMap;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::{
-    cell::OnceCell, collections::hash_map::Entry, fs, os::fd::OwnedFd, path::Path, sync::LazyLock,
+    cell::OnceCell,
+    collections::hash_map::Entry,
+    fs::{self, File},
+    hash::BuildHasher,
+    io::{self, Write},
+    ops::Deref,
+    os::fd::{AsRawFd, OwnedFd},
+    path::Path,
+    sync::LazyLock,
 };
 
 pub(crate) const DIRECTORY: &str = "/sys/kernel/btf";
 
 /// The BTF of the kernel, and of the modules that have been asked about.
 pub(crate) struct Types {
-    kernel: &'static Btf,
+    kernel: &'static Vmlinux,
     enumerators: OnceCell<FxHashMap<String, u64>>,
     modules: FxHashMap<String, (Btf, OwnedFd)>,
 }
@@ -28,21 +37,65 @@ pub(crate) struct Target<'a> {
     pub module: Option<&'a OwnedFd>,
 }
 
-/// The BTF of the kernel, or that of a module, which continues `base`.
-fn read(name: &str, base: Option<&Btf>) -> Result<Btf> {
-    // Given the file itself, the parser makes a system call for each of over 100,000 types.
-    let bytes = fs::read(Path::new(DIRECTORY).join(name))?;
-    Ok(match base {
-        Some(base) => Btf::from_split_bytes(&bytes, base)?,
-        None => Btf::from_bytes(&bytes)?,
-    })
+/// The core kernel's BTF. It is mapped, since parsed it would take 60 MiB for as long as a monitor runs.
+struct Vmlinux {
+    btf: Btf,
+    /// The hash of each named type's name, with its id, in order.
+    index: Vec<(u32, u32)>,
+}
+
+fn hash(name: &str) -> u32 {
+    FxBuildHasher.hash_one(name) as u32
+}
+
+fn read(name: &str) -> io::Result<Vec<u8>> {
+    fs::read(Path::new(DIRECTORY).join(name))
+}
+
+impl Vmlinux {
+    fn open() -> Result<Self> {
+        // Older kernels do not let the file itself be mapped.
+        let mut copy = File::from(memfd_create("btf", MFdFlags::MFD_CLOEXEC)?);
+        copy.write_all(&read("vmlinux")?)?;
+        let btf = Btf::from_file_with_backend(
+            format!("/proc/self/fd/{}", copy.as_raw_fd()),
+            Backend::Mmap,
+        )?;
+        let types = (1..).map_while(|id| Some((btf.resolve_type_by_id(id).ok()?, id)));
+        let wanted = types
+            .filter(|(it, _)| matches!(it, Type::Struct(_) | Type::Func(_) | Type::Typedef(_)));
+        let entry = |(found, id): (Type, _)| {
+            Some((hash(&btf.resolve_name(found.as_btf_type()?).ok()?), id))
+        };
+        let mut index: Vec<_> = wanted.filter_map(entry).collect();
+        index.sort_unstable();
+        Ok(Self { btf, index })
+    }
+
+    /// The structures, functions and type definitions of a name, in order of their ids.
+    fn named(&self, name: &str) -> impl Iterator<Item = (u32, Type)> {
+        let wanted = hash(name);
+        let entries = self.index[self.index.partition_point(|entry| entry.0 < wanted)..].iter();
+        entries.take_while(move |entry| entry.0 == wanted).filter_map(move |&(_, id)| {
+            let found = self.btf.resolve_type_by_id(id).ok()?;
+            (self.btf.resolve_name(found.as_btf_type()?).ok()? == name).then_some((id, found))
+        })
+    }
+}
+
+impl Deref for Vmlinux {
+    type Target = Btf;
+
+    fn deref(&self) -> &Btf {
+        &self.btf
+    }
 }
 
 impl Types {
     pub(crate) fn new() -> Result<Self> {
         // It is slow to read and never changes.
-        static KERNEL: LazyLock<Result<Btf, String>> =
-            LazyLock::new(|| read("vmlinux", None).map_err(|error| error.to_string()));
+        static KERNEL: LazyLock<Result<Vmlinux, String>> =
+            LazyLock::new(|| Vmlinux::open().map_err(|error| error.to_string()));
         let kernel = KERNEL
             .as_ref()
             .map_err(|error| anyhow!("cannot read the kernel's BTF in {DIRECTORY}: {error}"))?;
@@ -75,7 +128,7 @@ impl Types {
     }
 
     fn structure(&self, name: &str) -> Option<Struct> {
-        self.kernel.resolve_types_by_name(name).ok()?.into_iter().find_map(|found| match found {
+        self.kernel.named(name).find_map(|(_, found)| match found {
             Type::Struct(structure) => Some(structure),
             _ => None,
         })
@@ -138,16 +191,22 @@ impl Types {
     ) -> Result<Option<Target<'_>>> {
         let kernel = self.kernel;
         let (btf, fd) = if module.is_empty() || !is_loaded(module) {
-            (kernel, None)
+            (&kernel.btf, None)
         } else {
             self.module(module).map(|(btf, fd)| (btf, Some(fd)))?
         };
-        let id = if point.attach == Attach::Tracepoint {
-            find(btf, &format!("btf_trace_{name}"), |found| matches!(found, Type::Typedef(_)))
-        } else {
-            find(btf, name, |found| matches!(found, Type::Func(_)))
+        let is_tracepoint = point.attach == Attach::Tracepoint;
+        let symbol = if is_tracepoint { format!("btf_trace_{name}") } else { name.into() };
+        let own =
+            btf.split().and_then(|own| own.resolve_ids_by_name(&symbol).ok()).unwrap_or_default();
+        let own = own.into_iter().filter_map(|id| Some((id, btf.resolve_type_by_id(id).ok()?)));
+        let is_wanted = |found: &Type| match found {
+            Type::Typedef(_) => is_tracepoint,
+            other => !is_tracepoint && matches!(other, Type::Func(_)),
         };
-        let Some(id) = id else { return Ok(None) };
+        // The last is the module's own, if the core kernel has one of that name too.
+        let ids = kernel.named(&symbol).chain(own).filter(|it| is_wanted(&it.1)).map(|it| it.0);
+        let Some(id) = ids.max() else { return Ok(None) };
         prototypes::check(btf, id, name, point)?;
         Ok(Some(Target { id, module: fd.filter(|_| kernel.resolve_type_by_id(id).is_err()) }))
     }
@@ -157,7 +216,9 @@ impl Types {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let failure = || format!("the kernel has no BTF for its {module} module");
-                let btf = read(module, Some(self.kernel)).with_context(failure)?;
+                // Given the file itself, the parser would make a system call for each type.
+                let bytes = read(module).with_context(failure)?;
+                let btf = Btf::from_split_bytes(&bytes, self.kernel).with_context(failure)?;
                 place.insert((btf, sys::module_btf(module).with_context(failure)?))
             }
         })
@@ -168,12 +229,6 @@ impl Types {
 pub(crate) fn is_loaded(module: &str) -> bool {
     let state = fs::read(Path::new("/sys/module").join(module).join("initstate"));
     state.is_ok_and(|state| state.starts_with(b"live"))
-}
-
-/// The last is a module's own, if the core kernel has one of that name too.
-fn find(btf: &Btf, name: &str, is_wanted: impl Fn(&Type) -> bool) -> Option<u32> {
-    let ids = btf.resolve_ids_by_name(name).ok()?.into_iter();
-    ids.filter(|&id| btf.resolve_type_by_id(id).is_ok_and(|found| is_wanted(&found))).max()
 }
 
 pub(crate) fn missing_target(point: &ProbePoint, name: &str) -> anyhow::Error {

@@ -64,9 +64,13 @@ macro_rules! untyped_records {
     };
 }
 
-moved_to_tree!(command event frame limits log names snapshot sort text transfer);
+moved_to_tree!(command event limits log names snapshot sort text transfer);
 
 released! {
+    pub mod frame {
+        pub type Frame = crate::tree::frame::Frame<crate::capture::sites::Site>;
+    }
+
     pub mod raw {
         pub use crate::abi::{
             Encode as Fields, VERSION,
@@ -173,12 +177,20 @@ released! {
 
         pub mod calls {
             pub use crate::hooks::{
-                calls::{Moved, Pending, abandon, on_call, on_iter, on_moved, on_return},
+                calls::{Moved, Pending, abandon, on_moved, on_return},
                 markers::{on_direct_bio, on_journal_wait},
                 processes::{is_followed, on_fork, on_task_freed},
             };
-            use crate::hooks::{Kernel, Ptr, calls, markers, types::Kiocb};
+            use crate::{capture::sites::Site, hooks::{Kernel, Ptr, calls, markers, types::{IovIter, Kiocb}}};
 
+            pub fn on_call(k: impl Kernel, site: Site, frame: u64, argument: impl Fn(usize) -> u64) -> Option<Pending> {
+                calls::on_call(k, site.into(), frame, argument)
+            }
+            pub fn on_iter<K: Kernel>(
+                k: K, site: Site, frame: u64, kiocb: K::Trusted<Kiocb>, iter: K::Trusted<IovIter>,
+            ) -> Option<Pending> {
+                calls::on_iter(k, site.into(), frame, kiocb, iter)
+            }
             pub fn on_complete<K: Kernel>(k: K, kiocb: K::Trusted<Kiocb>, result: u64, uring: bool) {
                 calls::on_complete(k, kiocb, result as i64, uring);
             }
@@ -248,8 +260,52 @@ released! {
         }
 
         pub mod sites {
-            pub use crate::abi::{CallKind as Site, Scope};
-            use crate::{hooks::probes::Event, kernel::{EXT_MAGIC, Function, XFS_MAGIC}};
+            pub use crate::abi::Scope;
+            use crate::{abi::CallKind, hooks::probes::{Attach, Event}, kernel::{EXT_MAGIC, Function, XFS_MAGIC}};
+
+            macro_rules! sites {
+                ($($name:ident)*) => {
+                    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+                    #[repr(u8)]
+                    pub enum Site { $($name),* }
+
+                    impl Site {
+                        pub const ALL: &[Self] = &[$(Self::$name),*];
+                    }
+                    impl From<Site> for CallKind {
+                        fn from(site: Site) -> Self {
+                            match site { $(Site::$name => Self::$name),* }
+                        }
+                    }
+                };
+            }
+            sites!(
+                Read Write SpliceRead SpliceWrite Copy Remap Sync SyncRange Open Close Truncate Fallocate Unlink
+                Rename Link MapPages Fault MakeWritable Stat Seek Advise Mkdir GetXattr SetXattr ListXattr RemoveXattr
+            );
+
+            impl Site {
+                pub fn place(self) -> Place {
+                    let point = CallKind::from(self).point();
+                    match (point.attach, point.symbols[0].name) {
+                        (Attach::Operation, name) => Place::Operation(name.to_str().unwrap_or_default()),
+                        (_, name) => Place::Core(name),
+                    }
+                }
+                pub fn scope(self) -> Scope {
+                    let (point, mut scopes) = (CallKind::from(self).point(), Scope::ALL.iter().copied());
+                    scopes.find(|&scope| point.call_in(scope).is_some()).unwrap_or(Scope::Metadata)
+                }
+                pub fn of(call: u64) -> Option<Self> {
+                    Self::ALL.get(usize::from(call as u8)).copied()
+                }
+                pub fn is_iter(self) -> bool {
+                    CallKind::from(self).is_iter()
+                }
+                pub fn is_range(self) -> bool {
+                    CallKind::from(self).is_range()
+                }
+            }
 
             #[derive(Clone, Copy, Debug)]
             pub enum Place {
@@ -360,33 +416,6 @@ released! {
                     REQUEST_OPCODE REQUEST_DATA REQUEST_RESULT REQUEST_WORK STACK_REGISTER RESULT_REGISTER;
             }
         }
-    }
-}
-
-impl crate::abi::CallKind {
-    #[deprecated = "use `point`"]
-    #[doc(hidden)]
-    pub fn place(self) -> capture::sites::Place {
-        use {crate::hooks::probes::Attach, capture::sites::Place};
-        let name = self.point().symbols[0].name;
-        match self.point().attach {
-            Attach::Operation => Place::Operation(name.to_str().unwrap_or_default()),
-            _ => Place::Core(name),
-        }
-    }
-
-    #[deprecated = "use `point`"]
-    #[doc(hidden)]
-    pub fn scope(self) -> crate::abi::Scope {
-        use crate::abi::Scope;
-        let mut scopes = Scope::ALL.iter().copied();
-        scopes.find(|&scope| self.point().call_in(scope).is_some()).unwrap_or(Scope::Metadata)
-    }
-
-    #[deprecated = "use `Begin::kind`"]
-    #[doc(hidden)]
-    pub fn of(call: u64) -> Option<Self> {
-        Self::from_number(call & 0xff)
     }
 }
 

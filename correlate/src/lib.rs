@@ -141,16 +141,20 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         let file = name.subject(begin, emit);
         let mut call = Call::new(time_ns, begin, file.key, thread.context());
         let stack = &mut thread.calls;
-        let placement =
-            pair.place_call(stack, (begin, &mut call), file.id.is_some(), resolver, emit);
-        if let (Placement::NewEvent, Some(id)) = (placement, file.id) {
+        let is_named = file.id.is_some() || begin.kind.is_filesystem_sync();
+        let placement = pair.place_call(stack, (begin, &mut call), is_named, resolver, emit);
+        let is_event = placement == Placement::NewEvent && is_named;
+        if is_event && begin.kind.is_filesystem_sync() {
+            let caller = (call.access.span, thread.task.id);
+            call.access.span =
+                emit::calls::begin_filesystem_sync(emit, time_ns, begin, caller, resolver);
+        } else if let (true, Some(id)) = (is_event, file.id) {
             let request = pair.urings.adopt(begin, &call, id, &thread.submitter, emit);
             let (above, names) = (request.unwrap_or(call.access.span), name.call(begin, id, emit));
             attribute.begin_call(begin.kind, file.key);
             call.access.span =
                 emit::calls::begin(emit, time_ns, begin, above, thread.task.id, names);
         }
-        let is_event = placement == Placement::NewEvent && file.id.is_some();
         match waits {
             Some(waits) if begin.flags.contains(CallFlags::HAS_PRELUDE) && is_event => {
                 call.access.span = waits.adopt_prelude(begin.thread, call.access.span, emit);
@@ -323,7 +327,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         };
         let span = emit::bios::begin(emit, time_ns, bio, above, submission, resolver);
         if !span.is_dropped {
-            attribute.check_bio((bio, op), &owner, &thread.task, &name.files, &emit.filter);
+            attribute.check_bio((bio, op), &owner, &name.files, &emit.filter);
         }
         let mut inflight = InflightBio::new(time_ns, bio, span);
         attribute.begin_bio(&mut inflight, &owner, above);

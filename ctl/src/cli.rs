@@ -2,8 +2,8 @@
 
 use crate::{
     commands::{
-        arguments::Backend, diagnose, doctor, explain, export, log, manual, monitor, record,
-        report, serve, ship, snoop, top, watch, write_trace,
+        arguments::Backend, diagnose, diff, doctor, durability, explain, export, log, manual,
+        monitor, record, report, serve, ship, snoop, top, watch, write_trace,
     },
     tree::Tree,
 };
@@ -34,6 +34,10 @@ enum Command {
     Report(report::Report),
     /// Name wasteful or dangerous patterns, with evidence
     Diagnose(diagnose::Diagnose),
+    /// Show what has changed between two runs, and hold the new one to budgets
+    Diff(diff::Diff),
+    /// Say what a power cut could have lost
+    Durability(durability::Durability),
     /// Show live who uses the disks
     Top(top::Top),
     /// Print each call as it ends
@@ -82,6 +86,8 @@ impl Cli {
             Command::Record(record) => return record.run(backend),
             Command::Explain(explain) => explain.run(),
             Command::Diagnose(diagnose) => diagnose.run(),
+            Command::Diff(diff) => return diff.run(),
+            Command::Durability(durability) => durability.run(),
             Command::Top(top) => top.run(backend),
             Command::Snoop(snoop) => snoop.run(backend),
             Command::Monitor(monitor) => monitor.run(backend),

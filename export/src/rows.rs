@@ -59,7 +59,7 @@ fn known(text: &[u8]) -> Option<&[u8]> {
 
 /// New ones go at the end. A column is the same at every level, so a field that has no accessor
 /// for all of them is read by its slot.
-pub(crate) const COLUMNS: [Column; 49] = columns! {
+pub(crate) const COLUMNS: [Column; 50] = columns! {
     "id": Unsigned = |r| Some(r.event.id);
     "parent": Unsigned = |r| r.event.parent();
     "time_ns": Unsigned = |r| Some(r.event.time_ns);
@@ -85,7 +85,7 @@ pub(crate) const COLUMNS: [Column; 49] = columns! {
         Some(loss) => loss.cause(),
         None => r.event.cause().map(|cause| cause.name().as_bytes()),
     };
-    "device": Text = |r| r.event.as_bio().and_then(Bio::device);
+    "device": Text = |r| r.event.names.text(&r.event, Field::Device);
     "sector": Unsigned = |r| r.event.get(Field::Sector);
     "queue_ns": Unsigned = |r| r.event.get(Field::Queue);
     "device_ns": Unsigned = |r| r.event.get(Field::InDevice);
@@ -112,6 +112,7 @@ pub(crate) const COLUMNS: [Column; 49] = columns! {
     "limit": Text = |r| r.event.as_wait().and_then(Wait::limit);
     "blocker_read_bytes": Unsigned = |r| r.blocker().map(|it| it.read_bytes).filter(|&bytes| bytes > 0);
     "blocker_write_bytes": Unsigned = |r| r.blocker().map(|it| it.write_bytes).filter(|&bytes| bytes > 0);
+    "volatile_cache": Unsigned = |r| r.event.as_bio().is_some_and(Bio::has_volatile_cache).then_some(1);
 };
 
 /// A time since 1970 as RFC 3339 has it.

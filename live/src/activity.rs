@@ -322,7 +322,7 @@ pub fn unfinished(context: &Context, now_ns: u64) -> Vec<Unfinished> {
     let describe = |event: &Event| {
         let task = event.task_id().and_then(|task| names.task(task));
         Unfinished {
-            op: event.op.name(),
+            op: event.operation().name(),
             path: event
                 .file_id()
                 .and_then(|file| names.file(file))

@@ -1,7 +1,7 @@
 //! What every live view needs: names, what is running, and whose and where an event is.
 
 use iotracer_trace::{
-    Event, Field, FileId, Level, Op, TaskId, WaitKind,
+    Event, Field, FileId, Level, Op, Operation, TaskId, WaitKind,
     live::{LiveNames, Reference, Released},
     open_events::OpenEvents,
 };
@@ -29,6 +29,8 @@ pub struct Volume {
     pub devices: Vec<Rc<str>>,
 }
 
+type PathTest = dyn Fn(&Path) -> bool;
+
 /// What is known of a file's place.
 #[derive(Clone, Copy, Default)]
 struct Place {
@@ -47,7 +49,7 @@ pub struct Context {
     volumes: Vec<Volume>,
     by_path: FxHashMap<PathBuf, usize>,
     places: FxHashMap<FileId, Place>,
-    is_ignored: Option<Box<dyn Fn(&Path) -> bool>>,
+    is_ignored: Option<Box<PathTest>>,
     /// The tasks of the calls whose bios may still come.
     callers: OpenEvents<TaskId>,
     /// By process: the task that has last written, lately and before that.
@@ -134,7 +136,8 @@ impl Context {
     /// The events that have gone on for over half a second, the oldest first. A wait before a call that
     /// is not known to be a watched one is left out.
     pub fn running(&self) -> impl Iterator<Item = &Event> {
-        let is_placeholder = |event: &Event| event.level == Level::Vfs && event.op == Op::Named;
+        let is_placeholder =
+            |event: &Event| event.level == Level::Vfs && event.operation() == Operation::Named;
         let has_placeholder = move |event: &Event| {
             event.parent().and_then(|id| self.running.get(&id)).is_some_and(is_placeholder)
         };

@@ -98,7 +98,10 @@ impl<H: Handlers> Hooks<H> {
     /// Hooks a filesystem's functions by their names, unless they are hooked already.
     pub(crate) fn attach_filesystem(&mut self, filesystem: &Filesystem) -> Result {
         let name = filesystem.types.first().ok_or(EINVAL)?;
-        let (owner, mut targets) = (|| ModuleReference::of_filesystem(name).map(Some), KVec::new());
+        // One that is always built in need not be registered under its name.
+        let is_module = !filesystem.module.is_empty();
+        let owner = || is_module.then(|| ModuleReference::of_filesystem(name)).transpose();
+        let mut targets = KVec::new();
         for &(kind, names) in filesystem.functions {
             // The module must stay from before its function is looked up.
             let module = owner()?;

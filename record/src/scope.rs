@@ -144,9 +144,9 @@ impl Scope {
         };
         for (index, filesystem) in FILESYSTEMS.iter().enumerate() {
             let name = filesystem.types[0].to_string_lossy();
-            if (filesystem.is_local || name == "overlay")
-                && drivers.contains(&format!("\t{name}\n"))
-            {
+            let is_loaded = drivers.contains(&format!("\t{name}\n"))
+                || (self.is_everything && filesystem.module.is_empty());
+            if (filesystem.is_local || name == "overlay") && is_loaded {
                 let outcome = self.coverage.hook(&mut *self.hooks, index);
                 self.note_hooking(Path::new(&format!("any {name} file")), outcome, false)?;
             }

@@ -1,7 +1,7 @@
 //! An event as it is stored: an id, a time, a level, an operation and optional numeric fields.
 
 use crate::{
-    Cache, Cause, Field, FileId, Level, Op, Route, TaskId, TextId,
+    Cache, Cause, Field, FileId, Level, Op, Operation, Route, TaskId, TextId,
     profile::CallSite,
     schema::{Slot, WAIT_LEVEL},
 };
@@ -21,6 +21,8 @@ pub struct Event {
     pub level: Level,
     /// What was done.
     pub op: Op,
+    /// What was done if `op` is [`Op::Named`].
+    pub(crate) later_op: Operation,
     /// Whether the place of [`Field::Duration`], while that is absent, holds the event's age.
     is_pending: bool,
     /// It is of the WAIT level.
@@ -36,14 +38,30 @@ impl Event {
     #[inline]
     pub const fn new(id: u64, time_ns: u64, level: Level, op: Op) -> Self {
         let values = [0; Slot::ALL.len()];
-        Self { id, time_ns, level, op, is_pending: false, is_wait: false, present: 0, values }
+        let (later_op, is_pending, is_wait) = (Operation::Named, false, false);
+        Self { id, time_ns, level, op, later_op, is_pending, is_wait, present: 0, values }
     }
 
     /// Makes this another event with no fields, which is quicker than making a new one.
     #[inline]
     pub fn reuse(&mut self, id: u64, time_ns: u64, level: Level, op: Op) {
         (self.id, self.time_ns, self.level, self.op, self.present) = (id, time_ns, level, op, 0);
-        (self.is_pending, self.is_wait) = (false, false);
+        (self.later_op, self.is_pending, self.is_wait) = (Operation::Named, false, false);
+    }
+
+    /// What was done, also if [`Event::op`] has no variant for it.
+    #[inline(always)]
+    pub fn operation(&self) -> Operation {
+        if self.op == Op::Named { self.later_op } else { self.op.into() }
+    }
+
+    /// Sets what [`Event::operation`] gives, and [`Event::op`] with it.
+    #[inline]
+    pub fn set_operation(&mut self, operation: Operation) {
+        (self.op, self.later_op) = match Op::numbered(operation.into()) {
+            Some(op) => (op, Operation::Named),
+            None => (Op::Named, operation),
+        };
     }
 
     /// Makes this an event of the WAIT level with no fields. Its kind is its
@@ -273,6 +291,7 @@ setters! {
     set_device_ns(u64) = InDevice, "Bio::device_ns";
     set_origin_pid(u32) = Origin, "Bio::origin_pid";
     set_flushes(u64) = Count, "Bio::flushes";
+    set_volatile_cache(bool) = VolatileCache, "Bio::has_volatile_cache";
     set_ring(u64) = Ring, "UringRequest::ring";
     set_user_data(u64) = UserData, "UringRequest::user_data";
     set_route(Route) = Route, "UringRequest::route";
@@ -285,7 +304,8 @@ setters! {
 
 impl PartialEq for Event {
     fn eq(&self, other: &Self) -> bool {
-        let head = |event: &Self| (event.id, event.time_ns, event.level_number(), event.op);
+        let head =
+            |event: &Self| (event.id, event.time_ns, event.level_number(), event.operation());
         head(self) == head(other)
             && self.pending_ns() == other.pending_ns()
             && Slot::ALL.iter().all(|&slot| self.slot(slot) == other.slot(slot))

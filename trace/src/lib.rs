@@ -83,6 +83,6 @@ pub use flags::Flags;
 pub use format::{Damage, Error, MAGIC, Reader, Sink, Skipped, Source, Unknown, VERSION, Writer};
 pub use metadata::{DeviceCheck, Header, Tally, Trailer};
 pub use names::{Definition, FileId, FileName, Names, Task, TaskId, TextId};
-pub use schema::{Cache, Cause, Field, FileKind, Level, Op, Route};
+pub use schema::{Cache, Cause, Field, FileKind, Level, Op, Operation, Route};
 pub use view::{Bio, Call, Loss, Typed, UringRequest, UserCall, View};
 pub use wait::{Blocker, Wait, WaitKind};

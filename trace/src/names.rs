@@ -230,6 +230,6 @@ impl Names {
     /// The name of what was done.
     pub fn op(&self, event: &Event) -> &[u8] {
         let named = (event.op == Op::Named).then(|| self.text(event, Field::Name));
-        named.flatten().unwrap_or(event.op.name().as_bytes())
+        named.flatten().unwrap_or(event.operation().name().as_bytes())
     }
 }

@@ -52,9 +52,23 @@ listed! {
     }
 }
 
-listed! {
-    /// What was done.
-    pub Op {
+/// Declares [`Op`], which was released as exhaustive and so cannot grow, and [`Operation`], which can.
+macro_rules! operations {
+    (released { $($released:tt)* } later { $($later:tt)* }) => {
+        listed! {
+            /// What was done. A later [`Operation`] is [`Op::Named`] here.
+            pub Op { $($released)* }
+        }
+        listed! {
+            /// What was done: each [`Op`], and those that came later.
+            #[non_exhaustive]
+            pub Operation { $($released)* $($later)* }
+        }
+    };
+}
+
+operations! {
+    released {
         /// It is in [`Field::Name`].
         Named = "named",
         Read = "read",
@@ -85,6 +99,19 @@ listed! {
         Start = "start",
         /// [`Field::Count`] events were lost, and [`Field::Name`] says why.
         Lost = "lost",
+    }
+    later {
+        /// Of all filesystems. It is on no file.
+        Sync = "sync",
+        /// Of the filesystem of [`Field::DeviceNumber`], also for an unmount, a remount or a freeze.
+        Syncfs = "syncfs",
+    }
+}
+
+impl From<Op> for Operation {
+    #[inline(always)]
+    fn from(op: Op) -> Self {
+        Self::numbered(op.into()).expect("the operations begin with the ops")
     }
 }
 
@@ -189,6 +216,7 @@ slots! {
         BlockerFile = "blocker_path",
         BlockerRead = "blocker_read_bytes",
         BlockerWritten = "blocker_write_bytes",
+        VolatileCache = "volatile_cache",
     }
 }
 
@@ -226,6 +254,15 @@ impl Op {
     }
 }
 
+impl Operation {
+    /// Whether it is one of the calls that make data durable, or start to.
+    #[inline]
+    pub fn is_sync(self) -> bool {
+        use Operation::*;
+        matches!(self, Fsync | Fdatasync | Msync | SyncFileRange | Sync | Syncfs)
+    }
+}
+
 /// The names in each list that a writer had. A trace holds it, so that a reader can name what it
 /// skips.
 #[derive(Default, Serialize, Deserialize)]
@@ -236,7 +273,7 @@ impl Schema {
     pub(crate) fn current() -> Self {
         let lists: [(&str, &[&str]); _] = [
             ("level", &[&Level::ALL.map(Level::name)[..], &[crate::Wait::LEVEL]].concat()),
-            ("op", &Op::ALL.map(Op::name)),
+            ("op", &Operation::ALL.map(Operation::name)),
             ("field", &Slot::ALL.map(Slot::name)),
             (Field::Cache.name(), &Cache::ALL.map(Cache::name)),
             (Field::Cause.name(), &Cause::ALL.map(Cause::name)),

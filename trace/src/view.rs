@@ -198,6 +198,11 @@ impl<'a> Call<'a> {
         self.text_in(Slot::Source)
     }
 
+    /// The `dev_t` of the filesystem that a `syncfs` is of, as in [`Bio::device_number`].
+    pub fn synced_device(self) -> Option<u32> {
+        self.get(Field::DeviceNumber)?.try_into().ok()
+    }
+
     /// The target of a rename or a link.
     #[inline]
     pub fn new_file_id(self) -> Option<FileId> {
@@ -270,6 +275,12 @@ impl<'a> Bio<'a> {
     #[inline]
     pub fn flushes(self) -> Option<u64> {
         self.get(Field::Count)
+    }
+
+    /// Whether it is known to write to a device that loses its cache with the power.
+    #[inline]
+    pub fn has_volatile_cache(self) -> bool {
+        self.slot(Slot::VolatileCache).is_some_and(|value| value != 0)
     }
 }
 

@@ -56,7 +56,7 @@ impl Cost {
         Self { time_ns: (time_ns > 0).then_some(time_ns), ..Self::default() }
     }
 
-    pub(super) fn at_risk(bytes: u64) -> Self {
+    pub(crate) fn at_risk(bytes: u64) -> Self {
         Self { time_ns: None, bytes: Some(bytes), data_at_risk: true }
     }
 }

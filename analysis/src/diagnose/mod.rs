@@ -33,7 +33,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 /// The state of all rules during a pass over an input.
 #[derive(Default)]
-pub(crate) struct Diagnoser {
+struct Diagnoser {
     open_files: OpenFiles,
     call_sites: CallSites,
     rules: RuleSet,
@@ -59,14 +59,25 @@ impl Diagnosis {
     ///
     /// Fails where [`Report::from_input`] does.
     pub fn from_input(input: Input) -> Result<Self> {
-        let mut diagnoser = Diagnoser::default();
-        let (report, summary) = analyse(input, |event| diagnoser.add(event))?;
-        Ok(diagnoser.finish(&report, &summary))
+        Ok(diagnose(input, None)?.0)
     }
 }
 
+/// Makes the diagnosis and the report in one pass. `observer` is as for [`analyse`].
+pub(crate) fn diagnose(
+    input: Input,
+    mut observer: Option<&mut dyn FnMut(View<'_>)>,
+) -> Result<(Diagnosis, Report, Summary)> {
+    let mut diagnoser = Diagnoser::default();
+    let (report, summary) = analyse(input, |event| {
+        diagnoser.add(event);
+        observer.iter_mut().for_each(|observe| observe(event));
+    })?;
+    Ok((diagnoser.finish(&report, &summary), report, summary))
+}
+
 impl Diagnoser {
-    pub(crate) fn add(&mut self, event: View<'_>) {
+    fn add(&mut self, event: View<'_>) {
         self.rules.on_event(event);
         if let Some(call) = FileCall::new(event) {
             self.call_sites.add(&call);
@@ -77,7 +88,7 @@ impl Diagnoser {
         }
     }
 
-    pub(crate) fn finish(self, report: &Report, summary: &Summary) -> Diagnosis {
+    fn finish(self, report: &Report, summary: &Summary) -> Diagnosis {
         let mut results = Results {
             report,
             summary,
@@ -104,7 +115,12 @@ impl Results<'_> {
         if is_sound && (self.report.waits.is_some() || !R::NEEDS_WAITS) {
             self.tried.push(R::NAME);
             let findings = if R::IS_URGENT { &mut self.urgent } else { &mut self.ranked };
-            let found = rule.finish(self.report, &self.summary.names);
+            let better = findings.iter().filter(|finding| Some(finding.rule) == R::YIELDS_TO);
+            let better = Vec::from_iter(better.map(|finding| finding.path.clone()));
+            let is_new = |it: &Finding| {
+                !better.iter().any(|path| path.starts_with(&it.path) || it.path.starts_with(path))
+            };
+            let found = rule.finish(self.report, &self.summary.names).filter(is_new);
             findings.extend(found.map(|finding| self.lines.annotate(finding, R::BLAMES)));
         }
     }

@@ -38,6 +38,9 @@ pub(super) trait Rule: Default {
     const BLAMES: Blamed = Blamed::NoCall;
     /// Whether its findings come before all others, in its own order, whatever they cost.
     const IS_URGENT: bool = false;
+    /// A rule from earlier in the list that says more, where it has a finding on the same file or on
+    /// that file's journal.
+    const YIELDS_TO: Option<&str> = None;
 
     /// Takes an event of any level.
     fn on_event(&mut self, _event: View<'_>) {}

@@ -12,7 +12,8 @@ use iotracer_trace::{Typed, View, input::Input};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
-use story::{ExplainedCall, Story};
+use story::ExplainedCall;
+pub(crate) use story::Story;
 
 /// Which calls to explain.
 #[derive(Clone, Debug)]

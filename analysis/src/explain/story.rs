@@ -20,7 +20,7 @@ const JOINED_SHARE: u64 = 200;
 const NAMED_SHARE: u64 = 5;
 
 /// A call whose waits and bios are being read.
-pub(super) struct Story {
+pub(crate) struct Story {
     call: Event,
     waits: ByKind,
     causes: BTreeMap<(WaitKind, Culprit), Blame>,
@@ -36,7 +36,7 @@ struct Timeline(Vec<Step>);
 
 /// A wait, or several of one kind in a row.
 #[derive(Serialize)]
-pub(super) struct Step {
+pub(crate) struct Step {
     pub kind: &'static str,
     /// Since the call began.
     pub offset_ns: u64,
@@ -50,7 +50,7 @@ pub(super) struct Step {
 }
 
 #[derive(Serialize)]
-pub(super) struct ExplainedCall {
+pub(crate) struct ExplainedCall {
     pub id: u64,
     pub op: String,
     pub path: Option<String>,
@@ -118,7 +118,7 @@ impl Timeline {
 }
 
 impl Story {
-    pub(super) fn new(call: Call<'_>) -> Self {
+    pub(crate) fn new(call: Call<'_>) -> Self {
         let (waits, causes, timeline, block_time, bios) = Default::default();
         Self { call: *call.event, waits, causes, timeline, block_time, bios }
     }
@@ -130,7 +130,7 @@ impl Story {
         Step { kind: kind.name(), offset_ns, duration_ns, count: 1, function: None, blocker: None }
     }
 
-    pub(super) fn add_wait(&mut self, wait: Wait<'_>) {
+    pub(crate) fn add_wait(&mut self, wait: Wait<'_>) {
         let mut key = (wait.kind(), Culprit::of(wait));
         if self.causes.len() >= MAX_CAUSES && !self.causes.contains_key(&key) {
             key.1 = Culprit::Nobody;
@@ -145,7 +145,7 @@ impl Story {
         self.timeline.add(step, Span::of(&self.call));
     }
 
-    pub(super) fn add_bio(&mut self, bio: Bio<'_>) {
+    pub(crate) fn add_bio(&mut self, bio: Bio<'_>) {
         if bio.cause() != Some(Cause::Readahead) {
             let (times, call) = (BioTimes::of(bio), Span::of(&self.call));
             self.block_time.add(times, call);
@@ -184,7 +184,7 @@ impl Story {
         words.collect::<Vec<_>>().join(", and ")
     }
 
-    pub(super) fn finish(mut self, has_waits: bool, names: &Names) -> ExplainedCall {
+    pub(crate) fn finish(mut self, has_waits: bool, names: &Names) -> ExplainedCall {
         let duration_ns = Span::of(&self.call).duration_ns();
         if !has_waits {
             let breakdown = self.block_time.breakdown(duration_ns);

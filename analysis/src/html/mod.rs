@@ -1,29 +1,39 @@
-//! The report as one page that needs nothing else.
+//! A profiler of one run or two, as one page that needs nothing else.
+//!
+//! The findings and the tables of the whole recording are [`markup`]. All that follows the zoom and the
+//! filters is drawn by `script/`, from the JSON of the [`cube`], the [`slow_calls`] and the
+//! [`heat_maps`]. `script/data.d.ts` declares that JSON.
 
-mod charts;
-mod timeline;
+mod cube;
+mod heat_maps;
+mod markup;
+mod slow_calls;
 
-use crate::diagnose::{Diagnoser, Diagnosis};
-use crate::report::{
-    Report, analyse,
-    tables::{UNFINISHED_TITLE, task_table},
+use crate::{
+    cache::{CacheCurve, CacheModel},
+    diagnose::diagnose,
+    diff::{Budget, Diff, Run},
+    report::{
+        ReportOptions,
+        row_tables::{cost_table, traffic_table},
+        tables::UNFINISHED_TITLE,
+    },
 };
-use iotracer_display::{
-    table::{Table, shorten},
-    units::count,
-};
-use iotracer_trace::input::Input;
-use std::fmt::{self, Display, Write};
-use timeline::Timeline;
+use anyhow::Result;
+use cube::{Cube, CubeData};
+use heat_maps::{HeatMaps, MapData};
+use iotracer_trace::{View, input::Input};
+use markup::{Escaped, MAX_NAME_CHARS};
+use serde::Serialize;
+use slow_calls::{SlowCall, SlowCalls};
+use std::fmt::{self, Write};
 
-/// The most rows in a table, files with heat maps, and histograms.
+/// The most rows in a table.
 const MAX_ROWS: usize = 500;
-const MAX_MAPPED_FILES: usize = 3;
-const MAX_HISTOGRAMS: usize = 6;
 /// The most events that have not ended. The findings come below them.
 const MAX_UNFINISHED_ROWS: usize = 10;
-/// Longer names lose their start, so that the page stays small.
-const MAX_NAME_CHARS: usize = 300;
+/// The most cells of all cubes of a page, each of which takes some 30 bytes.
+const MAX_CELLS: usize = 100_000;
 
 /// The report, the findings and charts, as one HTML page that uses no network.
 #[derive(Clone, Debug)]
@@ -35,158 +45,122 @@ pub struct Page {
     pub caveats: Vec<String>,
 }
 
+/// One run as a page has it.
+struct Profile {
+    run: Run,
+    /// What the script gets. It has no `<`.
+    json: String,
+    caveats: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ScriptData<'a> {
+    #[serde(flatten)]
+    cube: CubeData,
+    calls: Vec<SlowCall>,
+    maps: Vec<MapData>,
+    cache: Option<&'a CacheCurve>,
+    cache_notes: Vec<String>,
+}
+
+impl Profile {
+    fn read(input: Input, options: ReportOptions, max_cells: usize) -> Result<Self> {
+        let (mut cube, mut calls, mut maps) =
+            (Cube::new(max_cells), SlowCalls::default(), HeatMaps::default());
+        let mut cache = options.cache.then(CacheModel::default);
+        let name = input.name.clone();
+        let mut observe = |event: View<'_>| {
+            cube.add(event);
+            calls.add(event);
+            maps.add(event);
+            cache.iter_mut().for_each(|cache| cache.add(event));
+        };
+        let (diagnosis, report, summary) = diagnose(input, Some(&mut observe))?;
+        let mut run = Run { name, report, diagnosis };
+        run.report.apply(options, cache);
+        let (cube, cache) =
+            (cube.finish(&summary.names, MAX_NAME_CHARS), run.report.cache.as_ref());
+        let data = ScriptData {
+            calls: calls.finish(&cube, &summary.names),
+            maps: maps.finish(&run.report, &cube),
+            cube,
+            cache,
+            cache_notes: cache.map(CacheCurve::notes).unwrap_or_default(),
+        };
+        let json = serde_json::to_string(&data)?.replace('<', "\\u003c");
+        Ok(Self { run, json, caveats: summary.caveats() })
+    }
+
+    fn write(&self, page: &mut String) -> fmt::Result {
+        let Run { report, diagnosis, .. } = &self.run;
+        write!(page, "<p>{}</p>", Escaped(&report.headline()))?;
+        markup::table(page, UNFINISHED_TITLE, &report.unfinished_table(MAX_UNFINISHED_ROWS))?;
+        let of_rules = diagnosis.caveats.iter().filter(|caveat| !report.caveats.contains(caveat));
+        markup::caveats(page, report.limitations().chain(of_rules.map(String::as_str)))?;
+        page.push_str(r#"<div class="findings">"#);
+        markup::findings(page, diagnosis)?;
+        write!(
+            page,
+            r#"</div><div class="profiler"><script type="application/json">{}</script></div>"#,
+            self.json
+        )?;
+        page.push_str(
+            "<details><summary>The whole recording, whatever is zoomed or filtered</summary>",
+        );
+        markup::table(page, "Files", &traffic_table(&report.files, MAX_ROWS))?;
+        markup::table(page, "What they cost", &cost_table(&report.files, MAX_ROWS))?;
+        markup::table(page, "Processes", &traffic_table(&report.processes, MAX_ROWS))?;
+        let tables = report.other_tables(MAX_ROWS);
+        tables.iter().try_for_each(|(title, rows)| markup::table(page, title, rows))?;
+        write!(page, "</details>")
+    }
+}
+
 impl Page {
     /// Reads all of `input`, whose name becomes the title.
     ///
     /// # Errors
     ///
-    /// Fails where [`Report::from_input`] does.
-    pub fn from_input(input: Input) -> anyhow::Result<Self> {
-        let (title, mut diagnoser, mut timeline) =
-            (input.name.clone(), Diagnoser::default(), Timeline::default());
-        let (report, summary) = analyse(input, |event| {
-            diagnoser.add(event);
-            timeline.add(event);
-        })?;
-        let diagnosis = diagnoser.finish(&report, &summary);
-        Ok(Self {
-            html: render(&title, &report, &diagnosis, timeline)?,
-            caveats: summary.caveats(),
-        })
+    /// Fails where [`Report::from_input`](crate::Report::from_input) does.
+    pub fn from_input(input: Input) -> Result<Self> {
+        Self::with_options(input, ReportOptions::default())
     }
-}
 
-/// Displays text with HTML's special characters escaped.
-struct Escaped<'a>(&'a str);
+    /// Like [`Page::from_input`], with options.
+    ///
+    /// # Errors
+    ///
+    /// Fails where that does.
+    pub fn with_options(input: Input, options: ReportOptions) -> Result<Self> {
+        let profile = Profile::read(input, options, MAX_CELLS)?;
+        let html = markup::document(&profile.run.name, |page| profile.write(page))?;
+        Ok(Self { html, caveats: profile.caveats })
+    }
 
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '<' => f.write_str("&lt;"),
-            '>' => f.write_str("&gt;"),
-            '&' => f.write_str("&amp;"),
-            '"' => f.write_str("&quot;"),
-            other => f.write_char(other),
-        })
-    }
-}
-
-fn table(page: &mut String, title: &str, table: &Table, sortable: bool) -> fmt::Result {
-    if table.is_empty() {
-        return Ok(());
-    }
-    write!(
-        page,
-        r#"<h2>{}</h2><div class="wide"><table class="{}">"#,
-        Escaped(title),
-        if sortable { "sortable" } else { "" }
-    )?;
-    for (index, row) in table.cells().enumerate() {
-        let (tag, before, after) =
-            if index == 0 { ("th", "<thead><tr>", "</thead><tbody>") } else { ("td", "<tr>", "") };
-        page.push_str(before);
-        for (cell, is_number) in row {
-            let class = if is_number { r#" class="n""# } else { "" };
-            write!(page, "<{tag}{class}>{}</{tag}>", Escaped(&shorten(cell, MAX_NAME_CHARS)))?;
-        }
-        page.push_str(after);
-    }
-    page.push_str("</table></div>");
-    if table.more() > 0 {
-        write!(
-            page,
-            "<p>And {} more; <code>report --json</code> has them all.</p>",
-            count(table.more() as u64)
-        )?;
-    }
-    table.notes().iter().try_for_each(|note| write!(page, "<p>{}</p>", Escaped(note)))
-}
-
-fn findings(page: &mut String, diagnosis: &Diagnosis) -> fmt::Result {
-    page.push_str("<h2>Findings</h2>");
-    if diagnosis.findings.is_empty() {
-        page.push_str("<p>None.</p>");
-    }
-    for (finding, more) in diagnosis.listed() {
-        write!(
-            page,
-            r#"<article><h3><code>{}</code> {}</h3><p>{}</p><dl><dt>Evidence<dd>{}<dt>Cost<dd>{}<dt>Remedy<dd>{}"#,
-            finding.rule,
-            Escaped(&finding.path),
-            Escaped(&finding.summary),
-            Escaped(&finding.describe_evidence()),
-            finding.cost.describe(),
-            Escaped(finding.advice)
-        )?;
-        if let Some(place) = finding.describe_place() {
-            write!(page, "<dt>From<dd>{}", Escaped(&place))?;
-        }
-        page.push_str("</dl>");
-        if more > 0 {
-            write!(page, "<p>There are {more} more like this.</p>")?;
-        }
-        page.push_str("</article>");
-    }
-    Ok(())
-}
-
-fn render(
-    name: &str,
-    report: &Report,
-    diagnosis: &Diagnosis,
-    mut timeline: Timeline,
-) -> Result<String, fmt::Error> {
-    let mut page = String::new();
-    write!(
-        page,
-        r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:">
-<link rel="icon" href="data:,"><title>iotracer: {name}</title><style>{}</style><h1>{name}</h1><p>{}</p>"#,
-        include_str!("page.css"),
-        Escaped(&report.headline()),
-        name = Escaped(name),
-    )?;
-    table(&mut page, UNFINISHED_TITLE, &report.unfinished_table(MAX_UNFINISHED_ROWS), false)?;
-    let of_rules = diagnosis.caveats.iter().filter(|caveat| !report.caveats.contains(caveat));
-    for sentence in report.limitations().chain(of_rules.map(String::as_str)) {
-        write!(page, r#"<p class="caveat">{}</p>"#, Escaped(sentence))?;
-    }
-    findings(&mut page, diagnosis)?;
-
-    if !timeline.columns.is_empty() {
-        page.push_str("<h2>Over time</h2><section>");
-        timeline.throughput(&mut page)?;
-        timeline.latency(&mut page)?;
-        page.push_str("</section>");
-    }
-    for file in report.single_files().take(MAX_MAPPED_FILES) {
-        if let Some(maps) = timeline.take_maps(file.path_number) {
-            write!(page, "<h2>Where and when: {}</h2>", Escaped(&file.path))?;
-            if maps.bytes < file.bytes() {
-                page.push_str("<p>Its earlier I/O is left out: there were too many files.</p>");
+    /// What has changed, and then the two runs side by side.
+    ///
+    /// # Errors
+    ///
+    /// Fails where [`Run::from_input`] or [`Diff::new`] does.
+    pub fn comparing(old: Input, new: Input, budgets: &[Budget]) -> Result<(Self, Diff)> {
+        let read = |input| Profile::read(input, ReportOptions::default(), MAX_CELLS / 2);
+        let (old, new) = (read(old)?, read(new)?);
+        let diff = Diff::new(&old.run, &new.run, budgets)?;
+        let html = markup::document(&format!("{} and {}", old.run.name, new.run.name), |page| {
+            markup::caveats(page, Vec::from_iter(diff.verdicts()).iter().map(String::as_str))?;
+            let tables = diff.tables(MAX_ROWS);
+            if tables.is_empty() {
+                page.push_str("<p>No change.</p>");
             }
-            page.push_str("<section>");
-            timeline.heat_maps(&mut page, maps.levels)?;
-            page.push_str("</section>");
-        }
+            tables.iter().try_for_each(|(title, table)| markup::table(page, title, table))?;
+            page.push_str(r#"<div class="runs">"#);
+            for (age, profile) in [("Old", &old), ("New", &new)] {
+                write!(page, "<div><h2>{age}: {}</h2>", Escaped(&profile.run.name))?;
+                profile.write(page)?;
+                page.push_str("</div>");
+            }
+            write!(page, "</div>")
+        })?;
+        Ok((Self { html, caveats: diff.caveats.clone() }, diff))
     }
-    let mut latencies: Vec<_> = report.latency.iter().collect();
-    latencies.sort_by_key(|latency| std::cmp::Reverse(latency.breakdown.total_ns()));
-    if !latencies.is_empty() {
-        page.push_str("<h2>How many took how long</h2><section>");
-        latencies
-            .iter()
-            .take(MAX_HISTOGRAMS)
-            .try_for_each(|latency| charts::histogram(&mut page, latency))?;
-        page.push_str("</section>");
-    }
-
-    table(&mut page, "Files", &report.file_table(MAX_ROWS), true)?;
-    table(&mut page, "Processes", &task_table(&report.processes, MAX_ROWS), true)?;
-    report
-        .other_tables(MAX_ROWS)
-        .iter()
-        .try_for_each(|(title, rows)| table(&mut page, title, rows, false))?;
-    writeln!(page, "<script>{}</script>", include_str!("sort.js"))?;
-    Ok(page)
 }

@@ -61,6 +61,11 @@ impl Direction {
 }
 
 impl Amplification {
+    /// Of reads and of writes, with the journal and metadata that they caused.
+    pub(crate) fn ratios(&self) -> [Option<f64>; 2] {
+        [self.read.ratio_with_overhead, self.write.ratio_with_overhead]
+    }
+
     pub(super) fn new<'a>(
         files: &[File],
         devices: impl Iterator<Item = &'a Overhead>,

@@ -4,21 +4,22 @@ use super::{
     amplification::Amplification,
     breakdown::{BioTimes, BlockTime, SyncBreakdown},
     dirty::Unwritten,
-    files::{Files, requested_range},
+    files::{FileTables, Files, requested_range},
     functions::{Functions, Stack},
     latency::{Class, EndedCall, Latencies},
     model::{Overhead, Report, Unfinished},
     readahead::ByteRange,
     rings::Rings,
     stacks,
-    tasks::{Owner, Tasks},
+    tasks::{Owner, TaskTables, Tasks},
+    timeline::Timeline,
     waits::{CallWaits, Causes},
 };
 use crate::events::{Span, elapsed_ns, is_io, is_thinned};
 use iotracer_display::units::printable;
 use iotracer_trace::{
-    Bio, Call, Cause, Event, Flags, Names, Op, TaskId, TextId, Typed, UringRequest, UserCall, View,
-    Wait, input::Summary, open_events::OpenEvents, profile::Profile,
+    Bio, Call, Cause, Event, FileId, Flags, Names, Op, Operation, TaskId, TextId, Typed,
+    UringRequest, UserCall, View, Wait, input::Summary, open_events::OpenEvents, profile::Profile,
 };
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -39,13 +40,14 @@ pub(super) struct Collector {
     has_waits: bool,
     causes: Causes,
     profile: Profile,
+    timeline: Timeline,
 }
 
 /// An event whose children may still come.
 struct InFlight {
     /// Only a VFS call has one.
-    op: Option<Op>,
-    is_on_file: bool,
+    op: Option<Operation>,
+    file: Option<FileId>,
     is_pending: bool,
     span: Span,
     task: Option<TaskId>,
@@ -73,7 +75,7 @@ impl InFlight {
     fn new(event: &Event, stack: Stack) -> Self {
         Self {
             op: None,
-            is_on_file: event.file_id().is_some(),
+            file: event.file_id(),
             is_pending: event.pending_ns().is_some(),
             span: Span::of(event),
             task: event.task_id(),
@@ -169,24 +171,28 @@ impl Collector {
     fn add_call(&mut self, call: Call<'_>) {
         self.has_waits |= call.cpu_ns().is_some();
         let (op, size, span, stack) = (call.op, call.size(), Span::of(&call), self.stack(&call));
-        let is_sync = op.is_sync() || (op == Op::Write && call.flags().contains(Flags::O_DSYNC));
+        let operation = call.operation();
+        let is_sync =
+            operation.is_sync() || (op == Op::Write && call.flags().contains(Flags::O_DSYNC));
         let mut block_time = BlockTime::default();
         let is_sequential = self.files.add_call(call, is_sync, |bio| block_time.add(bio, span));
         if let Some(task) = call.task_id() {
-            let row = self.tasks.row(Owner::Task(task));
+            let row = self.tasks.add_call(task, call);
             row.syncs += u64::from(is_sync);
-            row.time_ns = row.time_ns.saturating_add(span.duration_ns());
             if size > 0 {
                 row.vfs.add(op == Op::Write, size, is_sequential);
             }
         }
+        let step = self.timeline.at(span.start_ns);
+        step.add_bytes(false, op == Op::Write, size);
+        step.max_ns = step.max_ns.max(span.duration_ns());
         self.functions.charge(stack, size, 0, 0);
         if call.has_failed() {
-            self.latencies.add_error(Class::Call, op);
+            self.latencies.add_error(Class::Call, operation);
         }
         if let Some(duration_ns) = elapsed_ns(&call) {
             let in_flight = InFlight {
-                op: Some(op),
+                op: Some(operation),
                 requested: requested_range(call),
                 block_time,
                 sync: is_sync.then(Box::default),
@@ -201,11 +207,10 @@ impl Collector {
     fn add_bio(&mut self, bio: Bio<'_>) {
         let (times, size, flushes) = (BioTimes::of(bio), bio.size(), flushes(bio));
         let (mut task, mut stack, mut call) = (bio.task_id(), Stack::default(), None);
-        let mut is_related = bio.file_id().is_some();
+        let mut parent_file = None;
         if let Some(parent) = self.parent(&bio) {
             (task, stack) = (parent.task, parent.stack);
-            call = parent.op.map(|op| (op, parent.requested));
-            is_related |= parent.is_on_file;
+            (call, parent_file) = (parent.op.map(|op| (op, parent.requested)), parent.file);
             if bio.cause() != Some(Cause::Readahead) {
                 if let Some(waits) = &mut parent.waits {
                     waits.settle(bio.time_ns, parent.block_time.busy_until_ns());
@@ -216,11 +221,27 @@ impl Collector {
                 sync.add_bio(bio, flushes);
             }
         }
+        let is_related = bio.file_id().or(parent_file).is_some();
         let class = if is_related { Class::Bio } else { Class::UnrelatedBio };
         self.latencies.add_bio(class, bio, times.breakdown(), stack);
         self.functions.charge(stack, 0, size, times.breakdown().device_ns);
 
         let moves_data = size > 0 && bio.op != Op::Discard;
+        if moves_data {
+            self.timeline.at(bio.time_ns).add_bytes(true, bio.op == Op::Write, size);
+        }
+        let journal_bytes = if bio.cause() == Some(Cause::Journal) { size } else { 0 };
+        if call.is_some() && (journal_bytes | flushes) != 0 {
+            if let Some(path) = parent_file.and_then(|file| bio.names.path_number(file)) {
+                self.files.add_commit(path, bio.names, journal_bytes, flushes);
+            }
+            if let Some(task) = task {
+                self.tasks
+                    .row(Owner::Task(task), bio.names)
+                    .usage
+                    .add_commit(journal_bytes, flushes);
+            }
+        }
         let on_file = if moves_data { self.files.add_bio(bio, call) } else { None };
         if on_file.is_none() || flushes > 0 {
             let device = self.devices.entry(bio.device_id()).or_default();
@@ -231,7 +252,7 @@ impl Collector {
         }
         let dirtier = bio.origin_pid().filter(|_| call.is_none()).map(Owner::Process);
         if let Some((is_sequential, owner)) = on_file.zip(dirtier.or(task.map(Owner::Task))) {
-            self.tasks.row(owner).blk.add(bio.op == Op::Write, size, is_sequential);
+            self.tasks.row(owner, bio.names).blk.add(bio.op == Op::Write, size, is_sequential);
         }
     }
 
@@ -240,8 +261,9 @@ impl Collector {
         self.in_flight.drain().for_each(|mut call| call.complete(&mut self.latencies));
         self.unfinished.sort_by_key(|event| Reverse(event.pending_ns));
         let unwritten = (!is_thinned(summary.header.as_ref())).then_some(unwritten);
-        let files = self.files.finish(unwritten, names);
-        let [processes, threads, cgroups] = self.tasks.finish(names);
+        let FileTables { files, idle_files, directories, extensions, has_folded_directories } =
+            self.files.finish(unwritten, names);
+        let TaskTables { processes, threads, cgroups, commands, bursts } = self.tasks.finish(names);
         let devices = by_name(&self.devices, names);
         let [slowest, slowest_bios] = self.latencies.slowest(&self.functions, names);
 
@@ -257,6 +279,9 @@ impl Collector {
             processes,
             threads,
             cgroups,
+            directories,
+            extensions,
+            commands,
             devices,
             device_checks: summary.device_checks.clone(),
             latency: self.latencies.rows(&[Class::Call, Class::Bio]),
@@ -268,8 +293,13 @@ impl Collector {
             rings: self.rings.finish(),
             waits: self.has_waits.then(|| self.causes.finish()),
             stacks: stacks::rows(&self.profile, names),
+            bursts,
+            timeline: self.timeline,
+            cache: None,
+            idle_files,
+            is_thinned: summary.header.is_some() && unwritten.is_none(),
         };
-        report.add_folding_caveats();
+        report.add_folding_caveats(has_folded_directories);
         report
     }
 }

@@ -3,15 +3,16 @@
 use super::{
     breakdown::BioTimes,
     dirty::Unwritten,
+    groups::{FileGroups, GroupRow},
     model::File,
     pages::PAGE_BYTES,
     readahead::{ByteRange, Readahead, page_aligned},
 };
 use crate::{
     bounded::{BoundedMap, Weight},
-    events::{device_offset, path_text},
+    events::{device_offset, elapsed_ns, path_text},
 };
-use iotracer_trace::{Bio, Cache, Call, Cause, Names, Op, View};
+use iotracer_trace::{Bio, Cache, Call, Cause, FileKind, Names, Op, Operation, View};
 use std::cmp::Reverse;
 
 /// The most extents of readahead that are remembered. Beyond that a file's count as unused.
@@ -46,6 +47,17 @@ struct Inode {
 struct Rows {
     by_path: BoundedMap<usize, File>,
     folded: Folded,
+    groups: FileGroups,
+}
+
+/// The busiest first, and last any sum of folded rows.
+pub(super) struct FileTables {
+    pub files: Vec<File>,
+    /// As in [`Report`](super::Report).
+    pub idle_files: Vec<File>,
+    pub directories: Vec<GroupRow>,
+    pub extensions: Vec<GroupRow>,
+    pub has_folded_directories: bool,
 }
 
 /// The sum of the rows that were evicted.
@@ -142,8 +154,11 @@ impl Folded {
 
 impl Rows {
     #[inline]
-    fn entry(&mut self, path: usize) -> &mut File {
-        self.by_path.entry_evicting(path, |path, row| self.folded.add(path, &row))
+    fn entry(&mut self, path: usize, names: &Names) -> &mut File {
+        self.by_path.entry_evicting(path, |path, row| {
+            self.groups.add(&names.path_numbered(path).unwrap_or_default(), &row);
+            self.folded.add(path, &row);
+        })
     }
 
     /// A row that there has been, or what it has been folded into.
@@ -169,7 +184,7 @@ impl Files {
             self.extents -= inode.extents();
             self.rows.retire(inode);
         });
-        Some((inode, self.rows.entry(path), path))
+        Some((inode, self.rows.entry(path, event.names), path))
     }
 
     /// Returns whether the call is sequential. `waited_for` gets the bios that were still reading
@@ -183,14 +198,18 @@ impl Files {
     ) -> bool {
         let (size, uses_pages) = (call.size(), matches!(call.op, Op::Read | Op::Write | Op::Fault));
         if !uses_pages && !is_sync && size == 0 {
-            self.note_rename(call);
+            self.add_other_call(call);
             return false;
         }
         let Some((inode, row, path)) = self.find(*call) else { return false };
         if is_sync || size > 0 {
             inode.count_in(path, row);
         }
-        row.syncs += u64::from(is_sync);
+        if is_sync {
+            row.syncs += 1;
+            row.is_directory = call.file_kind() == Some(FileKind::Directory);
+        }
+        row.usage.add_call(call, elapsed_ns(&call));
         let mut is_sequential = false;
         if size > 0 {
             is_sequential = advance(&mut inode.call_end, call.offset().unwrap_or(0), size);
@@ -209,19 +228,36 @@ impl Files {
         is_sequential
     }
 
-    fn note_rename(&mut self, call: Call<'_>) {
-        if call.op == Op::Rename
-            && !call.has_failed()
-            && let Some(row) = call.path_number().and_then(|path| self.rows.by_path.get(path))
-        {
+    /// Counts a call that does not use the file's data.
+    fn add_other_call(&mut self, call: Call<'_>) {
+        let Some(path) = call.path_number() else { return };
+        let row = self.rows.entry(path, call.names);
+        row.usage.add_call(call, elapsed_ns(&call));
+        row.is_directory = call.file_kind() == Some(FileKind::Directory);
+        if call.op == Op::Rename && !call.has_failed() && !row.is_empty() {
             row.renamed_to_number = call.new_path_number();
         }
+    }
+
+    /// Charges a path with what a bio of one of its calls did for the filesystem.
+    pub(super) fn add_commit(
+        &mut self,
+        path: usize,
+        names: &Names,
+        journal_bytes: u64,
+        flushes: u64,
+    ) {
+        self.rows.entry(path, names).usage.add_commit(journal_bytes, flushes);
     }
 
     /// Counts a bio that moves data, for a call with that operation and those pages. Returns whether
     /// it is sequential, if it is on a file.
     #[inline]
-    pub(super) fn add_bio(&mut self, bio: Bio<'_>, call: Option<(Op, ByteRange)>) -> Option<bool> {
+    pub(super) fn add_bio(
+        &mut self,
+        bio: Bio<'_>,
+        call: Option<(Operation, ByteRange)>,
+    ) -> Option<bool> {
         let (size, writes, is_full) =
             (bio.size(), bio.op == Op::Write, self.extents >= MAX_EXTENTS);
         let (inode, row, path) = self.find(*bio)?;
@@ -232,8 +268,8 @@ impl Files {
         let fills_cache = !writes && bio.cause() != Some(Cause::Direct);
         if let Some(offset) = bio.offset().filter(|_| fills_cache) {
             let ((op, requested), times) =
-                (call.unwrap_or((Op::Readahead, (0, 0))), BioTimes::of(bio));
-            if op == Op::Write {
+                (call.unwrap_or((Operation::Readahead, (0, 0))), BioTimes::of(bio));
+            if op == Operation::Write {
                 row.reads_for_writes.add(size, times.breakdown().total_ns());
             }
             let readahead = inode.readahead_under(path);
@@ -241,7 +277,7 @@ impl Files {
             readahead.fetch(
                 (offset, offset.saturating_add(size)),
                 requested,
-                op == Op::Fault,
+                op == Operation::Fault,
                 times,
             );
             if is_full {
@@ -253,34 +289,36 @@ impl Files {
         Some(is_sequential)
     }
 
-    /// The rows, the busiest first, and last the sum of those that were folded. `unwritten` is there
-    /// if the input can tell it.
-    pub(super) fn finish(mut self, unwritten: Option<&Unwritten>, names: &Names) -> Vec<File> {
+    /// `unwritten` is there if the input can tell it.
+    pub(super) fn finish(mut self, unwritten: Option<&Unwritten>, names: &Names) -> FileTables {
         self.inodes.into_iter().for_each(|(_, inode)| self.rows.retire(inode));
         for (&path, &bytes) in unwritten.iter().flat_map(|unwritten| &unwritten.dirty) {
             self.rows.existing(path).unwritten_bytes += bytes;
         }
-        let Rows { by_path, folded } = self.rows;
+        let Rows { by_path, folded, mut groups } = self.rows;
         let is_settled = |path| {
             unwritten.is_some_and(|all| all.untracked == 0 && !all.deviceless.contains_key(&path))
         };
         let describe = |(path, mut row): (usize, File)| {
+            groups.add(&names.path_numbered(path).unwrap_or_default(), &row);
             (row.path_number, row.path, row.partial) =
                 (path, path_text(path, names), folded.has(path));
             row.renamed_to = row.renamed_to_number.map(|path| path_text(path, names));
             row.set_amplification(is_settled(path));
             row
         };
-        let mut files: Vec<_> =
-            by_path.into_iter().filter(|(_, row)| !row.is_empty()).map(describe).collect();
+        let mut files: Vec<_> = by_path.into_iter().map(describe).collect();
         files.sort_unstable_by(|a, b| {
             (Reverse(a.bytes()), &a.path).cmp(&(Reverse(b.bytes()), &b.path))
         });
+        let idle_files = files.extract_if(.., |row| row.is_empty()).collect();
         if let paths @ 1.. = folded.paths.iter().map(|word| u64::from(word.count_ones())).sum() {
             let mut sum = File { path: "(other files)".into(), folded: Some(paths), ..folded.sum };
             sum.set_amplification(false);
             files.push(sum);
         }
-        files
+        let has_folded_directories = groups.has_folded_directories;
+        let [directories, extensions] = groups.finish();
+        FileTables { files, idle_files, directories, extensions, has_folded_directories }
     }
 }

@@ -7,21 +7,19 @@ use super::{
     waits::WaitTimes,
 };
 use crate::{events::elapsed_ns, histogram::Histogram};
-use iotracer_trace::{Bio, Event, Level, Names, Op, View};
+use iotracer_trace::{Bio, Event, Level, Names, Operation, View};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 
 /// How many of the slowest calls, and of the slowest bios, are kept.
 const MAX_SLOWEST: usize = 10;
-/// The length of [`Latency::log2_buckets`].
-const LOG2_BUCKETS: usize = 48;
 
 #[derive(Default)]
 pub(super) struct Latencies {
     /// By class, and then by operation.
     distributions: [Vec<Option<Distribution>>; 3],
-    syncs: FxHashMap<Op, SyncBreakdown>,
+    syncs: FxHashMap<Operation, SyncBreakdown>,
     slowest_calls: Slowest,
     slowest_bios: Slowest,
 }
@@ -38,7 +36,7 @@ pub(super) enum Class {
 
 /// A call whose bios have all been seen.
 pub(super) struct EndedCall<'a> {
-    pub op: Op,
+    pub op: Operation,
     pub duration_ns: u64,
     pub is_pending: bool,
     pub breakdown: Breakdown,
@@ -78,9 +76,6 @@ pub(crate) struct Latency {
     pub breakdown: Breakdown,
     #[serde(flatten)]
     pub waits: WaitTimes,
-    /// By `n`: how many took less than `2^n` ns, and at least half of that.
-    #[serde(skip)]
-    pub log2_buckets: [u64; LOG2_BUCKETS],
 }
 
 /// The slowest events so far, the slowest first.
@@ -96,7 +91,7 @@ struct Candidate {
 
 impl Latencies {
     #[inline]
-    fn distribution(&mut self, class: Class, op: Op) -> &mut Distribution {
+    fn distribution(&mut self, class: Class, op: Operation) -> &mut Distribution {
         let by_op = &mut self.distributions[class as usize];
         if op as usize >= by_op.len() {
             by_op.resize_with(op as usize + 1, || None);
@@ -104,7 +99,7 @@ impl Latencies {
         by_op[op as usize].get_or_insert_default()
     }
 
-    pub(super) fn add_error(&mut self, class: Class, op: Op) {
+    pub(super) fn add_error(&mut self, class: Class, op: Operation) {
         self.distribution(class, op).errors += 1;
     }
 
@@ -138,10 +133,14 @@ impl Latencies {
         stack: Stack,
     ) {
         if bio.has_failed() {
-            self.add_error(class, bio.op);
+            self.add_error(class, bio.operation());
         }
         let Some(duration_ns) = elapsed_ns(&bio) else { return };
-        self.distribution(class, bio.op).add(duration_ns, breakdown, bio.pending_ns().is_some());
+        self.distribution(class, bio.operation()).add(
+            duration_ns,
+            breakdown,
+            bio.pending_ns().is_some(),
+        );
         // A function's own bio need not be for a file.
         if self.slowest_bios.admits(duration_ns)
             && (class == Class::Bio || stack != Stack::default())
@@ -160,7 +159,9 @@ impl Latencies {
         let rows = classes.iter().flat_map(|&class| {
             let level = if class == Class::Call { Level::Vfs } else { Level::Blk };
             let by_op = self.distributions[class as usize].iter().zip(0..);
-            by_op.filter_map(move |(one, op)| Some(one.as_ref()?.row(level, Op::numbered(op)?)))
+            by_op.filter_map(move |(one, op)| {
+                Some(one.as_ref()?.row(level, Operation::numbered(op)?))
+            })
         });
         rows.collect()
     }
@@ -191,12 +192,8 @@ impl Distribution {
         self.histogram.record(duration_ns);
     }
 
-    fn row(&self, level: Level, op: Op) -> Latency {
-        let (histogram, mut log2_buckets) = (self.histogram.to_hdr(), [0; LOG2_BUCKETS]);
-        for step in histogram.iter_recorded() {
-            let bucket = step.value_iterated_to().max(1).ilog2() as usize + 1;
-            log2_buckets[bucket.min(LOG2_BUCKETS - 1)] += step.count_at_value();
-        }
+    fn row(&self, level: Level, op: Operation) -> Latency {
+        let histogram = self.histogram.to_hdr();
         let quantile = |share| histogram.value_at_quantile(share).min(self.max_ns);
         Latency {
             level: level.name(),
@@ -209,7 +206,6 @@ impl Distribution {
             max_ns: self.max_ns,
             breakdown: self.breakdown,
             waits: self.waits,
-            log2_buckets,
         }
     }
 }
@@ -217,7 +213,11 @@ impl Distribution {
 impl Latency {
     /// Such as `VFS read`. The bios that only flush are some of the flushes, so are not called that.
     pub(crate) fn title(&self) -> String {
-        format!("{} {}", self.level, if self.op == Op::Flush.name() { "empty" } else { self.op })
+        format!(
+            "{} {}",
+            self.level,
+            if self.op == Operation::Flush.name() { "empty" } else { self.op }
+        )
     }
 }
 

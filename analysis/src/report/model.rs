@@ -4,14 +4,21 @@ use super::{
     accesses::{Accesses, Totals},
     amplification::{Amplification, ratio},
     breakdown::{Breakdown, SyncBreakdown},
+    bursts::Burst,
     functions::Function,
+    groups::GroupRow,
     latency::Latency,
     readahead::Readahead,
     rings::Ring,
     stacks::StackRow,
+    timeline::Timeline,
+    usage::{Tally, Usage},
     waits::WaitRow,
 };
-use crate::events::{IoTotals, elapsed_ns, path_text};
+use crate::{
+    cache::CacheCurve,
+    events::{IoTotals, elapsed_ns, path_text},
+};
 use iotracer_display::units::{count, printable};
 use iotracer_trace::{Bio, Cache, Cause, DeviceCheck, Header, Op, View};
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -30,11 +37,14 @@ pub struct Report {
     /// There is none for a log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) recording: Option<Header>,
-    /// The busiest first, as are the next three. Any sum of folded rows is last.
+    /// The busiest first, as are the next six. Any sum of folded rows is last.
     pub(crate) files: Vec<File>,
     pub(crate) processes: Vec<TaskRow>,
     pub(crate) threads: Vec<TaskRow>,
     pub(crate) cgroups: Vec<TaskRow>,
+    pub(crate) directories: Vec<GroupRow>,
+    pub(crate) extensions: Vec<GroupRow>,
+    pub(crate) commands: Vec<GroupRow>,
     /// By device: the filesystem's own traffic.
     pub(crate) devices: BTreeMap<String, Overhead>,
     pub(crate) device_checks: Vec<DeviceCheck>,
@@ -53,6 +63,17 @@ pub struct Report {
     pub(crate) waits: Option<Vec<WaitRow>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) stacks: Vec<StackRow>,
+    /// The longest first.
+    pub(crate) bursts: Vec<Burst>,
+    pub(crate) timeline: Timeline,
+    #[serde(flatten)]
+    pub(crate) cache: Option<CacheCurve>,
+    /// The files that calls were made on, but that were not read, written, synced, made or deleted.
+    #[serde(skip)]
+    pub(crate) idle_files: Vec<File>,
+    /// It is of a trace that lacks some kinds of event, or is sampled.
+    #[serde(skip)]
+    pub(crate) is_thinned: bool,
 }
 
 /// The I/O under one path.
@@ -74,6 +95,8 @@ pub(crate) struct File {
     pub vfs: Accesses,
     pub blk: Accesses,
     pub syncs: u64,
+    #[serde(flatten)]
+    pub usage: Usage,
     #[serde(skip_serializing_if = "CacheStats::is_empty")]
     pub cache: CacheStats,
     pub readahead: Readahead,
@@ -88,6 +111,8 @@ pub(crate) struct File {
     /// The bios that read for a write.
     #[serde(skip)]
     pub reads_for_writes: IoTotals,
+    #[serde(skip)]
+    pub is_directory: bool,
     /// The numbers of `path` and of `renamed_to`.
     #[serde(skip)]
     pub path_number: usize,
@@ -111,11 +136,8 @@ pub(crate) struct TaskRow {
     /// That of the cgroup's container or systemd unit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    pub vfs: Traffic,
-    pub blk: Traffic,
-    pub syncs: u64,
-    /// The time in calls.
-    pub time_ns: u64,
+    #[serde(flatten)]
+    pub tally: Tally,
     /// It is the sum of minor ones.
     #[serde(skip_serializing_if = "Not::not")]
     pub folded: bool,
@@ -200,13 +222,20 @@ impl Report {
     }
 
     /// Adds a caveat for each table whose minor rows were folded.
-    pub(super) fn add_folding_caveats(&mut self) {
+    pub(super) fn add_folding_caveats(&mut self, has_folded_directories: bool) {
         if let Some(paths) = self.files.last().and_then(|sum| sum.folded) {
             self.caveats.push(format!(
                 "Folded: {} minor paths are added up as (other files). Totals are exact, but a path \
                  that was used again has only its later I/O in its own row. --path shows it whole.",
                 count(paths)
             ));
+        }
+        if has_folded_directories {
+            self.caveats.push(
+                "Folded: minor directories count only in those above them. The root's totals are \
+                 exact, but another's row lacks what was folded of it."
+                    .into(),
+            );
         }
         if self.processes.last().is_some_and(|sum| sum.folded) {
             self.caveats.push(
@@ -262,7 +291,7 @@ impl SlowEvent {
             time_ns: event.time_ns,
             duration_ns: elapsed_ns(&event).unwrap_or(0),
             pending_ns: event.pending_ns(),
-            op: event.op.name(),
+            op: event.operation().name(),
             cause: event.as_bio().and_then(Bio::cause).map(Cause::name),
             path: path_of(event),
             size: event.size(),
@@ -278,6 +307,7 @@ impl File {
     pub(super) fn merge(&mut self, other: &Self) {
         self.vfs.merge(&other.vfs);
         self.blk.merge(&other.blk);
+        self.usage.merge(&other.usage);
         self.readahead.merge(&other.readahead);
         (self.incarnations, self.syncs) =
             (self.incarnations + other.incarnations, self.syncs + other.syncs);
@@ -290,7 +320,12 @@ impl File {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.bytes() == 0 && self.syncs == 0
+        self.bytes() == 0 && self.syncs + self.usage.creations + self.usage.deletions == 0
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        let (vfs, blk) = (self.vfs.traffic, self.blk.traffic);
+        Tally { vfs, blk, syncs: self.syncs, usage: self.usage.clone() }
     }
 
     /// `is_settled` is as for [`ratio`].
@@ -299,20 +334,6 @@ impl File {
         self.read_amplification = ratio(vfs.reads.bytes, blk.reads.bytes, 0, true);
         self.write_amplification =
             ratio(vfs.writes.bytes, blk.writes.bytes, self.unwritten_bytes, is_settled);
-    }
-}
-
-impl TaskRow {
-    /// What makes it busy: its bytes, and then its time.
-    pub(super) fn load(&self) -> (u64, u64) {
-        (self.vfs.bytes().saturating_add(self.blk.bytes()), self.time_ns)
-    }
-
-    pub(super) fn merge(&mut self, other: &Self) {
-        self.vfs.merge(&other.vfs);
-        self.blk.merge(&other.blk);
-        self.syncs += other.syncs;
-        self.time_ns = self.time_ns.saturating_add(other.time_ns);
     }
 }
 
@@ -357,7 +378,7 @@ impl Traffic {
         if writes { &mut self.writes } else { &mut self.reads }.add(one);
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.reads.add(other.reads);
         self.writes.add(other.writes);
     }

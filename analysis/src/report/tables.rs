@@ -2,8 +2,9 @@
 
 use super::{
     breakdown::{Breakdown, SyncPart},
+    bursts,
     latency::Latency,
-    model::{Report, SlowEvent, TaskRow, Traffic},
+    model::{Report, SlowEvent},
     stacks,
 };
 use crate::waits::ByKind;
@@ -20,7 +21,7 @@ pub(super) const STACKS_TITLE: &str = "Stacks";
 /// Calls that are off the block layer for so long on average are not just copying.
 const MIN_UNEXPLAINED_NS: u64 = 200_000;
 
-fn or_dash(amount: u64, show: fn(u64) -> String) -> String {
+pub(super) fn or_dash(amount: u64, show: fn(u64) -> String) -> String {
     if amount == 0 { "-".into() } else { show(amount) }
 }
 
@@ -30,23 +31,10 @@ fn at_least(duration_ns: u64, is_pending: bool) -> String {
 }
 
 /// The first `limit` rows and any sum of folded ones, which is last, and how many that leaves out.
-fn first_rows<T>(rows: &[T], limit: usize, is_sum: fn(&T) -> bool) -> (Vec<&T>, usize) {
+pub(super) fn first_rows<T>(rows: &[T], limit: usize, is_sum: fn(&T) -> bool) -> (Vec<&T>, usize) {
     let (own, sum) = rows.split_at(rows.len() - usize::from(rows.last().is_some_and(is_sum)));
     (own.iter().take(limit).chain(sum).collect(), own.len().saturating_sub(limit))
 }
-
-fn traffic_cells(vfs: &Traffic, blk: &Traffic) -> Vec<String> {
-    let cells = [vfs, blk].map(|Traffic { reads, writes }| {
-        let all = reads.operations + writes.operations;
-        let order =
-            if all == 0 { "-".into() } else { percent(reads.sequential + writes.sequential, all) };
-        [or_dash(reads.bytes, bytes), or_dash(writes.bytes, bytes), order]
-    });
-    cells.as_flattened().to_vec()
-}
-
-const TRAFFIC_COLUMNS: [&str; 7] =
-    ["VFS read>", "written>", "seq>", "BLK read>", "written>", "seq>", "syncs>"];
 
 fn shares(breakdown: &Breakdown) -> [String; 3] {
     [breakdown.above_ns, breakdown.queue_ns, breakdown.device_ns]
@@ -70,21 +58,6 @@ impl Report {
         table
     }
 
-    pub(crate) fn file_table(&self, limit: usize) -> Table {
-        let mut table = Table::new(&[&TRAFFIC_COLUMNS[..], &["hits>", "path<"]].concat());
-        let (files, more) = first_rows(&self.files, limit, |file| file.folded.is_some());
-        for file in files {
-            let hits = match file.cache.hits() {
-                (_, 0) => "-".into(),
-                (hits, all) => percent(hits, all),
-            };
-            let rest = vec![or_dash(file.syncs, count), hits, file.path.clone()];
-            table.row([traffic_cells(&file.vfs.traffic, &file.blk.traffic), rest].concat());
-        }
-        table.note_more(more);
-        table
-    }
-
     /// All but those of files and processes, each with its title.
     pub(crate) fn other_tables(&self, limit: usize) -> Vec<(&'static str, Table)> {
         vec![
@@ -98,6 +71,7 @@ impl Report {
             ),
             ("The filesystem's own traffic, whoever caused it", self.device_table()),
             ("Slowest calls", slow_table(&self.slowest, limit.min(5))),
+            ("Longest bursts of back-to-back calls", bursts::table(&self.bursts, limit.min(3))),
             (STACKS_TITLE, stacks::table(&self.stacks, limit)),
             ("Functions, with all that they call", self.function_table(limit)),
             ("Slowest bios, and the function that waited", self.waiter_table(limit.min(5))),
@@ -316,25 +290,6 @@ impl Report {
         table.note_more(more);
         table
     }
-}
-
-/// The table of processes, threads or cgroups.
-pub(crate) fn task_table(tasks: &[TaskRow], limit: usize) -> Table {
-    let mut table = Table::new(&[&TRAFFIC_COLUMNS[..], &["in calls>", "who<"]].concat());
-    let (tasks, more) = first_rows(tasks, limit, |task| task.folded);
-    for task in tasks {
-        let thread =
-            task.tid.filter(|&tid| tid != 0).map_or(String::new(), |tid| format!("/{tid}"));
-        let who = match (task.name.as_ref().or(task.cgroup.as_ref()), task.folded) {
-            (Some(cgroup), _) => cgroup.clone(),
-            (None, true) => task.comm.clone(),
-            (None, false) => format!("{} {}{thread}", task.comm, task.pid),
-        };
-        let rest = vec![or_dash(task.syncs, count), or_dash(task.time_ns, duration), who];
-        table.row([traffic_cells(&task.vfs, &task.blk), rest].concat());
-    }
-    table.note_more(more);
-    table
 }
 
 fn slow_table(calls: &[SlowEvent], limit: usize) -> Table {

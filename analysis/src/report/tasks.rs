@@ -1,9 +1,17 @@
-//! The rows of threads, processes and cgroups.
+//! The rows of threads, processes, cgroups and commands.
 
-use super::model::TaskRow;
-use crate::bounded::{BoundedMap, Weight};
+use super::{
+    bursts::{Burst, Bursts, Run},
+    groups::{ByName, Group, GroupRow},
+    model::TaskRow,
+    usage::Tally,
+};
+use crate::{
+    bounded::{BoundedMap, Weight},
+    events::{Span, elapsed_ns},
+};
 use iotracer_display::{cgroup, units::printable};
-use iotracer_trace::{Names, TaskId};
+use iotracer_trace::{Call, Names, TaskId};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
@@ -17,75 +25,130 @@ pub(super) enum Owner {
 
 #[derive(Default)]
 pub(super) struct Tasks {
-    rows: BoundedMap<Owner, TaskRow>,
+    rows: BoundedMap<Owner, Row>,
     /// The sum of the rows that were evicted.
-    folded: TaskRow,
+    folded: Tally,
+    /// Those rows again, by name.
+    commands: ByName,
+    bursts: Bursts,
 }
 
-impl Weight for TaskRow {
+#[derive(Default)]
+struct Row {
+    tally: Tally,
+    run: Run,
+}
+
+/// The last of each list is the sum of those that were folded.
+pub(super) struct TaskTables {
+    pub processes: Vec<TaskRow>,
+    pub threads: Vec<TaskRow>,
+    pub cgroups: Vec<TaskRow>,
+    pub commands: Vec<GroupRow>,
+    pub bursts: Vec<Burst>,
+}
+
+impl Weight for Row {
     fn weight(&self) -> u64 {
-        self.load().0
+        self.tally.bytes()
     }
 }
 
 /// Adds up the rows that have the same key, the busiest first. The busiest of each gives the name.
 fn merge<K: Ord>(rows: impl Iterator<Item = TaskRow>, key: impl Fn(&TaskRow) -> K) -> Vec<TaskRow> {
-    let mut rows: Vec<_> = rows.filter(|row| row.load() != (0, 0)).collect();
-    rows.sort_by_cached_key(|row| (key(row), row.comm.is_empty(), Reverse(row.load())));
-    rows.dedup_by(|row, kept| (key(row) == key(kept)).then(|| kept.merge(row)).is_some());
-    rows.sort_by_key(|row| (Reverse(row.load()), row.pid, row.tid));
+    let mut rows: Vec<_> = rows.filter(|row| row.tally.load() != (0, 0)).collect();
+    rows.sort_by_cached_key(|row| (key(row), row.comm.is_empty(), Reverse(row.tally.load())));
+    rows.dedup_by(|row, kept| {
+        (key(row) == key(kept)).then(|| kept.tally.merge(&row.tally)).is_some()
+    });
+    rows.sort_by_cached_key(|row| (Reverse(row.tally.load()), row.pid, row.tid));
+    rows.shrink_to_fit();
     rows
 }
 
 impl Tasks {
-    #[inline]
-    pub(super) fn row(&mut self, owner: Owner) -> &mut TaskRow {
-        self.rows.entry_evicting(owner, |_, row| self.folded.merge(&row))
+    #[inline(always)]
+    fn entry(&mut self, owner: Owner, names: &Names) -> (&mut Row, &mut Bursts) {
+        let row = self.rows.entry_evicting(owner, |owner, row| {
+            self.folded.merge(&row.tally);
+            self.bursts.end(&row.run);
+            match owner {
+                Owner::Task(task) => {
+                    self.commands.add(names.thread(task).unwrap_or_default().2, &row.tally);
+                }
+                Owner::Process(_) => self.commands.rest.merge(&row.tally),
+            }
+        });
+        (row, &mut self.bursts)
     }
 
-    /// A row for each owner, with its cgroup. Writeback knows only the process, so it goes to its first
-    /// thread, and to the cgroup in which it has written the most.
-    fn describe(rows: BoundedMap<Owner, TaskRow>, names: &Names) -> Vec<TaskRow> {
+    #[inline]
+    pub(super) fn row(&mut self, owner: Owner, names: &Names) -> &mut Tally {
+        &mut self.entry(owner, names).0.tally
+    }
+
+    /// Counts a call, and gives its thread's row.
+    #[inline(always)]
+    pub(super) fn add_call(&mut self, task: TaskId, call: Call<'_>) -> &mut Tally {
+        let (row, bursts) = self.entry(Owner::Task(task), call.names);
+        bursts.add(&mut row.run, task, call, Span::of(&call));
+        row.tally.usage.add_call(call, elapsed_ns(&call));
+        &mut row.tally
+    }
+
+    pub(super) fn finish(self, names: &Names) -> TaskTables {
+        let Self { rows, folded, mut commands, mut bursts } = self;
+        let has_folded = rows.has_evicted();
         let (mut all, mut writebacks, mut writers) = (Vec::new(), Vec::new(), FxHashMap::default());
-        for (owner, row) in rows.into_iter() {
+        for (owner, Row { tally, run }) in rows.into_iter() {
+            bursts.end(&run);
             match owner {
-                Owner::Process(pid) => writebacks.push(TaskRow { pid, tid: Some(pid), ..row }),
+                Owner::Process(pid) => writebacks.push((pid, tally)),
                 Owner::Task(task) => all.extend(names.task_numbered(task.0).map(|task| {
                     let (pid, tid, comm) = (task.pid, Some(task.tid), printable(&task.comm));
-                    let most = writers.entry(pid).or_insert((0, &task.cgroup));
-                    *most = (row.vfs.writes.bytes, &task.cgroup).max(*most);
-                    TaskRow { pid, tid, comm, cgroup: Some(printable(&task.cgroup)), ..row }
+                    let own = (tally.vfs.writes.bytes, &task.cgroup, &task.comm);
+                    let most = writers.entry(pid).or_insert(own);
+                    *most = own.max(*most);
+                    commands.add(&task.comm, &tally);
+                    let cgroup = Some(printable(&task.cgroup));
+                    TaskRow { pid, tid, comm, cgroup, tally, ..TaskRow::default() }
                 })),
             }
         }
-        let cgroup = |pid| Some(writers.get(&pid).map_or(String::new(), |most| printable(most.1)));
-        all.extend(writebacks.into_iter().map(|row| TaskRow { cgroup: cgroup(row.pid), ..row }));
-        all
-    }
+        // Writeback knows only the process. It goes to its first thread, and to the cgroup and the
+        // name under which it has written the most.
+        for (pid, tally) in writebacks {
+            let writer = writers.get(&pid);
+            match writer {
+                Some((_, _, comm)) => commands.add(comm, &tally),
+                None => commands.rest.merge(&tally),
+            }
+            let cgroup = Some(writer.map_or(String::new(), |most| printable(most.1)));
+            all.push(TaskRow { pid, tid: Some(pid), cgroup, tally, ..TaskRow::default() });
+        }
 
-    /// The processes, the threads and the cgroups. The last of each is the sum of those that were folded.
-    pub(super) fn finish(self, names: &Names) -> [Vec<TaskRow>; 3] {
-        let (has_folded, all) = (self.rows.has_evicted(), Self::describe(self.rows, names));
-        let mut threads =
-            merge(all.iter().map(|row| TaskRow { cgroup: None, ..row.clone() }), |it| {
-                (it.pid, it.tid)
-            });
+        // There can be tens of thousands of rows, so no list is copied for longer than it must be.
+        let in_cgroups =
+            all.iter().filter(|row| row.cgroup.as_ref().is_some_and(|it| !it.is_empty()));
+        let mut cgroups = merge(in_cgroups.map(|row| TaskRow { tid: None, ..row.clone() }), |it| {
+            it.cgroup.clone()
+        });
+        cgroups.iter_mut().for_each(|row| {
+            row.name = row.cgroup.as_ref().and_then(|it| cgroup::name(it.as_bytes()));
+        });
+        let mut threads = merge(all.into_iter().map(|row| TaskRow { cgroup: None, ..row }), |it| {
+            (it.pid, it.tid)
+        });
         let mut processes =
             merge(threads.iter().map(|row| TaskRow { tid: None, ..row.clone() }), |it| it.pid);
-        let in_cgroups =
-            all.into_iter().filter(|row| row.cgroup.as_ref().is_some_and(|it| !it.is_empty()));
-        let mut cgroups =
-            merge(in_cgroups.map(|row| TaskRow { tid: None, ..row }), |it| it.cgroup.clone());
-        cgroups.iter_mut().for_each(|row| {
-            row.name = row.cgroup.as_ref().and_then(|it| cgroup::name(it.as_bytes()))
-        });
         if has_folded {
-            let sum = TaskRow { folded: true, ..self.folded };
+            let sum = TaskRow { folded: true, tally: folded, ..TaskRow::default() };
             let others = String::from("(other cgroups)");
             processes.push(TaskRow { comm: "(other processes)".into(), ..sum.clone() });
             cgroups.push(TaskRow { comm: others.clone(), cgroup: Some(others), ..sum.clone() });
             threads.push(TaskRow { comm: "(other threads)".into(), tid: Some(0), ..sum });
         }
-        [processes, threads, cgroups]
+        let commands = commands.finish(|comm| Group::Command { comm }, "(other commands)");
+        TaskTables { processes, threads, cgroups, commands, bursts: bursts.finish(names) }
     }
 }

@@ -1,8 +1,12 @@
-//! The report, the diagnosis and the page, on traces that are built for the purpose.
+//! The report, the diagnosis, the other answers and the page, on traces that are built for the purpose.
 
+mod cache;
 mod causes;
 mod diagnosis;
+mod diff;
+mod durability;
 mod folding;
+mod groups;
 mod habits;
 mod hung;
 mod names;

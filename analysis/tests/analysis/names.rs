@@ -33,8 +33,8 @@ fn a_rotated_log_keeps_its_name() {
     let row = &report["files"][0];
     assert_eq!((&row["incarnations"], &row["renamed_to"]), (&json!(3), &json!("/log/app.log.1")));
     assert_eq!(row["vfs"]["sequential_writes"], 12);
-    let page = trace.page();
-    assert!(page.contains("Where and when: /log/app.log<") && !page.contains("app.log.3"));
+    let data = crate::page::data(&trace.page());
+    assert_eq!(data["files"][data["maps"][0]["file"].as_u64().unwrap() as usize], "/log/app.log");
     let selected = trace.only("/log/app.log").report();
     assert_eq!(written(&selected), written(&report));
     assert_eq!(selected["amplification"]["unwritten_bytes"], 0);
@@ -68,23 +68,4 @@ fn an_overwrite_takes_the_pages_over() {
     scene.write(new, 0, 8 * KIB).write_back(new, 0, 8 * KIB);
     let report = scene.end().report();
     assert_eq!(written(&report), json!([["/d/new", 8 * KIB, 8 * KIB], ["/d/old", 8 * KIB, 0]]));
-}
-
-#[test]
-fn the_labels_of_an_axis_differ() {
-    let late: String = (0..300u64)
-        .map(|n| format!("61633.{n:03};W;{};4096;VFS;app;7\n", (1 << 40) + n * 4096))
-        .collect();
-    for log in [&*late, "5.0;R;0;1;VFS;app;7\n"] {
-        let page = Trace::of(log.as_bytes()).page();
-        assert!(page.contains("<svg"));
-        for (chart, anchor) in page.split("<svg").skip(1).flat_map(|c| [(c, "middle"), (c, "end")])
-        {
-            let anchor = format!("text-anchor=\"{anchor}\">");
-            let labels: Vec<_> =
-                chart.split(&anchor).skip(1).map(|l| l.split('<').next()).collect();
-            let distinct: std::collections::BTreeSet<_> = labels.iter().collect();
-            assert_eq!(distinct.len(), 5, "{labels:?}");
-        }
-    }
 }

@@ -1,37 +1,33 @@
-//! The HTML page. A chart's plot is 420 by 170 units, with its top left corner at (78, 10).
+//! The HTML page, and the data that its script gets. `tests/tools` drives that script in a browser.
 
 use crate::{
     report::two_processes,
-    scene::{KIB, MIB, Scene},
+    scene::{KIB, MIB, MS, Scene, rows},
 };
+use iotracer_analysis::Page;
+use iotracer_trace::{Cause, Field, Level, Op};
+use serde_json::{Value, json};
 
 /// Each text between `start` and the next `end`.
 fn between<'a>(page: &'a str, start: &str, end: &str) -> Vec<&'a str> {
     page.split(start).skip(1).map(|rest| rest.split_once(end).unwrap().0).collect()
 }
 
-fn chart<'a>(page: &'a str, title: &str) -> &'a str {
-    between(page, &format!("<figcaption>{title}</figcaption>"), "</figure>")[0]
+pub(crate) fn data(page: &str) -> Value {
+    serde_json::from_str(between(page, r#"<script type="application/json">"#, "</script>")[0])
+        .unwrap()
+}
+
+fn sum(data: &Value, member: &str) -> u64 {
+    rows(&data["cells"][member]).map(|value| value.as_u64().unwrap()).sum()
 }
 
 #[test]
-fn it_has_findings_then_charts_then_tables() {
+fn it_has_findings_then_the_profiler_then_the_tables_of_the_whole() {
     let page = two_processes().end().page();
-    let headings = [
-        "Findings",
-        "Over time",
-        "Where and when: /d/input",
-        "Where and when: /d/db",
-        "How many took how long",
-        "Files",
-        "Processes",
-        "Latency, and where the time went",
-        "Inside the average sync",
-        "Amplification: bytes at the device for each byte of the calls",
-        "The filesystem's own traffic, whoever caused it",
-        "Slowest calls",
-    ];
-    assert_eq!(between(&page, "<h2>", "</h2>"), headings);
+    let headings =
+        ["Findings", "Files", "What they cost", "Processes", "Latency, and where the time went"];
+    assert_eq!(between(&page, "<h2>", "</h2>")[..5], headings);
     let first_file = between(&page, "<tbody><tr>", "<tr>")[0];
     let cells = ["8 KiB", "-", "100%", "16 KiB", "-", "100%", "-", "50%"];
     assert_eq!(between(first_file, r#"<td class="n">"#, "</td>"), cells);
@@ -48,67 +44,63 @@ fn names_cannot_become_markup() {
     assert!(!page.contains("<img") && !page.contains("<b>"));
     assert!(page.contains("<code>small-writes</code> /d/&lt;img a=&quot;&amp;&quot;&gt;</h3>"));
     assert!(page.contains("<td>&lt;b&gt; 1</td>"));
+    assert_eq!(data(&page)["files"][2], "/d/<img a=\"&\">");
 }
 
-/// A read of 1 MiB at time 0, and a write of the next 2 MiB at 127 * 2^20 ns. So there are 128
-/// columns of 2^20 ns, and the 3 MiB are 48 rows of 64 KiB.
-fn read_then_write() -> String {
-    let mut scene = Scene::new();
+#[test]
+fn the_cells_add_up_however_many_events_and_files_there_are() {
+    let scene = &mut Scene::new();
+    let files = Vec::from_iter((0..3000).map(|index| scene.file(&format!("/d/{index}"))));
+    for (index, &file) in files.iter().cycle().take(210_000).enumerate() {
+        scene.write(file, 0, if index % 3000 == 7 { MIB } else { 1 });
+    }
+    let data = data(&scene.end().page());
+    assert_eq!([sum(&data, "count"), sum(&data, "bytes")], [210_000, 70 * (MIB + 2999)]);
+    assert!(rows(&data["cells"]["gap"]).count() <= 100_000 && sum(&data, "gap") >= 63);
+    assert!(rows(&data["files"]).any(|file| file == "/d/7") && rows(&data["calls"]).count() <= 360);
+}
+
+#[test]
+fn a_slow_call_has_its_function_waits_and_bios() {
+    let scene = &mut Scene::new();
     let file = scene.file("/d/f");
-    scene.read(file, 0, MIB).takes(2000).at(127 << 20).write(file, MIB, 2 * MIB).end().page()
-}
-
-#[test]
-fn throughput_is_drawn_to_scale() {
-    let page = read_then_write();
-    let chart = chart(&page, "Throughput");
-    let rates = ["0 B/s", "512 MiB/s", "1 GiB/s", "1.5 GiB/s", "2 GiB/s"];
-    assert_eq!(between(chart, r#""end">"#, "<"), rates);
+    (0..2000).for_each(|_| _ = scene.read(file, 0, 1));
+    let (start_ns, function) =
+        (scene.now_ns, scene.named(Level::User, "commit").takes(20 * MS).id());
+    scene
+        .at(start_ns + MS)
+        .call(Op::Fsync, file)
+        .with(Field::Parent, function)
+        .takes(9 * MS)
+        .on_cpu(MS);
+    scene.wait("journal", MS, 8 * MS).blame(7, "tar", "/d/big", MIB);
+    scene.bio(Op::Write, Cause::Journal, 8 * KIB).with(Field::Queue, 5u64).in_call(2 * MS);
+    let call = &data(&scene.end().page())["calls"][0];
+    let labels =
+        |list: &str| Vec::from_iter(rows(&call[list]).map(|part| part["label"].as_str().unwrap()));
     assert_eq!(
-        between(chart, r#""middle">"#, "<"),
-        ["0 ns", "33.6 ms", "67.1 ms", "101 ms", "134 ms"]
+        [labels("functions"), labels("parts")].concat(),
+        ["commit", "journal, for tar 7", "journal write of 8 KiB"]
     );
-    // 10^9 and 2 * 10^9 bytes a second are 47% and 93% of the height.
-    assert!(
-        between(chart, r#""line read" d=""#, "\"")[0].starts_with("M78.0 100.8h3.3L81.3 180.0")
-    );
-    assert!(between(chart, r#""line write" d=""#, "\"")[0].ends_with("180.0h3.3L494.7 21.7h3.3"));
-    assert!(!chart.contains("BLK"));
-}
-
-#[test]
-fn the_latency_axis_spans_whole_powers_of_ten() {
-    let page = read_then_write();
-    let labels = between(chart(&page, "Latency"), r#""end">"#, "<");
-    assert_eq!(labels, ["1.00 us", "10.0 us", "100 us", "1.00 ms", "10.0 ms"]);
+    assert!(call["summary"].as_str().unwrap().starts_with("waited 8.00 ms for the journal"));
 }
 
 #[test]
 fn a_heat_map_has_a_cell_for_each_place_and_time() {
-    let page = read_then_write();
-    let map = chart(&page, "VFS: place in the file");
-    let cells = |class| -> Vec<_> {
-        let paths = between(map, &format!(r#"<path class="{class}" "#), "/>");
-        paths.iter().map(|path| between(path, r#"d="M"#, "h")[0]).collect()
-    };
-    let (reads, writes) = (cells("read"), cells("write"));
-    assert_eq!((reads.len(), writes.len()), (16, 32));
-    assert_eq!([reads[0], writes[31]], ["78.0 176.5", "494.7 10.0"]);
-    assert!(!chart(&page, "BLK: place in the file").contains("opacity"));
+    let scene = &mut Scene::new();
+    let file = scene.file("/d/f");
+    let data = data(&scene.read(file, 0, MIB).at(255 << 20).write(file, MIB, 2 * MIB).end().page());
+    let map = &data["maps"][0];
+    assert_eq!([&map["step_ns"], &map["step_bytes"], &map["rows"]], [1 << 20, 64 * KIB, 48]);
+    let cell = |at: usize| json!([map["cells"][at][0], map["cells"][at][1], map["cells"][at][3]]);
+    assert_eq!([cell(15), cell(16)], [json!([0, 15, 0]), json!([255, 16, 1])]);
 }
 
 #[test]
-fn a_histogram_has_a_bar_for_each_octave() {
-    let mut scene = Scene::new();
-    let file = scene.file("/d/f");
-    for duration_ns in [1100, 1500, 2000, 9000] {
-        scene.read(file, 0, KIB).takes(duration_ns);
-    }
-    let page = scene.end().page();
-    let bars = between(chart(&page, "VFS read"), r#"<rect class="read" "#, "</title>");
-    let expected = [
-        r#"x="79.0" y="52.5" width="103.0" height="127.5"><title>3"#,
-        r#"x="394.0" y="137.5" width="103.0" height="42.5"><title>1"#,
-    ];
-    assert_eq!(bars, expected);
+fn two_runs_are_on_one_page() {
+    let (old, new) = (two_processes().end(), crate::scene::demo());
+    let (page, diff) =
+        Page::comparing(old.input(), new.input(), &["syncs=+1%".parse().unwrap()]).unwrap();
+    assert!(diff.is_over_budget() && page.html.contains("Over budget: syncs"));
+    assert_eq!(page.html.matches(r#"<div class="profiler">"#).count(), 2);
 }

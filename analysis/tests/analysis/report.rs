@@ -40,9 +40,9 @@ fn columns(table: &Value, fields: &[&str]) -> Value {
 fn json_has_the_documented_fields() {
     let report = two_processes().end().report();
     let fields: Vec<_> = report.as_object().unwrap().keys().map(String::as_str).collect();
-    let expected = "amplification caveats device_checks devices duration_ns events files functions \
-        latency lost processes recording rings slowest slowest_bios syncs threads unfinished \
-        unrelated_latency";
+    let expected = "amplification bursts caveats cgroups commands device_checks devices directories \
+        duration_ns events extensions files functions latency lost processes recording rings slowest \
+        slowest_bios syncs threads timeline unfinished unrelated_latency";
     assert_eq!(fields.join(" "), expected);
     assert_eq!([&report["events"], &report["lost"], &report["duration_ns"]], [8, 0, 16 * MS]);
 }
@@ -51,6 +51,8 @@ fn json_has_the_documented_fields() {
 fn a_files_row_has_both_levels_its_cache_hits_and_its_readahead() {
     let expected = json!({
         "path": "/d/input", "incarnations": 1, "syncs": 0, "read_amplification": 2.0,
+        "calls": 2, "time_ns": 5 * MS, "p99_ns": 4 * MS, "opens": 0, "creations": 0, "deletions": 0,
+        "journal_bytes": 0, "flushes": 0,
         "vfs": {
             "reads": 2, "read_bytes": 8 * KIB, "sequential_reads": 2, "random_reads": 0,
             "writes": 0, "write_bytes": 0, "sequential_writes": 0, "random_writes": 0,
@@ -124,10 +126,23 @@ Files
      8 KiB        -  100%    16 KiB        -  100%      -   50%  /d/input
          -    6 KiB  100%         -    8 KiB  100%      1     -  /d/db
 
+What they cost
+  calls     time      p99  created  deleted  journal  flushes  path
+      2  5.00 ms  4.00 ms        -        -        -        -  /d/input
+      2  11.0 ms  10.0 ms        -        -    4 KiB        1  /d/db
+
 Processes
   VFS read  written   seq  BLK read  written   seq  syncs  in calls  who
      8 KiB        -  100%    16 KiB        -  100%      -   5.00 ms  cat 100
          -    6 KiB  100%         -    8 KiB  100%      1   11.0 ms  db-sync 200
+
+Over time, from 0 ns in steps of 128 us
+                                                                                     at most
+  VFS read      █                              █                                  30.5 MiB/s
+  VFS written                                          █                          45.8 MiB/s
+  BLK read             █                                                         122.1 MiB/s
+  BLK written                                                 █               ▄   61.0 MiB/s
+  slowest call  ▄                              ▁       ▁      █                      10.0 ms
 
 Latency, and where the time went
              count  errors      p50      p99      max    total  above  queued  device

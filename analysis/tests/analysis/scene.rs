@@ -3,7 +3,7 @@
 use iotracer_analysis::{Diagnosis, Explanation, Grouping, Page, Question, Report};
 use iotracer_trace::{
     Cause, Definition, DeviceCheck, Event, Field, FileId, FileKind, FileName, Header, Level, Names,
-    Op, Route, Sink, Task, TaskId, TextId, Trailer, Writer,
+    Op, Operation, Route, Sink, Task, TaskId, TextId, Trailer, Writer,
     input::{Input, Selection},
 };
 use serde_json::{Value, json};
@@ -71,6 +71,11 @@ impl Scene {
         self
     }
 
+    /// Has the next event begin so much later.
+    pub(crate) fn pause(&mut self, time_ns: u64) -> &mut Self {
+        self.at(self.now_ns + time_ns)
+    }
+
     /// The id of the last event.
     pub(crate) fn id(&mut self) -> u64 {
         self.last().id
@@ -89,7 +94,7 @@ impl Scene {
         self.name(&format!("254:0:{}:1", self.definitions.len()), path, FileKind::Regular)
     }
 
-    fn last(&mut self) -> &mut Event {
+    pub(crate) fn last(&mut self) -> &mut Event {
         self.events.last_mut().unwrap()
     }
 
@@ -140,6 +145,13 @@ impl Scene {
 
     pub(crate) fn read(&mut self, file: u64, offset: u64, size: u64) -> &mut Self {
         self.call(Op::Read, file).range(offset, size)
+    }
+
+    /// A `sync`, or a `syncfs` of the filesystem on that device.
+    pub(crate) fn sync_whole(&mut self, operation: Operation, device: Option<u32>) -> &mut Self {
+        self.event(Level::Vfs, Op::Named).last().set_operation(operation);
+        self.last().set_device_number(device);
+        self
     }
 
     /// A function, or a step of io_uring.
@@ -276,7 +288,7 @@ impl Trace {
         Self { paths: vec![path.into()], ..self }
     }
 
-    fn input(&self) -> Input {
+    pub(crate) fn input(&self) -> Input {
         let mut selection = Selection::default();
         selection.paths.clone_from(&self.paths);
         Input::open(self.file.path()).unwrap().select(selection).unwrap()

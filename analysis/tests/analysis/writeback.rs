@@ -1,6 +1,6 @@
 //! What had not been written back by the end.
 
-use crate::scene::{KIB, MIB, Scene, cells};
+use crate::scene::{KIB, MIB, Scene, cells, rows, section};
 use iotracer_trace::{Field, FileKind, Op};
 use serde_json::{Value, json};
 
@@ -120,10 +120,10 @@ fn a_cgroup_is_charged_with_the_writeback_of_what_it_has_dirtied() {
     scene.in_cgroup(1, "/system.slice/db.service").write(file, 0, 8 * KIB);
     scene.in_cgroup(2, "/system.slice/db.service").write(file, 8 * KIB, 4 * KIB);
     scene.in_cgroup(3, "/batch").read(file, 0, KIB);
-    scene.in_cgroup(9, "/").write_back(file, 0, 8 * KIB).with(iotracer_trace::Field::Origin, 1u64);
+    scene.in_cgroup(9, "/").write_back(file, 0, 8 * KIB).with(Field::Origin, 1u64);
     let (report, text) =
         (scene.end().report(), scene.end().text_by(iotracer_analysis::Grouping::Cgroup, 9));
-    let summary = |row: &serde_json::Value| {
+    let summary = |row: &Value| {
         format!("{} {} {}", row["cgroup"], row["vfs"]["write_bytes"], row["blk"]["write_bytes"])
     };
     assert_eq!(

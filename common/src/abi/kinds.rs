@@ -59,6 +59,10 @@ enumeration! {
         ListXattr,
         /// `removexattr`.
         RemoveXattr,
+        /// `sync`.
+        SyncAll,
+        /// `syncfs`, which an unmount, a remount and a freeze do too. Its detail is the device.
+        SyncFilesystem,
     }
 }
 
@@ -79,6 +83,12 @@ impl CallKind {
     #[inline(always)]
     pub const fn is_fault(self) -> bool {
         matches!(self, Self::MapPages | Self::Fault | Self::MakeWritable)
+    }
+
+    /// Whether it syncs whole filesystems, and so is on no file.
+    #[inline(always)]
+    pub const fn is_filesystem_sync(self) -> bool {
+        matches!(self, Self::SyncAll | Self::SyncFilesystem)
     }
 
     /// Whether it gives a file another name.

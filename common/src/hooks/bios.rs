@@ -54,14 +54,8 @@ pub fn on_submit<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
 fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     let (devices, target @ (device, holder)) = (&k.state().devices, BioInfo::target(k, bio)?);
     let is_all = k.has(Options::EVERYTHING);
-    // Only the kernel's own threads, and writeback, do I/O for a task in another cgroup.
-    let is_outsider = is_all
-        && k.has(Options::ONLY_CGROUP)
-        && !k.load(k.current(), f::TASK_FLAGS).contains(TaskFlags::KTHREAD)
-        && processes::is_ignored(k);
-    let is_whole = || {
-        (is_all && !is_outsider) || (k.has(Options::RECORD) && devices.contains(filter::device_entry(device)))
-    };
+    let is_whole =
+        || is_all || (k.has(Options::RECORD) && devices.contains(filter::device_entry(device)));
     let has_files = (is_all && !holder.is_null())
         || devices.contains(filter::filesystem_entry(device))
         || devices.contains(holder.address());
@@ -69,7 +63,7 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
         return None;
     }
 
-    let info = BioInfo::read(k, bio, target).filter(|info| !is_outsider || info.op == BioOp::Write)?;
+    let info = BioInfo::read(k, bio, target)?;
     let owner = if !has_files {
         None
     } else if info.has_data() {
@@ -85,6 +79,15 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
         None if is_whole() => Owner::of(Attribution::Device, false),
         None => return None,
     };
+    // Only the kernel's own threads, and writeback, do I/O for a task in another cgroup.
+    if is_all
+        && k.has(Options::ONLY_CGROUP)
+        && (info.op != BioOp::Write || owner.attribution == Attribution::Device)
+        && !k.load(k.current(), f::TASK_FLAGS).contains(TaskFlags::KTHREAD)
+        && processes::is_ignored(k)
+    {
+        return None;
+    }
     let is_written = ring::begin(
         k,
         #[inline(always)]

@@ -12,7 +12,7 @@ use super::{
     paths::{self, Place},
     probes, processes, quick, ring, stacks,
     subprograms::Function,
-    types::{Dentry, IoKiocb, IovIter, Kiocb},
+    types::{Dentry, IoKiocb, IovIter, Kiocb, SuperBlock},
     waits,
 };
 
@@ -208,7 +208,13 @@ fn begin_other(
     if processes::is_ignored(k) {
         return None;
     }
+    if kind == CallKind::SyncAll {
+        return begin(k, kind, false, || Begin { frame, kind, ..Begin::default() });
+    }
     let operands = probes::operands(k, kind, &argument)?;
+    if kind == CallKind::SyncFilesystem {
+        return begin_syncfs(k, frame, operands.superblock);
+    }
     if kind == CallKind::Stat {
         mounts::on_mount_used(k, operands.mount);
     }
@@ -221,6 +227,17 @@ fn begin_other(
     let is_busy = first.is_some_and(|pending| pending.busy);
     let second = one_side(k, kind, frame, &target, is_busy);
     if is_busy { first } else { second.or(first) }
+}
+
+#[inline(always)]
+fn begin_syncfs(k: impl Kernel, frame: u64, superblock: Ptr<SuperBlock>) -> Option<Pending> {
+    let is_watched = k.state().devices.contains(superblock.address())
+        || (k.has(Options::EVERYTHING) && !k.read(superblock, f::S_MAGIC).is_pseudo());
+    if !is_watched {
+        return None;
+    }
+    let (kind, detail) = (CallKind::SyncFilesystem, k.read(superblock, f::S_DEV).0);
+    begin(k, kind, false, || Begin { frame, kind, detail, ..Begin::default() })
 }
 
 #[inline(always)]
@@ -317,8 +334,8 @@ pub fn abandon(k: impl Kernel, pending: Pending) {
 impl Moved {
     /// Looks at the arguments of a rename or a link, before or after it.
     #[inline(always)]
-    pub fn of(k: impl Kernel, kind: CallKind, argument: impl Fn(usize) -> u64) -> Self {
-        let kind = if kind == CallKind::Link { kind } else { CallKind::Rename };
+    pub fn of(k: impl Kernel, kind: impl Into<CallKind>, argument: impl Fn(usize) -> u64) -> Self {
+        let kind = if kind.into() == CallKind::Link { CallKind::Link } else { CallKind::Rename };
         let names = probes::operands(k, kind, &argument).unwrap_or_default();
         let [from, to] = [k.read(names.dentry, f::D_INODE), k.read(names.new_name, f::D_INODE)];
         let is_directory = |inode| k.read(inode, f::I_MODE).file_type() == FileMode::DIRECTORY;

@@ -5,7 +5,7 @@
 use super::{
     AtomicWord, Kernel,
     abi::Scalar,
-    subprograms::{Loop, Registers, Words, registers},
+    subprograms::{Function, Loop, Registers, Words, registers},
 };
 
 /// The cgroup that is recorded must be less deep.
@@ -20,7 +20,23 @@ pub(super) fn is_inside(k: impl Kernel) -> bool {
     let state = k.state();
     match state.cgroup_level.load().checked_sub(1) {
         Some(level) => k.ancestor_cgroup(level as u32) == state.cgroup.load(),
-        None => FindLevel { level: 0, is_found: false }.iterate(k, MAX_DEPTH).is_found,
+        None => FindCgroup { first_level: 0 }.call(k),
+    }
+}
+
+registers! {
+    /// The whole search, so that a verifier follows its loop once and not for each way to get there.
+    pub(super) struct FindCgroup {
+        first_level: u32;
+    }
+}
+
+impl Function for FindCgroup {
+    type Output = bool;
+
+    #[inline(always)]
+    fn body(self, k: impl Kernel) -> bool {
+        FindLevel { level: self.first_level, is_found: false }.iterate(k, MAX_DEPTH).is_found
     }
 }
 

@@ -7,8 +7,8 @@ use super::{
     abi::{CallFlags, CallKind},
     layout as f,
     types::{
-        Dentry, FMode, File, Inode, IocbFlags, IovIter, Kiocb, Path, RenameData, TaskFlags,
-        VfsMount, VmFault, Void,
+        Dentry, FMode, File, Inode, IocbFlags, IovIter, Kiocb, Path, RenameData, SuperBlock,
+        TaskFlags, VfsMount, VmFault, Void,
     },
 };
 
@@ -79,6 +79,8 @@ pub struct Operands {
     pub mount: Ptr<VfsMount>,
     /// The inode, if neither the file nor the name leads to it.
     pub inode: Ptr<Inode>,
+    /// The filesystem, if the call is on all of one.
+    pub superblock: Ptr<SuperBlock>,
     /// The name that a rename or link makes.
     pub new_name: Ptr<Dentry>,
     /// The file that a copy writes to, and where.
@@ -181,6 +183,11 @@ pub(super) fn sync(
     let flags = CallFlags::KERNEL_THREAD.when(task.contains(TaskFlags::KTHREAD))
         | CallFlags::URING_THREAD.when(task.contains(TaskFlags::IO_WORKER));
     Operands { flags, ..range(file, first, last, datasync) }
+}
+
+#[inline(always)]
+pub(super) fn filesystem(superblock: Ptr<SuperBlock>) -> Operands {
+    Operands { superblock, ..Operands::default() }
 }
 
 #[inline(always)]

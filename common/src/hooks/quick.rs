@@ -31,5 +31,7 @@ pub(super) fn take_back(k: impl Kernel, frame: u64, result: u64) -> bool {
         (thread, own_frame) == (k.thread().0, frame)
             && k.now().wrapping_sub(time_ns) < k.state().min_duration_ns.load()
     };
-    head != 0 && (result as i64) >= 0 && ring::take_back(k, head, (Begin::KIND, Begin::WORDS), is_quick)
+    head != 0
+        && (result as i64) >= 0
+        && ring::take_back(k, head, (Begin::KIND, Begin::WORDS), is_quick)
 }

@@ -91,7 +91,8 @@ pub(super) fn take_back(
 ) -> bool {
     let Some(ring) = k.ring() else { return false };
     let position = head.wrapping_sub(words as u64);
-    let (slots, valid) = (ring.record(position), header(position, k.constant(Constant::Salt), kind, words));
+    let (slots, valid) =
+        (ring.record(position), header(position, k.constant(Constant::Salt), kind, words));
     if ring.control()[HEAD].load() != head
         || !test(slots[1].load(), [slots[2].load(), slots[3].load()])
         || !slots[0].cmpxchg(valid, !valid)

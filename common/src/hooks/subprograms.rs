@@ -7,8 +7,8 @@
 //! just once. Each is written here as a structure of named arguments, with [`Function`] or [`Loop`].
 
 use super::{
-    Kernel, abi::Scalar, anchors, attribution, cgroups, describe, filter, neighbours, paths, requests,
-    stacks,
+    Kernel, abi::Scalar, anchors, attribution, cgroups, describe, filter, neighbours, paths,
+    requests, stacks,
 };
 
 /// What a subprogram's arguments and results are passed in.
@@ -174,6 +174,8 @@ subprograms! {
     neighbours::ReportTraffic,
     /// Copies a chunk of a user-space stack.
     stacks::CopyStack,
+    /// Looks for the recorded cgroup above the running task.
+    cgroups::FindCgroup,
     /// Looks for the recorded cgroup at one level above the running task.
     cgroups::FindLevel,
 }

@@ -91,6 +91,7 @@ pub(super) fn drop_prelude(k: impl Kernel) {
 pub(super) fn can_have_prelude(kind: CallKind) -> bool {
     use CallKind::{Advise, Close, Fallocate, Read, Seek, SpliceRead, Sync, SyncRange};
     !kind.is_fault()
+        && !kind.is_filesystem_sync()
         && !matches!(kind, Read | SpliceRead | Sync | SyncRange | Close | Fallocate | Seek | Advise)
 }
 

@@ -44,7 +44,9 @@ fn call_on(m: &Machine, kind: CallKind, name: Name) -> (Vec<u64>, (u64, u64, u32
         Stat => (vec![path.address()], (0, 0, 0)),
         GetXattr | SetXattr | RemoveXattr => (vec![1, dentry], (0, 0, 0)),
         ListXattr => (vec![dentry], (0, 0, 0)),
-        Read | Write | Copy | Remap | Rename | Link | Mkdir => unreachable!(),
+        Read | Write | Copy | Remap | Rename | Link | Mkdir | SyncAll | SyncFilesystem => {
+            unreachable!()
+        }
     }
 }
 
@@ -94,7 +96,7 @@ fn each_of_a_kiocbs_flags_is_passed_on() {
 #[test]
 fn each_call_takes_its_operands_from_its_own_arguments() {
     use CallKind::*;
-    let special = [Read, Write, Copy, Remap, Rename, Link, Mkdir];
+    let special = [Read, Write, Copy, Remap, Rename, Link, Mkdir, SyncAll, SyncFilesystem];
     let Scene { m, file, other, .. } = Scene::new();
     for &kind in CallKind::ALL.iter().filter(|kind| !special.contains(kind)) {
         assert!(m.enter(kind, &call_on(&m, kind, other).0).is_none(), "{kind:?}");
@@ -106,6 +108,19 @@ fn each_call_takes_its_operands_from_its_own_arguments() {
         assert_eq!((begin.offset, begin.length, begin.detail), expected, "{kind:?}");
         assert_eq!(begin.flags, CallFlags::TARGET.when(kind == SpliceWrite));
     }
+}
+
+#[test]
+fn sync_is_always_recorded_and_syncfs_for_a_watched_filesystem() {
+    let Scene { m, file, .. } = Scene::new();
+    let watched = m.read(m.inode(file), f::I_SB);
+    assert!(m.enter(CallKind::SyncFilesystem, &[m.allocate::<u64>().address()]).is_none());
+    assert!(m.enter(CallKind::SyncFilesystem, &[watched.address()]).is_some());
+    assert!(m.enter(CallKind::SyncAll, &[]).is_some());
+    assert_eq!(
+        Vec::from_iter(only!(m, Begin).iter().map(|begin| (begin.kind, begin.detail))),
+        [(CallKind::SyncFilesystem, m.read(watched, f::S_DEV).0), (CallKind::SyncAll, 0)]
+    );
 }
 
 #[test]

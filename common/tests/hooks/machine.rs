@@ -50,6 +50,8 @@ pub(crate) struct Machine {
     pub(crate) registers: Ptr<PtRegs>,
     /// The addresses of the chunks of stack that have been consumed, or 0 for one that was not there.
     pub(crate) stack_chunks: RefCell<Vec<u64>>,
+    /// The ids of the running task's cgroup and of those above it, the root first.
+    pub(crate) cgroups: RefCell<Vec<u64>>,
     memory: RefCell<Vec<u8>>,
     state: Box<State<Shared>>,
     ring: Vec<Shared>,
@@ -97,6 +99,7 @@ impl Machine {
             probe_reads: Cell::default(),
             registers: Ptr::NULL,
             stack_chunks: RefCell::default(),
+            cgroups: RefCell::default(),
             memory: RefCell::default(),
             // SAFETY: A state is all `Shared`s, which may be 0.
             state: unsafe { Box::new_zeroed().assume_init() },
@@ -309,6 +312,9 @@ impl Kernel for &Machine {
 
     fn cgroup(self) -> u64 {
         CGROUP
+    }
+    fn ancestor_cgroup(self, level: u32) -> u64 {
+        self.cgroups.borrow().get(level as usize).copied().unwrap_or(0)
     }
     fn user_registers(self) -> Ptr<PtRegs> {
         self.registers

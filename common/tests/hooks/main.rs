@@ -15,3 +15,4 @@ mod table;
 mod uring;
 mod user;
 mod waits;
+mod whole_machine;

@@ -19,8 +19,6 @@ pub(super) struct Gaps {
     pub unexplained_writes: Gap,
     /// The direct writes during which their thread submitted no bio.
     pub writes_without_bios: Gap,
-    /// The bytes written back for a sync of a whole filesystem.
-    pub synced_with_all: Gap,
     /// The devices on which an unwatched file was used that has hard links outside the dentry
     /// cache.
     pub hard_link_devices: BTreeSet<DevT>,
@@ -62,13 +60,6 @@ impl Gaps {
                     "{} direct writes to files such as {path} have no bios, as when btrfs leaves \
                      those to a worker",
                     count(calls)
-                )
-            }),
-            self.synced_with_all.caveat(|size, path| {
-                format!(
-                    "sync, syncfs, an unmount or a freeze wrote back {} of files such as {path}; \
-                     those calls are not events",
-                    bytes(size)
                 )
             }),
         ];

@@ -10,7 +10,7 @@ mod traffic;
 use crate::{
     Filter,
     emit::{Emitter, Span},
-    name::{File, Files, Task, TaskKind},
+    name::{File, Files},
     pair::{Access, CallStack, InflightBio, Syncs},
     range::ByteRange,
     threads::Thread,
@@ -18,8 +18,8 @@ use crate::{
 use bios::{Owner, Tables};
 use fills::Fills;
 use gaps::Gaps;
-use iotracer_common::abi::{Attribution, Bio, BioFlags, CallKind, DevT, FileKey};
-use iotracer_trace::{Cache, Cause, Op, Sink};
+use iotracer_common::abi::{Attribution, Bio, CallKind, DevT, FileKey};
+use iotracer_trace::{Cache, Op, Sink};
 use origins::Origins;
 pub use traffic::Traffic;
 use traffic::TrafficMeter;
@@ -148,28 +148,18 @@ impl Attributor {
         &mut self,
         (bio, op): (&Bio, Op),
         owner: &Owner,
-        task: &Task,
         files: &Files,
         filter: &Filter,
     ) {
         let Some(key) = owner.cached().map(|extent| extent.file) else { return };
         let has_call = owner.call.is_some();
         let is_explained = if op == Op::Read { has_call } else { owner.origin_pid.is_some() };
-        // A sync of a whole filesystem leaves the writing to the flusher.
-        let is_for_syncfs = owner.cause == Some(Cause::Writeback)
-            && bio.flags.contains(BioFlags::SYNC)
-            && task.kind == TaskKind::Worker
-            && !has_call;
-        if is_explained && !is_for_syncfs {
+        if is_explained || filter.drops_calls() {
             return;
         }
         // A filesystem on a device makes no calls on that.
         let Some(file) = files.get(key).filter(|file| !file.is_device()) else { return };
-        if is_for_syncfs {
-            self.gaps.synced_with_all.add(bio.size, &file.path);
-        }
         match op {
-            _ if is_explained || filter.drops_calls() => {}
             Op::Read => self.gaps.unexplained_reads.add(bio.size, &file.path),
             _ => self.origins.note_unexplained(key, bio.size),
         }

@@ -39,11 +39,10 @@ pub(crate) fn op(bio: &Bio) -> Op {
     }
 }
 
-/// The write cache of a bio's device, if the bio asks anything of that.
+/// The write cache of a bio's device, if the bio has to do with that.
 #[inline(always)]
 pub(crate) fn write_cache(bio: &Bio, op: Op, resolver: &mut impl Resolver) -> Option<WriteCache> {
-    (op == Op::Flush || bio.flags.intersects(BioFlags::PREFLUSH | BioFlags::FUA))
-        .then(|| resolver.write_cache(bio.device))
+    matches!(op, Op::Flush | Op::Write).then(|| resolver.write_cache(bio.device))
 }
 
 /// How many flushes a bio with those flags and that size has the device make.
@@ -106,7 +105,13 @@ pub(crate) fn begin(
             event.set_cause(known.cause);
             event.set_file(known.file);
             event.set_origin_pid(known.origin_pid);
-            event.set_flushes(known.write_cache.map(|cache| flushes(cache, bio.flags, bio.size)));
+            if let Some(cache) = known.write_cache {
+                event.set_volatile_cache((cache != WriteCache::None).then_some(true));
+                if known.op == Op::Flush || bio.flags.intersects(BioFlags::PREFLUSH | BioFlags::FUA)
+                {
+                    event.set_flushes(flushes(cache, bio.flags, bio.size));
+                }
+            }
             if known.op != Op::Flush {
                 event.set_sector(bio.sector);
                 event.set_size(bio.size);

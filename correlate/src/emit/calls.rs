@@ -1,8 +1,9 @@
 //! The events of the VFS level.
 
 use super::{Emitter, Span, definitions::TextKey, flags};
-use iotracer_common::abi::{Begin, CallFlags, CallKind};
-use iotracer_trace::{Cache, Event, FileId, Level, Op, Sink, TaskId};
+use crate::Resolver;
+use iotracer_common::abi::{Begin, CallFlags, CallKind, DevT};
+use iotracer_trace::{Cache, Event, FileId, Level, Op, Operation, Sink, TaskId};
 
 /// In the detail of a fault.
 pub(crate) const FAULT_FLAG_WRITE: u32 = 1;
@@ -55,6 +56,7 @@ fn op(begin: &Begin) -> Op {
         CallKind::SetXattr => Op::SetXattr,
         CallKind::ListXattr => Op::ListXattr,
         CallKind::RemoveXattr => Op::RemoveXattr,
+        CallKind::SyncAll | CallKind::SyncFilesystem => Op::Named,
     }
 }
 
@@ -116,6 +118,31 @@ pub(crate) fn begin(
     )
 }
 
+/// Begins the event of a `sync` or a `syncfs` below `above`.
+#[cold]
+pub(crate) fn begin_filesystem_sync(
+    emit: &mut Emitter<impl Sink>,
+    time_ns: u64,
+    begin: &Begin,
+    (above, task): (Span, TaskId),
+    resolver: &mut impl Resolver,
+) -> Span {
+    let device = (begin.kind == CallKind::SyncFilesystem).then_some(DevT(begin.detail));
+    let operation = if device.is_some() { Operation::Syncfs } else { Operation::Sync };
+    if !emit.filter.wants_op(operation.name()) {
+        return above.inside();
+    }
+    let name = device.filter(|device| !device.is_anonymous()).map(|device| {
+        emit.definitions.keyed_text(TextKey::DeviceName(device), || resolver.device_name(device))
+    });
+    emit.begin(time_ns, (Level::Vfs, Op::Named), above, |event| {
+        event.set_operation(operation);
+        event.set_task(task);
+        event.set_device(name);
+        event.set_device_number(device.map(|device| device.0));
+    })
+}
+
 /// Ends a read or write, whose `result` is the bytes that it moved at `offset`, or an error.
 #[inline(always)]
 pub(crate) fn end_io(
@@ -162,8 +189,8 @@ pub(crate) fn end_other(
         emit.end(span, time_ns, |event| event.set_offset(register));
         return false;
     }
-    // The others return an `int`, so the upper half of the register means nothing.
-    let result = i64::from(register as i32);
+    // `sync` returns nothing and the others an `int`, so the register's upper half means nothing.
+    let result = if kind == CallKind::SyncAll { 0 } else { i64::from(register as i32) };
     emit.end(span, time_ns, |event| set_errno(event, result));
     result < 0
 }

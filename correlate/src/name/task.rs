@@ -11,8 +11,6 @@ pub(crate) enum TaskKind {
     Other,
     /// One of ext4's journal threads.
     Journal,
-    /// One of the kernel's workers.
-    Worker,
 }
 
 /// A thread under its present name and cgroup.
@@ -63,11 +61,7 @@ impl Task {
         self.defined_for = Some((comm, cgroup));
         let comm: Vec<_> = comm.bytes().into_iter().take_while(|&byte| byte != 0).collect();
         self.is_wanted = emit.filter.wants_comm(&comm);
-        self.kind = match comm {
-            _ if comm.starts_with(b"jbd2/") => TaskKind::Journal,
-            _ if comm.starts_with(b"kworker/") => TaskKind::Worker,
-            _ => TaskKind::Other,
-        };
+        self.kind = if comm.starts_with(b"jbd2/") { TaskKind::Journal } else { TaskKind::Other };
         let (pid, tid, cgroup) = (thread.tgid(), thread.tid(), resolver.cgroup(cgroup));
         self.id = emit.definitions.task(iotracer_trace::Task { pid, tid, comm, cgroup });
     }

@@ -93,6 +93,7 @@ const TABLE: &[(Meaning, &[&str])] = &[
             "__wait_on_buffer",
             "__lock_buffer",
             "inode_dio_wait",
+            "wb_wait_for_completion",
             "inode_wait_for_writeback",
             "__inode_wait_for_writeback",
             "xfs_buf_lock",

@@ -19,6 +19,8 @@ const MIN_LOAD: u64 = 1 << 20;
 const MIN_DIRTIED: u64 = 4 << 20;
 /// What has been dirtied longer before a wait is not held against anybody.
 const DIRTY_NS: u64 = 30_000_000_000;
+/// Older traffic is forgotten, and so is a file that has had none for twice as long.
+const MEMORY_NS: u64 = 2 * DIRTY_NS;
 /// How many entries a [`Ledger`] keeps, and how many files and times the other tables.
 const MAX_ENTRIES: usize = 1 << 16;
 /// So many sleeps say how slow a device is by itself.
@@ -77,7 +79,8 @@ impl<const SHIFT: u32> Ledger<SHIFT> {
             (entry.bytes, entry.load) = (entry.bytes + bytes, entry.load + load);
             return;
         }
-        if self.entries.len() == MAX_ENTRIES {
+        let is_old = |entry: &Entry| entry.time_ns + MEMORY_NS < time_ns;
+        while self.entries.len() == MAX_ENTRIES || self.entries.front().is_some_and(is_old) {
             self.entries.pop_front();
             self.dropped += 1;
         }
@@ -128,6 +131,8 @@ pub(super) struct Neighbours {
     served: VecDeque<(u64, DevT)>,
     /// Those that have had traffic lately, and before that.
     files: [FxHashMap<FileKey, File>; 2],
+    /// When the first of those was begun.
+    files_since_ns: u64,
     /// By the device of a superblock: that of its last bio. They differ for btrfs.
     devices: FxHashMap<DevT, DevT>,
     /// By device, and whether they were for the journal: the last sleeps while it had little to do.
@@ -135,9 +140,9 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    fn file(&mut self, key: FileKey) -> &mut File {
-        if self.files[0].len() == MAX_ENTRIES {
-            self.files[1] = mem::take(&mut self.files[0]);
+    fn file(&mut self, time_ns: u64, key: FileKey) -> &mut File {
+        if self.files[0].len() == MAX_ENTRIES || self.files_since_ns + MEMORY_NS < time_ns {
+            (self.files[1], self.files_since_ns) = (mem::take(&mut self.files[0]), time_ns);
         }
         let [recent, older] = &mut self.files;
         recent.entry(key).or_insert_with(|| older.remove(&key).unwrap_or_default())
@@ -155,12 +160,12 @@ impl Neighbours {
         let mut owner =
             (!record.is_kernel_thread).then(|| Suspect::new(record.thread, record.comm));
         if !key.is_none() {
-            let file = self.file(key);
+            let file = self.file(time_ns, key);
             file.name = path.map(|path| (filesystem, Rc::new(path))).or(file.name.take());
             let pid = |suspect: Option<Suspect>| suspect.map(|suspect| suspect.thread.tgid());
             match (kind, file.dirtier) {
                 (TrafficKind::Dirtied, Some(other)) if pid(other) != pid(owner) => {
-                    file.dirtier = Some(None)
+                    file.dirtier = Some(None);
                 }
                 (TrafficKind::Dirtied, _) => file.dirtier = Some(owner),
                 // Whoever syncs a file that several have dirtied has asked for its traffic.

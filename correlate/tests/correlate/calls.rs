@@ -207,3 +207,13 @@ fn the_calls_that_carry_a_copy_out_are_its_events() {
         "VFS write path=/data/b size=100 !flags",
     ]);
 }
+
+#[test]
+fn sync_and_syncfs_are_calls_on_no_file() {
+    let whole = |kind, detail| Begin { kind, detail, ..Begin::default() };
+    let mut script = Script::new();
+    // What is left in the register of a function that returns nothing is no error.
+    script.call(whole(CallKind::SyncAll, 0), -5);
+    script.call(whole(CallKind::SyncFilesystem, DISK.0), -5);
+    script.run().expect(&["VFS sync", "VFS syncfs errno=5"]);
+}

@@ -53,14 +53,6 @@ fn direct_writes_without_bios() {
 }
 
 #[test]
-fn writeback_for_a_sync_of_the_whole_filesystem() {
-    let writeback = cache_bio(BioOp::Write, A, 0, 4096);
-    let mut script = Script::new();
-    assert_none(script.call(write(A, 0, 1), 1).on(KWORKER).io(writeback));
-    assert_caveat(script.io(writeback.with(BioFlags::SYNC)), &["syncfs", "4 KiB", "/data/a"]);
-}
-
-#[test]
 fn hard_links_that_are_not_in_memory() {
     let mut script = Script::new();
     script.control(|correlator, _| assert_eq!(correlator.hard_link_devices(), []));

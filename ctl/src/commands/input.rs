@@ -11,6 +11,7 @@ use iotracer_display::{
 };
 use iotracer_trace::input::{Input, LogOrigin, Observer, Progress, Selection};
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     rc::Rc,
     time::Duration,
@@ -21,6 +22,12 @@ pub(crate) struct Arguments {
     /// A trace, a seven-field log, or - for standard input
     input: PathBuf,
 
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Filters {
     /// Only what began so long after the start or later: seconds, or such as 500ms
     #[arg(long, value_name = "TIME", value_parser = arguments::duration)]
     from: Option<Duration>,
@@ -29,19 +36,57 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "TIME", value_parser = arguments::duration)]
     to: Option<Duration>,
 
+    #[command(flatten)]
+    subjects: Subjects,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Subjects {
     /// Only this file, or those below this directory, and what is on no file
     #[arg(long = "path", value_name = "PATH")]
     paths: Vec<PathBuf>,
+
+    /// Likewise by a pattern, such as '*.db' or 'logs/2*'
+    #[arg(long = "glob", value_name = "PATTERN")]
+    globs: Vec<String>,
+
+    /// Not the files that this pattern matches, or that are below what it matches
+    #[arg(long = "exclude", value_name = "PATTERN")]
+    excludes: Vec<String>,
+
+    /// Only what this process did or caused
+    #[arg(long = "pid", value_name = "PID", value_delimiter = ',')]
+    pids: Vec<u32>,
+
+    /// Only what threads of this name did or caused
+    #[arg(long = "comm", value_name = "NAME")]
+    comms: Vec<OsString>,
 }
 
 impl Arguments {
     pub(crate) fn open(&self) -> Result<Input> {
+        self.filters.open(&self.input)
+    }
+}
+
+impl Filters {
+    pub(crate) fn open(&self, input: &Path) -> Result<Input> {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(arguments::usage("--from must be before --to".into()));
         }
+        let mut selection = self.subjects.selection();
+        (selection.from, selection.to) = (self.from, self.to);
+        open(input)?.select(selection)
+    }
+}
+
+impl Subjects {
+    pub(crate) fn selection(&self) -> Selection {
         let mut selection = Selection::default();
-        (selection.from, selection.to, selection.paths) = (self.from, self.to, self.paths.clone());
-        open(&self.input)?.select(selection)
+        (selection.paths, selection.pids) = (self.paths.clone(), self.pids.clone());
+        (selection.globs, selection.excludes) = (self.globs.clone(), self.excludes.clone());
+        selection.comms = self.comms.iter().map(|comm| comm.as_encoded_bytes().into()).collect();
+        selection
     }
 }
 

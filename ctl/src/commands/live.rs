@@ -8,9 +8,11 @@ use iotracer_live::{Live, Volume, Watcher};
 use iotracer_record::{
     BackendChoice, Place, Plan, Prepared, Recording, Signals, cgroup_id, check_roots, own_outputs,
 };
-use iotracer_trace::{Header, input::device_caveat};
+use iotracer_trace::{Definition, Event, Header, Sink, input::device_caveat};
 use std::{
+    any::Any,
     io::{self, Write},
+    marker::PhantomData,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -36,11 +38,40 @@ pub(crate) struct Subject {
 
 /// A recording into a [`Watcher`].
 pub(super) struct Session<'a, W> {
-    pub recording: Recording<Live<W>>,
+    pub recording: Recording<AnyLive>,
     /// With the caveats so far.
     pub header: Header,
     subject: &'a Subject,
     start: Instant,
+    watcher: PhantomData<W>,
+}
+
+/// A [`Live`] of any kind. The correlator is large, and is compiled anew for each type of sink.
+pub(super) struct AnyLive(Box<dyn AnySink>);
+
+trait AnySink: Sink + Any {}
+
+impl<S: Sink + Any> AnySink for S {}
+
+impl AnyLive {
+    fn get<W: 'static>(&mut self) -> &mut Live<W> {
+        let sink: &mut dyn Any = &mut *self.0;
+        sink.downcast_mut().expect("a session knows its kind of watcher")
+    }
+}
+
+impl Sink for AnyLive {
+    fn define(&mut self, definition: Definition) {
+        self.0.define(definition);
+    }
+
+    fn event(&mut self, event: &Event, unfinished: bool) {
+        self.0.event(event, unfinished);
+    }
+
+    fn amend(&mut self, event: &Event) {
+        self.0.amend(event);
+    }
 }
 
 impl Subject {
@@ -59,7 +90,7 @@ impl Subject {
     }
 
     /// Attaches the hooks, and says so. Signals must have been blocked.
-    pub(super) fn start<W: Watcher>(
+    pub(super) fn start<W: Watcher + 'static>(
         &self,
         (plan, _): (Plan, &Signals),
         make: impl FnOnce(&Header) -> Result<Live<W>>,
@@ -74,13 +105,19 @@ impl Subject {
         let mut header = Header::default();
         let mut recording = prepared.start(|own| {
             header.clone_from(own);
-            make(own)
+            Ok(AnyLive(Box::new(make(own)?)))
         })?;
         let volumes = self.volumes(recording.places());
-        recording.sink().context.set_volumes(volumes);
+        recording.sink().get::<W>().context.set_volumes(volumes);
         let what = arguments::describe_subject(&self.paths, self.cgroup.as_deref());
         let _ = writeln!(io::stderr(), "Recording {what} ({} backend)", header.backend);
-        Ok(Session { recording, header, subject: self, start: Instant::now() })
+        Ok(Session {
+            recording,
+            header,
+            subject: self,
+            start: Instant::now(),
+            watcher: PhantomData,
+        })
     }
 
     fn volumes(&self, places: Vec<Place>) -> Vec<Volume> {
@@ -93,9 +130,9 @@ impl Subject {
     }
 }
 
-impl<W: Watcher> Session<'_, W> {
+impl<W: Watcher + 'static> Session<'_, W> {
     pub(super) fn live(&mut self) -> &mut Live<W> {
-        self.recording.sink()
+        self.recording.sink().get()
     }
 
     /// The time since the hooks went live.
@@ -110,8 +147,9 @@ impl<W: Watcher> Session<'_, W> {
 
     /// Passes on what has happened since the last time.
     pub(super) fn poll(&mut self) -> Result<()> {
-        let moved =
-            |live: &mut Live<W>, places| live.context.set_volumes(self.subject.volumes(places));
+        let moved = |live: &mut AnyLive, places| {
+            live.get::<W>().context.set_volumes(self.subject.volumes(places))
+        };
         if let Some(elapsed) = self.recording.poll_with(Some(moved))? {
             self.live().advance(elapsed.as_nanos() as u64);
             if self.live().context.names.is_sweep_due() {

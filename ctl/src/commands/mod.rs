@@ -2,7 +2,9 @@
 
 pub(crate) mod arguments;
 pub(crate) mod diagnose;
+pub(crate) mod diff;
 pub(crate) mod doctor;
+pub(crate) mod durability;
 pub(crate) mod explain;
 pub(crate) mod export;
 mod input;
@@ -19,11 +21,15 @@ pub(crate) mod top;
 pub(crate) mod watch;
 pub(crate) mod write_trace;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use iotracer_analysis::Page;
+use iotracer_display::{notice, units::display_path};
+use iotracer_export::output_file::write_whole;
 use std::{
     env,
     io::{self, Write},
     os::unix::net::UnixDatagram,
+    path::Path,
 };
 
 /// Tells systemd that the service is ready, if that has started it.
@@ -32,6 +38,19 @@ fn notify_systemd() -> io::Result<()> {
         let _ = UnixDatagram::unbound()?.send_to(b"READY=1", systemd);
     }
     Ok(())
+}
+
+/// Writes the page that `make` gives, once it is known that it can be written. Returns the rest.
+fn write_page<T>(path: &Path, make: impl FnOnce() -> Result<(Page, T)>) -> Result<T> {
+    let mut result = None;
+    write_whole(Some(path), |out| {
+        let (Page { html, caveats, .. }, rest) = make()?;
+        iotracer_display::warn_all(caveats);
+        result = Some(rest);
+        Ok(out.write_all(html.as_bytes())?)
+    })?;
+    notice(format_args!("wrote {}", display_path(path)));
+    result.context("no page was made")
 }
 
 /// Prints `value` as one JSON document.

@@ -1,12 +1,9 @@
 //! `iotracectl report`.
 
-use super::input;
-use super::print_json;
+use super::{input, print_json, write_page};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use iotracer_analysis::{Grouping, Page};
-use iotracer_display::{notice, units::display_path};
-use iotracer_export::output_file::write_whole;
+use iotracer_analysis::{Grouping, Order, Page, ReportOptions};
 use std::{io, path::PathBuf};
 
 #[derive(Debug, Args)]
@@ -17,6 +14,18 @@ pub(crate) struct Report {
     /// What the first table has a row for
     #[arg(long, value_enum, default_value_t)]
     by: By,
+
+    /// Only the directories that are at most so many below /
+    #[arg(long, value_name = "N")]
+    depth: Option<usize>,
+
+    /// What rows are sorted by [default: bytes, and time for stacks]
+    #[arg(long, value_enum)]
+    sort: Option<Sort>,
+
+    /// Add the working set, and the miss ratio by the size of the cache
+    #[arg(long)]
+    cache: bool,
 
     /// How many rows a table has at most
     #[arg(long, value_name = "N", default_value_t = 10)]
@@ -39,6 +48,30 @@ enum By {
     Thread,
     Cgroup,
     Stack,
+    Directory,
+    Extension,
+    Comm,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Sort {
+    Bytes,
+    Time,
+    Calls,
+    Syncs,
+    P99,
+}
+
+impl From<Sort> for Order {
+    fn from(sort: Sort) -> Self {
+        match sort {
+            Sort::Bytes => Self::Bytes,
+            Sort::Time => Self::Time,
+            Sort::Calls => Self::Calls,
+            Sort::Syncs => Self::Syncs,
+            Sort::P99 => Self::P99,
+        }
+    }
 }
 
 impl From<By> for Grouping {
@@ -49,15 +82,20 @@ impl From<By> for Grouping {
             By::Thread => Self::Thread,
             By::Cgroup => Self::Cgroup,
             By::Stack => Self::Stack,
+            By::Directory => Self::Directory,
+            By::Extension => Self::Extension,
+            By::Comm => Self::Command,
         }
     }
 }
 
 impl Report {
     pub(crate) fn run(&self) -> Result<()> {
-        let input = self.input.open()?;
+        let (input, mut options) = (self.input.open()?, ReportOptions::default());
+        (options.order, options.depth, options.cache) =
+            (self.sort.map(Into::into), self.depth, self.cache);
         let Some(page) = &self.html else {
-            let report = iotracer_analysis::Report::from_input(input)?;
+            let report = iotracer_analysis::Report::with_options(input, options)?;
             if self.json {
                 return print_json(&report);
             }
@@ -65,12 +103,6 @@ impl Report {
         };
 
         input.check_output(Some(page))?;
-        write_whole(Some(page), |out| {
-            let Page { html, caveats, .. } = Page::from_input(input)?;
-            iotracer_display::warn_all(caveats);
-            Ok(out.write_all(html.as_bytes())?)
-        })?;
-        notice(format_args!("wrote {}", display_path(page)));
-        Ok(())
+        write_page(page, || Ok((Page::with_options(input, options)?, ())))
     }
 }

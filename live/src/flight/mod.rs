@@ -94,10 +94,10 @@ impl Watcher for FlightRecorder {
         let errno = event.errno().map(u32::cast_signed);
         match (event.level, errno) {
             (Level::Vfs, Some(errno)) if IO_ERRORS.contains(&errno) => {
-                self.note(Trigger::Error(event.id), event, event.end_ns())
+                self.note(Trigger::Error(event.id), event, event.end_ns());
             }
             (Level::Blk, Some(errno)) if !REFUSALS.contains(&errno) => {
-                self.note(Trigger::Error(event.id), event, event.end_ns())
+                self.note(Trigger::Error(event.id), event, event.end_ns());
             }
             (Level::Vfs, _) if event.duration_ns() >= Some(self.slower_ns) => {
                 self.note(Trigger::Slow(event.id), event, event.end_ns());

@@ -77,7 +77,7 @@ impl Saver {
         let writer = folder.map(|(directory, socket)| {
             let log = log.clone();
             serve("folder", MAX_TRACES, move |trace| {
-                log.say(write(trace, (&directory, &socket), &log))
+                log.say(write(trace, (&directory, &socket), &log));
             })
         });
         let (traces, own_log) = (writer.transpose()?.map(|writer| writer.0), log.clone());

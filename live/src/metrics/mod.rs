@@ -4,7 +4,7 @@ mod server;
 
 use crate::{Context, Watcher};
 use iotracer_display::units::printable;
-use iotracer_trace::{Cause, Event, Field, Level, Op, TaskId, WaitKind, live::Released};
+use iotracer_trace::{Cause, Event, Field, Level, Op, Operation, TaskId, WaitKind, live::Released};
 use prometheus::{
     Counter, CounterVec, Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec,
     Opts, Registry, core::Collector,
@@ -35,7 +35,7 @@ struct Series {
 }
 
 /// What decides an event's labels: its level, operation, file, owner, device and cause.
-type Key = (Level, Op, Option<u64>, Option<TaskId>, Option<u64>, Option<Cause>);
+type Key = (Level, Operation, Option<u64>, Option<TaskId>, Option<u64>, Option<Cause>);
 
 /// Counts events.
 pub struct Metrics {
@@ -117,7 +117,8 @@ impl Metrics {
         let path = context.volume(event).map(|volume| volume.label.to_string());
         let cgroup =
             owner.and_then(|owner| context.names.task(owner)).map(|task| printable(&task.cgroup));
-        let mut labels = vec![event.op.name().into(), or_unknown(path), or_unknown(cgroup)];
+        let mut labels =
+            vec![event.operation().name().into(), or_unknown(path), or_unknown(cgroup)];
         let is_call = event.level == Level::Vfs;
         if !is_call {
             let (device, cause) =
@@ -185,7 +186,7 @@ impl Watcher for Metrics {
         let owner = context.owner(event);
         let key = (
             event.level,
-            event.op,
+            event.operation(),
             event.get(Field::File),
             owner,
             event.get(Field::Device),

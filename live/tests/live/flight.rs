@@ -6,7 +6,7 @@ use iotracer_live::flight::{
     folder::{self, Folder},
     saver::Saver,
 };
-use iotracer_trace::{Event, Field, FileId, Header, Names, Op, View, MAGIC, input::Input};
+use iotracer_trace::{Event, Field, FileId, Header, MAGIC, Names, Op, View, input::Input};
 use std::{fs, os::unix::net::UnixStream, path::Path, thread, time::Duration};
 
 /// It saves the 5 s before a call of 200 ms.
@@ -26,7 +26,10 @@ fn work(feed: &mut Feed<FlightRecorder>, seconds: u64, duration_ns: u64) {
 
 fn read<T>(path: &Path, take: impl Fn(View<'_>) -> T) -> Vec<T> {
     let mut all = Vec::new();
-    let take = |event: &Event, names: &Names| Ok(all.push(take(View::new(event, names))));
+    let take = |event: &Event, names: &Names| {
+        all.push(take(View::new(event, names)));
+        Ok(())
+    };
     assert_eq!(Input::open(path).unwrap().read(take).unwrap().damage, None);
     all
 }

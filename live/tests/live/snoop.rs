@@ -23,9 +23,9 @@ fn a_call_is_printed_once_its_waits_are_known() {
         feed.send(call);
         assert!(lines(feed).is_empty());
         if has_wait {
-            _ = feed.send(wait)
+            _ = feed.send(wait);
         } else {
-            feed.pass(700 * MS)
+            feed.pass(700 * MS);
         }
         let wait = if has_wait { "device 90%" } else { "-" };
         assert_eq!(

@@ -106,7 +106,7 @@ impl AddressSpaces {
             }
             Change::Executed { pid } => self.processes.entry(pid).or_default().mappings.clear(),
             Change::Mapped { pid, region } => {
-                self.processes.entry(pid).or_default().map(time_ns, region)
+                self.processes.entry(pid).or_default().map(time_ns, region);
             }
             Change::Exited { pid } => self.note_exit(pid),
             Change::Lost => *self = Self::default(),
@@ -135,7 +135,7 @@ impl AddressSpaces {
         process.read_ns = Some(now_ns);
         let Ok(maps) = fs::read(format!("/proc/{pid}/maps")) else {
             return if is_new {
-                self.note_exit(pid)
+                self.note_exit(pid);
             };
         };
         for region in maps.split(|&byte| byte == b'\n').filter_map(Region::parse) {

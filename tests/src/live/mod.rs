@@ -5,11 +5,7 @@ mod monitor;
 mod snoop;
 
 use crate::support::{
-    backend::backend,
-    eventually,
-    files::unique,
-    shell::Background,
-    trace::end_shared,
+    backend::backend, eventually, files::unique, shell::Background, trace::end_shared,
 };
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
@@ -30,14 +26,19 @@ struct Watching {
 
 impl Watching {
     fn start(command: &str) -> Self {
-        Self::start_with(|backend, output| format!("exec iotracectl --backend {backend} {command} > {output}"))
+        Self::start_with(|backend, output| {
+            format!("exec iotracectl --backend {backend} {command} > {output}")
+        })
     }
 
     /// `script` is given the backend, and the file for standard output.
     fn start_with(script: impl FnOnce(&str, &str) -> String) -> Self {
         end_shared();
         let (output, messages) = (unique("/tmp/output"), unique("/tmp/messages"));
-        let process = Background::start(&format!("exec 2> {messages}; {}", script(backend().name(), &output)));
+        let process = Background::start(&format!(
+            "exec 2> {messages}; {}",
+            script(backend().name(), &output)
+        ));
         let mut watching = Self { process, output, messages };
         while !watching.said().lines().any(|line| line.starts_with("Recording")) {
             assert!(!watching.process.has_ended(), "{}", watching.said());

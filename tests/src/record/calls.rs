@@ -198,7 +198,17 @@ fn every_kind_of_sync_is_seen() {
         files::write(&file, 4096, 1);
         // SAFETY: It takes no pointer.
         unsafe { libc::sync_file_range(file.as_raw_fd(), 4096, 4096, 7) };
+        nix::unistd::syncfs(&file).unwrap();
+        nix::unistd::syncfs(File::open("/proc").unwrap()).unwrap();
+        (0..2).for_each(|_| nix::unistd::sync());
     });
+    let (all, one) = (trace.all("VFS", "sync"), trace.all("VFS", "syncfs"));
+    assert_eq!((all.len(), texts(&one, "device")), (2, vec!["vda"]));
+    assert!(
+        all.iter()
+            .chain(&one)
+            .all(|it| it.has("duration_ns") && !it.has("errno") && !it.has("path"))
+    );
     let count = |op| trace.on(&path, "VFS", op).len();
     assert_eq!(["fsync", "fdatasync", "msync", "sync_file_range"].map(count), [9, 5, 3, 1]);
     let bio = trace.on(&path, "BLK", "write")[0];

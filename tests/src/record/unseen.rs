@@ -15,7 +15,7 @@ use nix::{
     sys::signal::Signal,
 };
 use serde_json::Value;
-use std::{fs, thread, time::Duration};
+use std::fs;
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
@@ -137,14 +137,7 @@ fn each_blind_spot_that_applies_is_a_caveat() {
     sh!("swapon {swap}; sync");
     let _undo = Undo(format!("swapoff {swap}"));
     // Only the second pass of a sync marks its bios, so something must be dirty again by then.
-    let busy = files::open(&file_in(&inside, "busy", 1), 0);
-    thread::scope(|scope| {
-        let syncs = scope.spawn(|| sh!("for _ in 1 2 3 4 5; do sync -f {inside}; done"));
-        while !syncs.is_finished() {
-            files::write(&busy, 0, 1);
-            thread::sleep(Duration::from_micros(200));
-        }
-    });
+    sh!("sync -f {inside}");
     files::read(&files::open(&whole.device.path, libc::O_DIRECT), 0, 16 * MIB);
     files::write(&files::open(&format!("{outside}/link"), 0), 0, 1);
     let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
@@ -169,7 +162,6 @@ fn each_blind_spot_that_applies_is_a_caveat() {
         format!("written back to files such as {dirty}"),
         format!("8 KiB that was read of files such as {advised}"),
         format!("the filesystem of {late}/f was hooked only from"),
-        "sync, syncfs".into(),
     ] {
         assert!(
             said.iter().all(|said| said.contains(&words)),

@@ -15,6 +15,9 @@ macro_rules! sh {
 }
 pub(crate) use sh;
 
+/// What runs one of PostgreSQL's programs as its user.
+pub(crate) const POSTGRES: &str = "setpriv --reuid=postgres --regid=postgres --init-groups env PATH=/usr/lib/postgresql/17/bin:$PATH";
+
 pub(crate) struct Finished {
     pub status: i32,
     pub stdout: String,

@@ -4,13 +4,11 @@ use super::{Episode, Stage};
 use crate::support::{
     backend::{Backend, backend},
     disk::{Device, NVME},
-    shell::{Undo, sh},
+    shell::{POSTGRES, Undo, sh},
     trace::{Event, total},
     trials,
 };
 use libtest_mimic::Trial;
-
-const POSTGRES: &str = "setpriv --reuid=postgres --regid=postgres --init-groups env PATH=/usr/lib/postgresql/17/bin:$PATH";
 
 /// The stages that make waits are the same for both backends, so these run with one.
 pub(super) fn trials() -> Vec<Trial> {

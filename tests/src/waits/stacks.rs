@@ -47,7 +47,8 @@ fn stacks_reach_main_in_programs_of_every_kind() {
          chroot . /only-here {path}; sleep 1'"
     )
     };
-    let ways: [(&dyn Fn(&str) -> String, bool); 4] = [
+    type Command<'a> = &'a dyn Fn(&str) -> String;
+    let ways: [(Command<'_>, bool); 4] = [
         (&|path| format!("{plain} {path}"), true),
         (&|path| format!("{linked} {path}"), true),
         (&contained, true),

@@ -9,7 +9,7 @@ use super::{
     varint::{Cursor, store, unzigzag, zigzag},
 };
 use crate::{
-    Cache, Cause, Event, Field, Level, Op, Route,
+    Cache, Cause, Event, Field, Level, Op, Operation, Route,
     schema::{LEVELS, Slot, WAIT_LEVEL},
 };
 
@@ -108,7 +108,8 @@ macro_rules! each_field {
         if $mask >> Slot::UserData as u8 != 0 {
             each_field!(@ $mask, $field, $body,
                 [UserData Name Result Route Errno Origin Device Ring NewFile Count Completed DeviceNumber
-                 Cpu Stack Source Function Limit Blocker BlockerFile BlockerRead BlockerWritten]);
+                 Cpu Stack Source Function Limit Blocker BlockerFile BlockerRead BlockerWritten
+                 VolatileCache]);
         }
     };
     (@ $mask:expr, $field:ident, $body:expr, [$($name:ident)*]) => {$(
@@ -154,14 +155,16 @@ impl History {
     /// Appends an event. One that is `unfinished` is promised an amendment.
     #[inline(always)]
     pub(crate) fn encode(&mut self, event: &Event, unfinished: bool, out: &mut Buffer) {
-        let (&Event { id, time_ns, op, present, .. }, level) = (event, event.level_number());
+        let (&Event { id, time_ns, op, later_op, present, .. }, level) =
+            (event, event.level_number());
         let last = &mut self.last[level];
         let gap = id.wrapping_sub(last.id);
         let bytes = out.room();
         let (mut head, mut at) =
             (level_bits(level as u8) | if unfinished { UNFINISHED } else { 0 }, 1);
-        if op != last.op {
-            (head, at) = (head | NEW_OP, store(bytes, at, op.into()));
+        if (op, later_op) != (last.op, last.later_op) {
+            (head, at) = (head | NEW_OP, store(bytes, at, event.operation().into()));
+            (last.op, last.later_op) = (op, later_op);
         }
         if present != last.present {
             (head, at) = (head | NEW_FIELDS, store(bytes, at, present));
@@ -171,7 +174,7 @@ impl History {
         }
         bytes[0] = head;
         at = store(bytes, at, zigzag(time_ns.wrapping_sub(self.time_ns)));
-        (last.id, last.op, last.present, self.id, self.time_ns) = (id, op, present, id, time_ns);
+        (last.id, last.present, self.id, self.time_ns) = (id, present, id, time_ns);
 
         // The mask of the fields that differ from their prediction comes before them. It is usually
         // one byte long, so that much room is left for it.
@@ -226,8 +229,8 @@ impl Decoder {
         }
         if head & NEW_OP != 0 {
             self.ops[level] = input.number()?;
-            match Op::numbered(self.ops[level]) {
-                Some(op) => history.last[level].op = op,
+            match Operation::numbered(self.ops[level]) {
+                Some(operation) => history.last[level].set_operation(operation),
                 None => self.has_unknown = 1,
             }
         }
@@ -255,7 +258,7 @@ impl Decoder {
         });
         if (differing & !present) | self.has_unknown != 0 {
             *input = self.skip_unknown(level, differing & !present, *input)?;
-            if Op::numbered(self.ops[level]).is_none() {
+            if Operation::numbered(self.ops[level]).is_none() {
                 return Some(Decoded::Skipped);
             }
         }
@@ -292,7 +295,7 @@ impl Decoder {
             return None;
         }
         skip_differences(&mut input, differing)?;
-        if Op::numbered(op).is_none() {
+        if Operation::numbered(op).is_none() {
             self.skipped.add(Unknown::Op(op));
             return Some(input);
         }

@@ -1,7 +1,7 @@
 //! What the commands that analyse read: a trace or a seven-field log, from a file or a pipe.
 //!
-//! [`Input::open`] tells the two apart by their contents, [`Input::select`] narrows either to a time
-//! and some paths, and [`Input::read`] streams its events. The [`Summary`] at the end says what the
+//! [`Input::open`] tells the two apart by their contents, [`Input::select`] narrows either to a time,
+//! some paths and some processes, and [`Input::read`] streams its events. The [`Summary`] at the end says what the
 //! input lacks. Warnings and progress go to an [`Observer`].
 //!
 //! ```
@@ -177,8 +177,8 @@ impl Input {
         self.read_renamed(|_, _, _| None, take)
     }
 
-    /// Like [`Input::read`]. First `rename` gets each event of the selected time, and whether its
-    /// path is selected. If it returns the number of a name, the event is judged and taken as that.
+    /// Like [`Input::read`]. First `rename` gets each event of the selected time, and whether it
+    /// is selected. If it returns the number of a name, the event is judged and taken as that.
     #[inline]
     pub fn read_renamed(
         self,
@@ -186,7 +186,7 @@ impl Input {
         mut take: impl FnMut(&Event, &Names) -> Result<()>,
     ) -> Result<Summary> {
         let (mut summary, mut progress) = (Summary::default(), self.observer.progress(&self.name));
-        let (is_in_time, mut is_on_path) = (self.selection.time_test(), self.selection.path_test());
+        let (is_in_time, mut sieve) = (self.selection.time_test(), self.selection.sieve()?);
         let mut unfinished = Unfinished::default();
         let mut take = |event: &Event, names: &Names| {
             summary.duration_ns = summary.duration_ns.max(event.end_ns());
@@ -194,11 +194,11 @@ impl Input {
                 return Ok(());
             }
             let renamed;
-            let is_selected = is_on_path(event, names);
+            let is_selected = sieve.passes(event, names);
             let (event, is_selected) = match rename(event, names, is_selected) {
                 Some(name) if Some(name) != event.get(Field::File) => {
                     renamed = event.with(Field::File, name);
-                    (&renamed, is_on_path(&renamed, names))
+                    (&renamed, sieve.passes(&renamed, names))
                 }
                 _ => (event, is_selected),
             };
@@ -220,7 +220,7 @@ impl Input {
             Source::Log(log) => summary.names = log.read(self.sorts, &mut *progress, take)?,
         }
         drop(progress);
-        self.selection.check_end(&self.name, summary.duration_ns, &*self.observer);
+        self.selection.check_end(&self.name, summary.duration_ns, &sieve, &*self.observer)?;
         if self.warns {
             for warning in unfinished.warning().into_iter().chain(summary.caveats()) {
                 self.observer.warn(&warning);

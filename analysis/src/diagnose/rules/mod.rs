@@ -5,6 +5,7 @@
 
 mod background_contention;
 mod hung_io;
+mod periodic_stall;
 mod read_modify_write;
 mod redundant_open;
 mod rename_without_sync;
@@ -12,6 +13,7 @@ mod reopen_per_write;
 mod repeated_sequence;
 mod small_writes;
 mod stale_offset;
+mod sync_bound;
 mod sync_per_write;
 mod uring_no_batching;
 mod uring_worker_storm;
@@ -58,6 +60,8 @@ rules! {
     redundant_open: redundant_open::RedundantOpen,
     small_writes: small_writes::SmallWrites,
     sync_per_write: sync_per_write::SyncPerWrite,
+    sync_bound: sync_bound::SyncBound,
+    periodic_stall: periodic_stall::PeriodicStall,
     rename_without_sync: rename_without_sync::RenameWithoutSync,
     read_modify_write: read_modify_write::ReadModifyWrite,
     stale_offset: stale_offset::StaleOffset,

@@ -51,7 +51,7 @@ impl Rule for RenameWithoutSync {
     const ADVICE: &str = "Call fsync on the file before the rename, and on its directory after it.";
     const BLAMES: Blamed = Blamed::Commonest(&[Op::Rename]);
 
-    /// `sync` and `syncfs` are on no file, and show only as writeback.
+    /// What writeback has written is safe enough here, and not every trace has `sync` and `syncfs`.
     #[inline]
     fn on_event(&mut self, event: View<'_>) {
         if let Some(bio) = event.as_bio()

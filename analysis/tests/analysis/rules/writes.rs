@@ -61,7 +61,7 @@ fn sync_per_write_needs_20_syncs_of_one_or_two_writes_and_half_of_all() {
     assert_no_findings(&commits(19, &[64 * KIB], 0));
     assert_no_findings(&commits(20, &[64 * KIB + 1], 0));
     assert_no_findings(&commits(20, &[KIB; 3], 0));
-    assert_no_findings(&commits(20, &[KIB], 21));
+    assert_eq!(commits(20, &[KIB], 21).findings(), ["sync-bound /d/db"]);
 }
 
 #[test]

@@ -48,6 +48,9 @@ probe_points! {
             => on::sync(m, file, first, last, datasync);
         SyncRange: Record, Function sync_file_range(file: Ptr<File>, at: u64, length: u64, flags: u32)
             => on::range(file, at, length, flags);
+        SyncAll: Record, Function ksys_sync();
+        SyncFilesystem: Record, Function sync_filesystem(superblock: Ptr<SuperBlock>)
+            => on::filesystem(superblock);
         Open: Record, Function do_dentry_open(file: Ptr<File>, _) => on::open(m, file, || argument(1));
         Close: Record, Function locks_remove_file(file: Ptr<File>) => on::close(m, file);
         Truncate: Record, Function do_truncate(_, dentry: Ptr<Dentry>, size: u64, _, file: Ptr<File>)

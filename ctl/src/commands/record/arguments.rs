@@ -105,7 +105,7 @@ impl Record {
         }
         let is_known = |op: &&String| {
             self.uring
-                || iotracer_trace::Op::ALL.iter().any(|o| o.name() == *op)
+                || iotracer_trace::Operation::ALL.iter().any(|o| o.name() == *op)
                 || probes.iter().any(|p| p.name == **op)
         };
         if let Some(op) = self.op.iter().find(|op| !is_known(op)) {

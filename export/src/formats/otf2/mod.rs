@@ -114,7 +114,7 @@ impl Export {
         let mode = match event.op {
             Op::Read => READ,
             Op::Write => WRITE,
-            op if op.is_sync() || op == Op::Flush => FLUSH,
+            op if event.operation().is_sync() || op == Op::Flush => FLUSH,
             _ => return Ok(()),
         };
         let Some((location, handle)) = self.place(event) else { return Ok(()) };

@@ -66,7 +66,7 @@ use iotracer_common::{
     },
     tree::transfer::QUEUED,
 };
-use iotracer_trace::{Op, Sink};
+use iotracer_trace::{Field, Op, Sink};
 use name::Namer;
 use pair::{Access, Actor, BioKey, Call, InflightBio, Pairer, Placement, Role};
 pub use reorder::{Clock, Reorder};
@@ -332,7 +332,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         let mut inflight = InflightBio::new(time_ns, bio, span);
         attribute.begin_bio(&mut inflight, &owner, above);
         if let Some(earlier) = pair.push_bio(&thread.calls, inflight) {
-            self.end_unseen_bio(&earlier);
+            self.end_displaced_bio(earlier, bio);
         }
         if let Some(waits) = &mut self.waits {
             let submitter = (&*self.threads.get(bio.thread), &self.name.files);
@@ -364,6 +364,16 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         if let Some(bio) = self.pair.bios.remove(key) {
             self.end_unseen_bio(&bio);
         }
+    }
+
+    /// `next` has taken the key of a bio that was in flight.
+    #[cold]
+    fn end_displaced_bio(&mut self, mut earlier: InflightBio, next: &Bio) {
+        let sector = self.emit.event(earlier.span).and_then(|event| event.get(Field::Sector));
+        if earlier.is_resubmitted_as(next) && sector == Some(next.sector) {
+            earlier.refuse();
+        }
+        self.end_unseen_bio(&earlier);
     }
 
     #[cold]

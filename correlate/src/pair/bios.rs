@@ -113,6 +113,19 @@ impl InflightBio {
         self.is_nowait && self.issued_ns.is_none() && (self.status == BLK_STS_AGAIN || !is_end_seen)
     }
 
+    /// Whether `next` is this very write again. Before 6.4, `submit_bio` hands btrfs's writeback for a
+    /// cgroup to a worker, which calls it once more.
+    pub(crate) fn is_resubmitted_as(&self, next: &Bio) -> bool {
+        (self.address, self.device, u64::from(self.remaining)) == (next.bio, next.device, next.size)
+            && self.writes
+            && self.issued_ns.is_none()
+    }
+
+    /// Makes it one that did not happen.
+    pub(crate) fn refuse(&mut self) {
+        self.is_nowait = true;
+    }
+
     /// Whether a report is about this bio, or one that was split from it.
     #[inline(always)]
     fn includes(&self, progress: &BioProgress) -> bool {

@@ -176,3 +176,15 @@ fn once_closed_events_end_but_none_begins() {
     script.control(|correlator, _| assert!(!correlator.close()));
     script.run().expect(&["VFS fsync duration_ns=4000"]);
 }
+
+#[test]
+fn a_write_that_a_worker_submits_again_is_one_bio() {
+    let twice = |moved| {
+        let mut script = Script::new();
+        let first = script.submit(own_bio(BioOp::Write, 4096));
+        let again = Bio { sector: first.sector + moved, ..first };
+        script.on(KWORKER).push(again).serve(&again).run()
+    };
+    twice(0).expect(&["BLK write duration_ns=2000"]);
+    twice(8).expect_unpaired(1, &["BLK write !duration_ns", "BLK write duration_ns=2000"]);
+}

@@ -5,6 +5,9 @@ use iotracer_display::units::{bytes, count, duration};
 use iotracer_trace::{Level, WaitKind};
 use serde::{Serialize, Serializer};
 
+/// The 99th percentile of fewer calls is that of one or two.
+const MIN_TAIL_CALLS: u64 = 300;
+
 /// What a figure measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unit {
@@ -27,6 +30,9 @@ pub(crate) struct Change {
     pub metric: String,
     #[serde(skip)]
     unit: Unit,
+    /// It rests on enough calls to mean anything.
+    #[serde(skip)]
+    is_sound: bool,
     #[serde(serialize_with = "number")]
     pub old: f64,
     #[serde(serialize_with = "number")]
@@ -104,7 +110,7 @@ impl Unit {
 
 impl Change {
     fn new(metric: &str, unit: Unit, [old, new]: [f64; 2]) -> Self {
-        Self { metric: metric.into(), unit, old, new }
+        Self { metric: metric.into(), unit, is_sound: true, old, new }
     }
 
     /// How many times its unit's least difference it is, or 0 if it may be noise.
@@ -112,7 +118,7 @@ impl Change {
         let ((factor, least), difference) = (self.unit.noise(), (self.new - self.old).abs());
         let is_noise =
             self.old.max(self.new) < factor * self.old.min(self.new) || difference < least;
-        if is_noise { 0.0 } else { difference / least }
+        if is_noise || !self.is_sound { 0.0 } else { difference / least }
     }
 
     /// The larger figure over the smaller.
@@ -142,9 +148,12 @@ impl Change {
 /// The figures of a row in both runs. `has_log` says that one of those is a seven-field log.
 pub(super) fn of_rows(rows: &[Tally; 2], has_log: bool) -> Vec<Change> {
     let known = FIGURES.iter().filter(|figure| !has_log || OF_LOGS.contains(&figure.0));
-    known
-        .map(|&(name, unit, of)| Change::new(name, unit, rows.each_ref().map(|it| of(it) as f64)))
-        .collect()
+    let has_tail = rows.iter().all(|row| row.usage.calls >= MIN_TAIL_CALLS);
+    let compare = |&(name, unit, of): &Figure| Change {
+        is_sound: has_tail || unit != Unit::Percentile,
+        ..Change::new(name, unit, rows.each_ref().map(|it| of(it) as f64))
+    };
+    known.map(compare).collect()
 }
 
 fn total(report: &Report) -> Tally {

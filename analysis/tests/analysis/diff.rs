@@ -97,7 +97,7 @@ fn latency_and_waits_count_only_well_beyond_noise() {
     assert_eq!(text(&waiting(50 * MS), &waiting(90 * MS)), "No change.\n");
     let totals = section(&text(&waiting(10 * MS), &waiting(90 * MS)), "Totals");
     assert!(
-        totals.contains(&"wait journal 100 ms 900 ms +800%".into()) && totals.len() == 4,
+        totals.contains(&"wait journal 100 ms 900 ms +800%".into()) && totals.len() == 3,
         "{totals:?}"
     );
 }

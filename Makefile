@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: help demo tool install deb test lint test-host test-guest test-kernels test-crashes test-tools test-install coverage bench stress format module clean
+.PHONY: help demo tool install deb test lint test-host test-guest test-kernels test-stalls test-crashes test-tools test-install coverage bench stress format module clean
 .NOTPARALLEL:
 
 help:
@@ -13,7 +13,8 @@ help:
 	@echo 'make deb           make a Debian package of the same in target/debian'
 	@echo 'make module        build target/module/local/iotracer.ko for the kernel in KDIR'
 	@echo 'make test          run the linters, the host tests and the guest tests'
-	@echo 'make test-kernels  run the slow guest tests on the kernels where make test does not'
+	@echo 'make test-kernels  run the whole suite on the kernels where make test runs a sample'
+	@echo 'make test-stalls   stage each kind of wait, dozens of culprits and hung disks'
 	@echo 'make test-crashes  hold durability against 400 power cuts, and against PostgreSQL'
 	@echo 'make test-tools    check the exports with their own readers'
 	@echo 'make test-install  try each way of installing, in a guest'
@@ -52,7 +53,10 @@ test-guest:
 	@tests/run-all
 
 test-kernels:
-	@tests/run-all rest
+	@tests/run-all kernels
+
+test-stalls:
+	@tests/run-all stalls
 
 test-crashes:
 	@tests/run module 7.3 answers::crashes

@@ -178,3 +178,39 @@ fn a_log_works_as_far_as_it_can() {
     let page = text(&["report", "--html", "-", "-"], log.as_bytes());
     assert!(page.contains("=&lt;b&gt;") && !page.contains("<b>"));
 }
+
+#[test]
+fn a_budget_decides_the_status_whatever_the_output_is() {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("diff.html");
+    for output in [&[][..], &["--json"], &["--html", page.to_str().unwrap()]] {
+        let status = |budget| {
+            let arguments = [&["diff", SAMPLE, SAMPLE, "--budget", budget], output].concat();
+            run(&arguments, b"").status.code()
+        };
+        assert_eq!(["syncs=+0%", "syncs=-1%"].map(status), [Some(0), Some(3)], "{output:?}");
+    }
+    assert_eq!(text(&["diff", SAMPLE, "-"], &fs::read(SAMPLE).unwrap()), "No change.\n");
+    assert_refused(&["diff", SAMPLE, SAMPLE, "--budget", "sink=+1%"], b"", 2, "no metric sink");
+    assert_refused(&["diff", "-", "-"], b"", 2, "only one of OLD and NEW");
+    assert_refused(&["diff", SAMPLE, SAMPLE, "--html", SAMPLE], b"", 1, "overwrite the input");
+}
+
+#[test]
+fn whatever_takes_a_path_takes_the_other_filters() {
+    let commands: [&[_]; 6] = [
+        &["report"],
+        &["diagnose"],
+        &["explain"],
+        &["durability"],
+        &["diff", SAMPLE],
+        &["export", "--format", "csv"],
+    ];
+    for command in commands {
+        let with = |options: &[&'static str]| [command, &[SAMPLE], options].concat();
+        let narrow = with(&["--comm", "sqlite3", "--glob", "shop.*", "--exclude", "*-journal"]);
+        assert!(!text(&narrow, b"").contains("-journal"), "{command:?}");
+        assert_refused(&with(&["--pid", "1"]), b"", 1, "nothing matches --pid 1");
+        assert_refused(&with(&["--glob", "*.sst"]), b"", 1, "nothing matches --glob *.sst");
+    }
+}

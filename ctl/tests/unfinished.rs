@@ -84,19 +84,19 @@ fn expected_ends() -> [Value; 4] {
 }
 
 #[test]
-fn the_tables_end_with_the_age() {
+fn the_tables_have_the_age() {
     let lines = export_lines("jsonl");
     let events = lines[1..5].iter().map(|line| ends(&serde_json::from_str(line).unwrap()));
     assert_eq!(events.collect::<Vec<_>>(), expected_ends());
     let lines = export_lines("csv");
-    let last_cells: Vec<_> = lines.iter().map(|line| line.rsplit(',').next().unwrap()).collect();
-    assert_eq!(last_cells, ["pending_ns", "", "", "8000000000", "7000000000", "6000000000", ""]);
+    let ages: Vec<_> = lines.iter().map(|line| line.split(',').nth(38).unwrap()).collect();
+    assert_eq!(ages, ["pending_ns", "", "", "8000000000", "7000000000", "6000000000", ""]);
 
     use parquet::{file::reader::SerializedFileReader, record::RowAccessor};
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, export("parquet")).unwrap();
     let rows = SerializedFileReader::new(file.into_file()).unwrap().into_iter().map(Result::unwrap);
-    let ages: Vec<_> = rows.filter_map(|row| row.get_ulong(row.len() - 1).ok()).collect();
+    let ages: Vec<_> = rows.filter_map(|row| row.get_ulong(38).ok()).collect();
     assert_eq!(ages, [8 * SECOND, 7 * SECOND, 6 * SECOND]);
 }
 

@@ -148,7 +148,7 @@ impl<W: Watcher + 'static> Session<'_, W> {
     /// Passes on what has happened since the last time.
     pub(super) fn poll(&mut self) -> Result<()> {
         let moved = |live: &mut AnyLive, places| {
-            live.get::<W>().context.set_volumes(self.subject.volumes(places))
+            live.get::<W>().context.set_volumes(self.subject.volumes(places));
         };
         if let Some(elapsed) = self.recording.poll_with(Some(moved))? {
             self.live().advance(elapsed.as_nanos() as u64);

@@ -88,7 +88,7 @@ def test_it_agrees_with_the_report_and_keeps_names_text(show):
         number = float(re.match(r"[\d.,]+", label).group().replace(",", ""))
         assert number == round(number, 1) or number % 0.25 == 0, label
     expect(page.get_by_text("not plain LRU")).to_be_visible()
-    page.get_by_text("The whole recording").click()
+    page.locator("summary", has_text="The whole recording").click()
     expect(page.get_by_role("heading", name="Inside the average sync")).to_be_visible()
 
 
@@ -96,10 +96,13 @@ def test_dragging_zooms_every_chart_and_table(show):
     page = show()
     before, box = drawings(page), chart(page, "Throughput")
     box.scroll_into_view_if_needed()
-    x, y, width = (box.bounding_box()[side] for side in ("x", "y", "width"))
-    page.mouse.move(x + 0.17 * width, y + 30)
+    y, width = (box.bounding_box()[side] for side in ("y", "width"))
+    # The workload has pauses, so this is around a call.
+    calls_x = sorted(it.bounding_box()["x"] for it in page.locator("circle.call").all())
+    middle = calls_x[len(calls_x) // 2]
+    page.mouse.move(middle - 0.03 * width, y + 30)
     page.mouse.down()
-    page.mouse.move(x + 0.3 * width, y + 40, steps=3)
+    page.mouse.move(middle + 0.03 * width, y + 40, steps=3)
     page.mouse.up()
 
     assert 0 < calls(page, "Files") == reported_calls(*window(page)) < reported_calls()

@@ -65,10 +65,28 @@ pub(crate) fn path_text(path: usize, names: &Names) -> String {
     printable(&names.path_numbered(path).unwrap_or_default())
 }
 
+/// The frames of a stack that are worth reading, the innermost first. Those without a name inside the C
+/// library's wrapper are left out, and elsewhere `...` stands for all but the first of several in a row.
+pub(crate) fn readable_frames(stack: &str) -> Vec<&str> {
+    let is_nameless = |frame: &str| frame.contains("+0x");
+    let is_in_wrapper = |frame: &&str| frame.starts_with("libc.so") && is_nameless(frame);
+    let mut frames = Vec::new();
+    for frame in stack.rsplit(';').skip_while(is_in_wrapper) {
+        match frames.last() {
+            Some(&"...") if is_nameless(frame) => {}
+            Some(last) if is_nameless(last) && is_nameless(frame) => frames.push("..."),
+            _ => frames.push(frame),
+        }
+    }
+    if frames.is_empty() { stack.rsplit(';').collect() } else { frames }
+}
+
 /// The innermost functions of a stack, and its line.
 pub(crate) fn describe_place(stack: &str, source: Option<&str>) -> String {
     const MAX_FRAMES: usize = 4;
-    let frames = stack.rsplit(';').take(MAX_FRAMES).collect::<Vec<_>>().join(" < ");
+    let mut frames = readable_frames(stack);
+    frames.truncate(MAX_FRAMES);
+    let frames = frames.join(" < ");
     frames + &source.map_or(String::new(), |source| format!(", at {source}"))
 }
 

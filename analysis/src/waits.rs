@@ -152,8 +152,12 @@ impl Blame {
     pub(crate) fn add(&mut self, wait: Wait<'_>) {
         let time_ns = wait.end_ns() - wait.time_ns;
         (self.count, self.time_ns) = (self.count + 1, self.time_ns.saturating_add(time_ns));
-        if time_ns >= self.max_ns {
-            self.max_ns = time_ns;
+        self.max_ns = self.max_ns.max(time_ns);
+        // The traffic during one wait can include that during earlier ones, so it is not added up.
+        let traffic = wait.blocker().map_or(0, |it| it.read_bytes.saturating_add(it.write_bytes));
+        let most =
+            self.blocker.as_ref().map_or(0, |it| it.traffic[0].saturating_add(it.traffic[1]));
+        if traffic > most || (traffic == most && time_ns == self.max_ns) {
             self.blocker = wait.blocker().map(|blocker| Blocker::new(blocker, wait.names));
         }
     }

@@ -14,8 +14,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 const MAX_STEPS: usize = 8;
 /// Waits with further culprits count as having none.
 const MAX_CAUSES: usize = 64;
-/// A step takes in the next of its kind if they are less than this part of the call apart.
-const JOINED_SHARE: u64 = 200;
+/// What takes less than this part of a call is left out of its timeline.
+const SHOWN_SHARE: u64 = 200;
 /// What takes less than this part of a call is left out of its sentence, and nobody is named for it.
 const NAMED_SHARE: u64 = 5;
 
@@ -83,10 +83,11 @@ pub(crate) struct ExplainedCall {
 }
 
 impl Timeline {
-    fn add(&mut self, step: Step, call: Span) {
+    /// A step takes in the next of its kind if the gap is at most half as long as that.
+    fn add(&mut self, step: Step) {
         let end_ns = |step: &Step| step.offset_ns.saturating_add(step.duration_ns);
         let pid = |step: &Step| step.blocker.as_ref().map(|blocker| blocker.pid);
-        let gap_ns = call.duration_ns() / JOINED_SHARE;
+        let gap_ns = step.duration_ns / 2;
         // A wake-up between two sleeps is a wait too.
         let mut near = self
             .0
@@ -142,15 +143,15 @@ impl Story {
             blocker: wait.blocker().map(|blocker| Blocker::new(blocker, wait.names)),
             ..self.step(wait.kind(), wait.time_ns, wait.end_ns())
         };
-        self.timeline.add(step, Span::of(&self.call));
+        self.timeline.add(step);
     }
 
     pub(crate) fn add_bio(&mut self, bio: Bio<'_>) {
         if bio.cause() != Some(Cause::Readahead) {
             let (times, call) = (BioTimes::of(bio), Span::of(&self.call));
             self.block_time.add(times, call);
-            self.bios.add(self.step(WaitKind::Queue, bio.time_ns, times.issue_ns), call);
-            self.bios.add(self.step(WaitKind::Device, times.issue_ns, times.complete_ns), call);
+            self.bios.add(self.step(WaitKind::Queue, bio.time_ns, times.issue_ns));
+            self.bios.add(self.step(WaitKind::Device, times.issue_ns, times.complete_ns));
         }
     }
 
@@ -192,7 +193,7 @@ impl Story {
             self.waits.add(WaitKind::Device, breakdown.device_ns);
             self.timeline = std::mem::take(&mut self.bios);
         }
-        self.timeline.0.retain(|step| step.duration_ns > duration_ns / JOINED_SHARE);
+        self.timeline.0.retain(|step| step.duration_ns > duration_ns / SHOWN_SHARE);
         self.timeline.keep(MAX_STEPS);
 
         let (call, rest_ns) =

@@ -1,6 +1,6 @@
 //! What each user-space stack has cost, as rows and as text.
 
-use crate::waits::ByKind;
+use crate::{events::readable_frames, waits::ByKind};
 use iotracer_display::{
     table::{Table, WIDTH, shorten},
     units::{bytes, count, duration, percent, printable},
@@ -51,8 +51,9 @@ pub(super) fn table(rows: &[StackRow], limit: usize) -> Table {
     let mut table = Table::new(&["calls>", "time>", "VFS>", "BLK>", "stack<"]);
     for row in rows.iter().take(limit) {
         let line = row.source.as_deref().and_then(|source| source.rsplit('/').next());
-        let stack =
-            row.stack.replace(';', " > ") + &line.map_or(String::new(), |it| format!(" ({it})"));
+        let mut frames = readable_frames(&row.stack);
+        frames.reverse();
+        let stack = frames.join(" > ") + &line.map_or(String::new(), |it| format!(" ({it})"));
         table.row([
             count(row.calls),
             duration(row.time_ns),

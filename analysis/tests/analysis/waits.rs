@@ -55,6 +55,43 @@ fn a_slow_call_is_told_in_a_sentence_and_a_timeline() {
 }
 
 #[test]
+fn frames_without_names_give_way_to_those_with() {
+    for (stack, expected) in [
+        (
+            "main;commit;db+0x3;db+0x2;db+0x1;fsync;libc.so.6+0x5;libc.so.6+0x4",
+            "fsync < db+0x1 < ... < commit",
+        ),
+        ("libc.so.6+0x9;main;db+0x1;fsync", "fsync < db+0x1 < main < libc.so.6+0x9"),
+        ("libc.so.6+0x4", "libc.so.6+0x4"),
+    ] {
+        let scene = &mut Scene::new();
+        let file = scene.file("/db/wal");
+        scene.call(Op::Fsync, file).takes(MS).made_by(stack, "db.c:9");
+        let (json, text) = scene.end().explain(&Question::default()).unwrap();
+        assert!(text.contains(&format!("From {expected}, at db.c:9.")), "{text}");
+        assert_eq!(json["calls"][0]["stack"], stack);
+    }
+}
+
+#[test]
+fn a_timeline_joins_waits_that_follow_closely_and_not_those_between() {
+    let scene = &mut Scene::new();
+    let file = scene.file("/db/wal");
+    scene.call(Op::Fsync, file).takes(1000 * MS).on_cpu(0);
+    for round in 0..250 {
+        scene.wait("queue", 4 * round * MS, 3 * MS).blame(812, "tar", "/backup", (round + 1) * MIB);
+        scene.wait("runqueue", (4 * round + 3) * MS, MS);
+    }
+    let (json, _) = scene.end().explain(&Question::default()).unwrap();
+    let steps = Vec::from_iter(rows(&json["calls"][0]["timeline"]));
+    assert!(
+        steps.len() == 1 && steps[0]["kind"] == "queue" && steps[0]["count"] == 250,
+        "{steps:?}"
+    );
+    assert!(json["calls"][0]["summary"].as_str().unwrap().contains("wrote 250 MiB"), "{json}");
+}
+
+#[test]
 fn calls_are_chosen_by_id_duration_and_number() {
     let ids = |question| {
         let (json, _) = slow_commit().explain(&question).unwrap();

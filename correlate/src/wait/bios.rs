@@ -89,6 +89,7 @@ impl Waits {
         let from = std::mem::replace(&mut bio.state, to);
         if let Some(caller) = self.callers.get_mut(&bio.call) {
             caller.bios.shift(from, to);
+            caller.queued_since_ns = None;
         }
         if let Some(reader) = bio.reader {
             self.sleepers.entry(reader).or_default().reads.shift(from, to);

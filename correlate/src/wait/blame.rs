@@ -90,7 +90,11 @@ impl Blame {
                 }
                 (WaitKind::Device | WaitKind::Queue | WaitKind::Page | WaitKind::Journal, _) => {
                     let shared = (device, wait.kind == WaitKind::Journal);
-                    let find = || self.neighbours.blame_device(shared, sleep.times, pid, resolver);
+                    // A thread that waits for a tag is woken for each, and may lose it to another.
+                    let times = [caller.queued_since_ns.unwrap_or(sleep.times[0]), sleep.times[1]];
+                    let is_first = times == sleep.times;
+                    let find =
+                        || self.neighbours.blame_device(shared, (times, is_first), pid, resolver);
                     neighbour.clone_from(filler.get_or_insert_with(find));
                 }
                 _ => {}

@@ -76,6 +76,8 @@ struct Caller {
     /// Its last bio is of the journal, as when a sync writes the log of btrfs.
     is_committing: bool,
     bios: BioCounts,
+    /// When it first slept with a bio queued, unless any of its bios has moved on since.
+    queued_since_ns: Option<u64>,
     /// Its waits that are over, unless a record of one is missing.
     waited_ns: Option<u64>,
     stretch: Option<Stretch>,
@@ -108,6 +110,7 @@ impl Caller {
             is_direct: false,
             is_committing: false,
             bios: BioCounts::default(),
+            queued_since_ns: None,
             waited_ns: Some(0),
             stretch: None,
         }
@@ -320,6 +323,11 @@ impl Waits {
             self.sleepers.get_mut(&caller.thread).filter(|it| it.calls.contains(&call));
         let (state, times) =
             (stretch.last().state, [stretch.start_ns, stretch.sleep_end_ns(now_ns)]);
+        if stretch.parts.iter().all(|part| matches!(part.state, State::Queued | State::Runnable))
+            && stretch.parts[0].state == State::Queued
+        {
+            caller.queued_since_ns.get_or_insert(stretch.start_ns);
+        }
         let place = sleeper.as_ref().and_then(|sleeper| sleeper.place.as_ref());
         let sleep = Sleep { caller, sleeper: sleeper.as_deref(), place, times };
         let waits = stretch.join(sleep.reason(), now_ns, |spare| emit.withdraw(spare));

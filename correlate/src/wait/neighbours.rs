@@ -224,11 +224,12 @@ impl Neighbours {
         self.culprit(&self.dirtied.tally([first.time_ns, end_ns], |_| true), MIN_DIRTIED, caller)
     }
 
-    /// Who has filled a device while the process `caller` slept for it, or for its journal.
+    /// Who has filled a device while the process `caller` slept for it, or for its journal. Unless
+    /// it `is_first`, the time includes earlier sleeps that were in vain.
     pub(super) fn blame_device(
         &mut self,
         (device, is_journal): (DevT, bool),
-        [start_ns, end_ns]: [u64; 2],
+        ([start_ns, end_ns], is_first): ([u64; 2], bool),
         caller: u32,
         resolver: &mut impl Resolver,
     ) -> Option<Neighbour> {
@@ -243,8 +244,10 @@ impl Neighbours {
         };
         let quiet = self.quiet.entry((device, is_journal)).or_default();
         if tally.load < MIN_LOAD {
-            quiet.drain(..quiet.len().saturating_sub(QUIET_SLEEPS - 1));
-            quiet.push_back(sleep_ns);
+            if is_first {
+                quiet.drain(..quiet.len().saturating_sub(QUIET_SLEEPS - 1));
+                quiet.push_back(sleep_ns);
+            }
             return None;
         }
         let as_slow = quiet.iter().filter(|&&quiet_ns| 2 * quiet_ns > sleep_ns).count();

@@ -152,6 +152,26 @@ fn only_a_neighbour_who_fills_the_disk_is_blamed() {
 }
 
 #[test]
+fn short_sleeps_count_as_one_while_the_bio_stays_queued() {
+    let blamed = |is_one_bio: bool| {
+        let script = &mut script();
+        let mut bio = script.begin(direct(read(A, 0, 4096))).submit(direct_bio(BioOp::Read, 4096));
+        for _ in 0..30 {
+            traffic(script.sleep(), (OTHER, DISK), TrafficKind::Written, 64 << 10);
+            script.wait(3 * MILLISECOND).push(Served { device: DISK });
+            script.on(APP).wake("blk_mq_get_tag", KWORKER);
+            if !is_one_bio {
+                bio = script.serve(&bio).submit(direct_bio(BioOp::Read, 4096));
+            }
+        }
+        let trace = script.serve(&bio).ret(4096).run();
+        trace.select("WAIT queue").iter().filter(|wait| wait.get("blocker").is_some()).count()
+    };
+    // The eighth write makes a load of 1 MiB.
+    assert_eq!([blamed(true), blamed(false)], [23, 0]);
+}
+
+#[test]
 fn whoever_has_dirtied_the_most_is_blamed_for_that() {
     let script = &mut script();
     // This is more than is dirty, so it must have been written back.

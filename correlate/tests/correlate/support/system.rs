@@ -51,7 +51,7 @@ pub(crate) const UNHOOKED_COMPLETE: u64 = 0xdead;
 pub(crate) const FUNCTIONS: [&str; 3] = ["fputs", "save", "commit"];
 
 /// The kernel's functions. Each has 256 bytes, and the first is at 256.
-pub(crate) const KERNEL_FUNCTIONS: [&str; 7] = [
+pub(crate) const KERNEL_FUNCTIONS: [&str; 8] = [
     "__iomap_dio_rw",
     "jbd2_log_wait_commit",
     "folio_wait_bit_common",
@@ -59,6 +59,7 @@ pub(crate) const KERNEL_FUNCTIONS: [&str; 7] = [
     "percpu_rwsem_wait",
     "ext4_buffered_write_iter",
     "handle_userfault",
+    "blk_mq_get_tag",
 ];
 
 #[derive(Default)]

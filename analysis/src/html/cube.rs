@@ -141,7 +141,7 @@ impl Cube {
             _ => return,
         };
         let time_ns = event.time_ns.saturating_sub(*self.start_ns.get_or_insert(event.time_ns));
-        if time_ns >> self.shift != self.latest.0 || self.latest.1.len() > self.max_cells {
+        if time_ns >> self.shift != self.latest.0 || self.latest.1.len() > self.max_cells / 4 {
             self.begin_column(time_ns);
         }
         let (file, elapsed_ns) =

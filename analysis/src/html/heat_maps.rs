@@ -9,7 +9,7 @@ use crate::{
 use iotracer_trace::{Op, Typed, View};
 use serde::Serialize;
 
-/// The most columns of time, and rows of offsets.
+/// The most columns of time, and rows of offsets. A word has a bit for each row.
 const MAX_COLUMNS: u64 = 256;
 const MAX_ROWS: u64 = 48;
 /// When the maps have so many cells together, or are of so many paths, half of them are dropped.
@@ -41,6 +41,8 @@ struct File {
 struct HeatMap {
     /// In order of column and row.
     cells: Vec<((u64, u64), [u32; 2])>,
+    /// The rows that the last column has cells in: a bit for each, from the extent's first.
+    last_rows: u64,
     /// A column is `2^shifts.0` ns, and a row `2^shifts.1` bytes.
     shifts: (u32, u32),
     /// The first and the last byte touched.
@@ -103,16 +105,24 @@ impl HeatMap {
     fn add(&mut self, (column, time_shift): (u64, u32), first: u64, last: u64, writes: bool) {
         let extent =
             self.extent.map_or((first, last), |known| (known.0.min(first), known.1.max(last)));
-        if self.extent.replace(extent) != Some(extent) || time_shift != self.shifts.0 {
+        let has_changed =
+            self.extent.replace(extent) != Some(extent) || time_shift != self.shifts.0;
+        if has_changed {
             self.rescale((time_shift, fitting_shift(self.shifts.1, extent)));
         }
         // Events come in order of time, so only the last column changes.
-        let column = column.max(self.cells.last().map_or(0, |cell| cell.0.0));
-        let start = self.cells.len().saturating_sub(MAX_ROWS as usize);
+        let last_column = self.cells.last().map_or(0, |cell| cell.0.0);
+        let (column, first_row) = (column.max(last_column), extent.0 >> self.shifts.1);
+        if has_changed || column != last_column {
+            let cells = self.cells.iter().rev().take_while(|cell| cell.0.0 == column);
+            self.last_rows = cells.fold(0, |rows, cell| rows | 1 << (cell.0.1 - first_row));
+        }
         for row in first >> self.shifts.1..=last >> self.shifts.1 {
-            let index = start + self.cells[start..].partition_point(|cell| cell.0 < (column, row));
-            if self.cells.get(index).is_none_or(|cell| cell.0 != (column, row)) {
+            let from_here = self.last_rows >> (row - first_row);
+            let index = self.cells.len() - from_here.count_ones() as usize;
+            if from_here & 1 == 0 {
                 self.cells.insert(index, ((column, row), [0; 2]));
+                self.last_rows |= 1 << (row - first_row);
             }
             let count = &mut self.cells[index].1[usize::from(writes)];
             *count = count.saturating_add(1);

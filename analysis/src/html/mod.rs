@@ -33,7 +33,7 @@ const MAX_ROWS: usize = 500;
 /// The most events that have not ended. The findings come below them.
 const MAX_UNFINISHED_ROWS: usize = 10;
 /// The most cells of all cubes of a page, each of which takes some 30 bytes.
-const MAX_CELLS: usize = 100_000;
+const MAX_CELLS: usize = 64_000;
 
 /// The report, the findings and charts, as one HTML page that uses no network.
 #[derive(Clone, Debug)]

@@ -56,7 +56,7 @@ fn the_cells_add_up_however_many_events_and_files_there_are() {
     }
     let data = data(&scene.end().page());
     assert_eq!([sum(&data, "count"), sum(&data, "bytes")], [210_000, 70 * (MIB + 2999)]);
-    assert!(rows(&data["cells"]["gap"]).count() <= 100_000 && sum(&data, "gap") >= 63);
+    assert!(rows(&data["cells"]["gap"]).count() <= 64_000 && sum(&data, "gap") >= 63);
     assert!(rows(&data["files"]).any(|file| file == "/d/7") && rows(&data["calls"]).count() <= 360);
 }
 

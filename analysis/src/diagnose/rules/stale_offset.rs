@@ -16,13 +16,15 @@ use smallvec::SmallVec;
 
 /// How many readers' positions are remembered in one file.
 const MAX_READERS: usize = 4;
+/// How many files are followed at once.
+const MAX_FILES: usize = 1 << 14;
 
 #[derive(Default)]
 pub(super) struct StaleOffset {
     /// By path: the inode that had it last, once one that had it has been read.
     inode_at: BoundedMap<usize, usize>,
     /// By inode.
-    files: BoundedMap<usize, File>,
+    files: BoundedMap<usize, File, MAX_FILES>,
     skips: SkipsByPath,
 }
 

@@ -87,15 +87,8 @@ impl Timeline {
     fn add(&mut self, step: Step) {
         let end_ns = |step: &Step| step.offset_ns.saturating_add(step.duration_ns);
         let pid = |step: &Step| step.blocker.as_ref().map(|blocker| blocker.pid);
-        let gap_ns = step.duration_ns / 2;
-        // A wake-up between two sleeps is a wait too.
-        let mut near = self
-            .0
-            .iter_mut()
-            .rev()
-            .take(4)
-            .filter(|it| step.offset_ns <= end_ns(it).saturating_add(gap_ns));
-        match near.find(|it| (it.kind, pid(it)) == (step.kind, pid(&step))) {
+        let last = self.0.iter_mut().rfind(|it| (it.kind, pid(it)) == (step.kind, pid(&step)));
+        match last.filter(|it| step.offset_ns <= end_ns(it).saturating_add(step.duration_ns / 2)) {
             Some(last) => {
                 if step.duration_ns > last.duration_ns / last.count && step.function.is_some() {
                     last.function.clone_from(&step.function);

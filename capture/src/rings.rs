@@ -237,10 +237,9 @@ impl Ring {
                 let first = unsafe { data.add(tail as usize & mask) };
                 // SAFETY: The word is mapped.
                 let word = unsafe { first.as_ref() };
-                let header = move || parse_header(word.load(Ordering::Acquire), tail, salt);
-                let (kind, length) = match header() {
+                let (kind, length) = match parse_header(word.load(Ordering::Acquire), tail, salt) {
                     Some(header) => header,
-                    None => wait_for(header)?,
+                    None => wait_for_header(word, tail, salt)?,
                 };
                 // SAFETY: The slack after the data keeps the words inside the mapping. The header
                 // says that those of the record are written, and the kernel leaves them alone until
@@ -270,10 +269,11 @@ fn unknown(kind: u8) -> anyhow::Error {
 }
 
 #[cold]
-fn wait_for<T>(header: impl Fn() -> Option<T>) -> Result<T> {
+#[inline(never)]
+fn wait_for_header(word: &AtomicU64, position: u64, salt: u64) -> Result<(u8, usize)> {
     let start_ns = monotonic_ns();
     loop {
-        if let Some(header) = header() {
+        if let Some(header) = parse_header(word.load(Ordering::Acquire), position, salt) {
             return Ok(header);
         }
         match monotonic_ns() - start_ns {

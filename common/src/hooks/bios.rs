@@ -4,7 +4,7 @@
 
 use super::{
     AtomicWord, Kernel, Ptr,
-    abi::{self, Attribution, BioFlags, BioOp, FileKey, Magic, Options},
+    abi::{self, Attribution, BioFlags, BioOp, DevT, FileKey, Magic, Options},
     attribution::{self, BioInfo, EndOfEntry, PageOwner},
     calls,
     filter::{self, Decide, FilterResult},
@@ -49,17 +49,22 @@ pub fn on_submit<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
     }
 }
 
+/// Whether all bios of a device are recorded.
+#[inline(always)]
+fn is_watched_whole(k: impl Kernel, device: DevT) -> bool {
+    k.has(Options::EVERYTHING)
+        || (k.has(Options::RECORD) && k.state().devices.contains(filter::device_entry(device)))
+}
+
 /// Writes the record of a bio, if it is watched.
 #[inline(always)]
 fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     let (devices, target @ (device, holder)) = (&k.state().devices, BioInfo::target(k, bio)?);
     let is_all = k.has(Options::EVERYTHING);
-    let is_whole =
-        || is_all || (k.has(Options::RECORD) && devices.contains(filter::device_entry(device)));
     let has_files = (is_all && !holder.is_null())
         || devices.contains(filter::filesystem_entry(device))
         || devices.contains(holder.address());
-    if !has_files && !is_whole() {
+    if !has_files && !is_watched_whole(k, device) {
         return None;
     }
 
@@ -76,7 +81,7 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
             return None;
         }
         Some(owner) => owner,
-        None if is_whole() => Owner::of(Attribution::Device, false),
+        None if is_watched_whole(k, device) => Owner::of(Attribution::Device, false),
         None => return None,
     };
     // Only the kernel's own threads, and writeback, do I/O for a task in another cgroup.
@@ -121,7 +126,13 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
 /// Finds the owner of a bio with data, unless that is not watched.
 #[inline(always)]
 fn find_owner<K: Kernel>(k: K, bio: K::Trusted<Bio>, info: &BioInfo) -> Option<Owner> {
-    let page = attribution::page_owner_by(k, bio, info, |page| page.call(k));
+    let page = attribution::page_owner_by(
+        k,
+        bio,
+        info,
+        #[inline(always)]
+        |page| page.call(k),
+    );
     match page.attribution? {
         Attribution::File => file_owner(k, bio, info, &page),
         Attribution::Call => {

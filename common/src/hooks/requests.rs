@@ -95,6 +95,14 @@ fn borrower<K: Kernel>(k: &K, vector: u64, position: BvecPosition) -> (&K::Word,
     (&borrowers[(key >> 44) as usize % borrowers.len()], key)
 }
 
+/// Whether a watched bio has borrowed this one's vector, from the same position on.
+#[inline(always)]
+fn is_borrowed(k: impl Kernel, bio: impl BioView) -> bool {
+    let vector = bio.vector();
+    let (word, key) = borrower(&k, vector, bio.position());
+    vector != 0 && word.load() == key
+}
+
 /// A watched bio has been submitted.
 #[inline(always)]
 pub(super) fn track(k: impl Kernel, bio: impl BioView) {
@@ -126,27 +134,29 @@ fn progress(k: impl Kernel, bio: impl BioView, stage: Stage, status: u8, budget:
     let size = whole.min(*budget);
     *budget = budget.wrapping_sub(size);
     let is_own = bio.get(f::BI_CAPACITY) != 0 && vector != 0;
-    let is_borrower = || {
-        let (word, key) = borrower(&k, vector, bio.position());
-        stage == Stage::Issued && vector != 0 && word.load() == key
-    };
-    if !(tracked.contains(vector)
-        || (!is_own && (is_borrower() || tracked.contains(address) || tracked.contains(parent))))
-    {
+    let is_part_of_watched = tracked.contains(vector)
+        || (!is_own
+            && ((stage == Stage::Issued && is_borrowed(k, bio))
+                || tracked.contains(address)
+                || tracked.contains(parent)));
+    if !is_part_of_watched {
         return;
     }
     let is_renumbered = status > BLK_STS_REMOVED && k.constant(Constant::ZonePlugging) == 0;
-    let record = || BioProgress {
-        bio: address,
-        vector,
-        position: bio.position(),
-        parent,
-        size,
-        device: bio.device(),
-        stage,
-        status: status.wrapping_sub(is_renumbered.into()),
-    };
-    ring::end(k, record);
+    ring::end(
+        k,
+        #[inline(always)]
+        || BioProgress {
+            bio: address,
+            vector,
+            position: bio.position(),
+            parent,
+            size,
+            device: bio.device(),
+            stage,
+            status: status.wrapping_sub(is_renumbered.into()),
+        },
+    );
     let is_over = stage == Stage::Ended
         || (stage == Stage::Done && size == whole && bio.get(f::BI_REMAINING) <= 1);
     if is_over && tracked.take(if is_own { vector } else { address }).is_some() && !is_own {

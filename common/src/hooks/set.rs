@@ -24,8 +24,13 @@ impl<W: AtomicWord, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKET
     /// The first slot of a `number` other than 0, of the `WAYS * BUCKETS` that there are.
     #[inline(always)]
     pub fn place(&self, number: u64) -> Option<usize> {
-        let way = self.bucket(number).iter().position(|slot| slot.load() == number)?;
-        Some(Self::index(number).wrapping_mul(WAYS).wrapping_add(way))
+        // The module's compiler would make a call of `position`.
+        for (way, slot) in self.bucket(number).iter().enumerate() {
+            if slot.load() == number {
+                return Some(Self::index(number).wrapping_mul(WAYS).wrapping_add(way));
+            }
+        }
+        None
     }
 
     /// Takes out the number in a slot.

@@ -99,17 +99,24 @@ const fn unit(field: Slot) -> u32 {
     }
 }
 
-/// Runs `$body` for each field of `$mask` in order, with the field as a constant. Calls seldom have
-/// any of the second list, and a new field goes at its end.
+/// Runs `$body` for each field of `$mask` in order, with the field as a constant. Most events have
+/// none of most lists but the first, and a new field goes at the end of the last.
 macro_rules! each_field {
     ($mask:expr, |$field:ident| $body:expr) => {
         each_field!(@ $mask, $field, $body,
             [Duration Parent Offset Sector Queue Task Size File Handle Cache Cause Requested InDevice Flags]);
         if $mask >> Slot::UserData as u8 != 0 {
-            each_field!(@ $mask, $field, $body,
-                [UserData Name Result Route Errno Origin Device Ring NewFile Count Completed DeviceNumber
-                 Cpu Stack Source Function Limit Blocker BlockerFile BlockerRead BlockerWritten
-                 VolatileCache]);
+            each_field!(@any $mask, $field, $body, [UserData Name Result Route Errno Origin]);
+            each_field!(@ $mask, $field, $body, [Device]);
+            each_field!(@any $mask, $field, $body, [Ring NewFile Count Completed]);
+            each_field!(@ $mask, $field, $body, [DeviceNumber]);
+            each_field!(@any $mask, $field, $body,
+                [Cpu Stack Source Function Limit Blocker BlockerFile BlockerRead BlockerWritten VolatileCache]);
+        }
+    };
+    (@any $mask:expr, $field:ident, $body:expr, [$($name:ident)*]) => {
+        if $mask & ($(1 << Slot::$name as u8)|*) != 0 {
+            each_field!(@ $mask, $field, $body, [$($name)*]);
         }
     };
     (@ $mask:expr, $field:ident, $body:expr, [$($name:ident)*]) => {$(

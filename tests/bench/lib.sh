@@ -39,6 +39,8 @@ set_up_reads() {
     mount -o noatime /dev/nullb0 /mnt
     mkdir /mnt/watched /mnt/others
     head -c 4M /dev/zero | tee /mnt/watched/f >/mnt/others/f
+    # Its sampling of memory would add to every figure's noise.
+    echo N 2>/dev/null >/sys/module/damon_stat/parameters/enabled || true
     cp /share/reader /tmp/
     insmod /opt/iotracer/iotracer.ko
 }

@@ -290,8 +290,24 @@ impl Waits {
     }
 
     /// A call ends, or a stage of it does. Gives it its CPU time.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn end_call(
+        &mut self,
+        time_ns: u64,
+        ended @ (call, _): (Span, bool),
+        resolver: &mut impl Resolver,
+        emit: &mut Emitter<impl Sink>,
+    ) {
+        if self.callers.contains_key(&call.id) {
+            self.end_caller(time_ns, ended, resolver, emit);
+        } else {
+            emit.set_cpu_time(call, time_ns, 0);
+        }
+    }
+
+    /// [`Waits::end_call`] for one that has had a bio or a wait.
+    #[inline(never)]
+    fn end_caller(
         &mut self,
         time_ns: u64,
         ended @ (call, _): (Span, bool),

@@ -69,11 +69,13 @@ pub(crate) fn diagnose(
     mut observer: Option<&mut dyn FnMut(View<'_>)>,
 ) -> Result<(Diagnosis, Report, Summary)> {
     let mut diagnoser = Diagnoser::default();
-    let (report, summary) = analyse(input, |event| {
+    let analysed = analyse(input, |event| {
         diagnoser.add(event);
         observer.iter_mut().for_each(|observe| observe(event));
     })?;
-    Ok((diagnoser.finish(&report, &summary), report, summary))
+    let has_evicted = std::mem::take(&mut diagnoser.open_files).has_evicted();
+    let (report, summary) = analysed.finish();
+    Ok((diagnoser.finish(has_evicted, &report, &summary), report, summary))
 }
 
 impl Diagnoser {
@@ -88,7 +90,8 @@ impl Diagnoser {
         }
     }
 
-    fn finish(self, report: &Report, summary: &Summary) -> Diagnosis {
+    /// `has_evicted` says that open files were forgotten.
+    fn finish(self, has_evicted: bool, report: &Report, summary: &Summary) -> Diagnosis {
         let mut results = Results {
             report,
             summary,
@@ -96,7 +99,7 @@ impl Diagnoser {
             urgent: Vec::new(),
             ranked: Vec::new(),
             tried: Vec::new(),
-            has_evicted: self.open_files.has_evicted() || report.has_folded_files_or_rings(),
+            has_evicted: has_evicted || report.has_folded_files_or_rings(),
         };
         self.rules.finish(&mut results);
         let caveats = results.caveats();

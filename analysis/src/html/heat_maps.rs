@@ -14,7 +14,7 @@ const MAX_COLUMNS: u64 = 256;
 const MAX_ROWS: u64 = 48;
 /// When the maps have so many cells together, or are of so many paths, half of them are dropped.
 const MAX_CELLS: usize = 1 << 19;
-const MAX_PATHS: usize = 1 << 13;
+const MAX_PATHS: usize = 1 << 11;
 /// The page has the maps of so many files.
 const MAX_SHOWN: usize = 4;
 

@@ -78,7 +78,7 @@ impl Report {
     pub fn with_options(input: Input, options: ReportOptions) -> Result<Self> {
         let mut cache = options.cache.then(CacheModel::default);
         let (mut report, _) =
-            analyse(input, |event| cache.iter_mut().for_each(|it| it.add(event)))?;
+            analyse(input, |event| cache.iter_mut().for_each(|it| it.add(event)))?.finish();
         report.apply(options, cache);
         Ok(report)
     }
@@ -102,13 +102,10 @@ impl Report {
     }
 }
 
-/// Makes the report, and passes each event to `observer` as the report gets it: a writeback bio is
+/// Reads all for the report, and passes each event to `observer` as the report gets it: a writeback bio is
 /// under the name that its data was written to.
 #[inline]
-pub(crate) fn analyse(
-    input: Input,
-    mut observer: impl FnMut(View<'_>),
-) -> Result<(Report, Summary)> {
+pub(crate) fn analyse(input: Input, mut observer: impl FnMut(View<'_>)) -> Result<Analysed> {
     let (mut collector, mut dirty) = (Collector::default(), DirtyPages::default());
     let summary = input.read_renamed(
         |event, names, is_selected| dirty.add(View::new(event, names), is_selected).map(Into::into),
@@ -118,5 +115,19 @@ pub(crate) fn analyse(
             Ok(())
         },
     )?;
-    Ok((collector.finish(&dirty.finish(&summary.names), &summary), summary))
+    Ok(Analysed { collector, dirty, summary })
+}
+
+/// An input that has been read. Making its report takes the most memory, so that is a step apart.
+pub(crate) struct Analysed {
+    collector: Collector,
+    dirty: DirtyPages,
+    summary: Summary,
+}
+
+impl Analysed {
+    pub(crate) fn finish(self) -> (Report, Summary) {
+        let Self { collector, dirty, summary } = self;
+        (collector.finish(&dirty.finish(&summary.names), &summary), summary)
+    }
 }

@@ -22,7 +22,7 @@ const MAX_FILES: usize = 1 << 14;
 #[derive(Default)]
 pub(super) struct StaleOffset {
     /// By path: the inode that had it last, once one that had it has been read.
-    inode_at: BoundedMap<usize, usize>,
+    inode_at: BoundedMap<usize, usize, MAX_FILES>,
     /// By inode.
     files: BoundedMap<usize, File, MAX_FILES>,
     skips: SkipsByPath,

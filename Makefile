@@ -3,12 +3,13 @@
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: help demo tool install deb test lint test-host test-guest test-kernels test-stalls test-crashes test-tools test-install coverage bench stress format module clean
+.PHONY: help demo tool static install deb test lint test-host test-guest test-kernels test-stalls test-crashes test-tools test-install coverage bench stress format module clean
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo          boot a guest, trace fio and SQLite, and explain what they did'
 	@echo 'make tool          build iotracectl as target/tree/release/iotracectl'
+	@echo 'make static        build it as target/static/iotracectl, which needs no library'
 	@echo 'make install       install it in PREFIX, with its manual and the source of the module'
 	@echo 'make deb           make a Debian package of the same in target/debian'
 	@echo 'make module        build target/module/local/iotracer.ko for the kernel in KDIR'
@@ -31,6 +32,9 @@ demo:
 
 tool:
 	@scripts/build tool
+
+static:
+	@scripts/build static
 
 # Under sudo this must not build again what the user has just built.
 install:

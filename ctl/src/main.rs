@@ -1,5 +1,8 @@
 //! `iotracectl`, the command-line tool.
 
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod static_libc;
+
 use clap::{CommandFactory, FromArgMatches};
 use iotracectl::{Allocator, Cli};
 use std::{
@@ -12,6 +15,8 @@ static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
     Allocator::prepare();
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    static_libc::use_builtin_name_services();
     match run() {
         Ok(status) => status,
         Err(error) if is_of_kind(&error, ErrorKind::BrokenPipe) => ExitCode::SUCCESS,

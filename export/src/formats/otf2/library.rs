@@ -149,6 +149,11 @@ fn non_null(pointer: Pointer) -> Result<Pointer> {
 impl Archive {
     /// Begins `DIRECTORY/NAME.otf2`.
     pub(super) fn create(directory: &Path, name: &Path) -> Result<Self> {
+        ensure!(
+            cfg!(not(target_feature = "crt-static")),
+            "this format needs the OTF2 library, and this program is linked statically; \
+             export the trace with another build"
+        );
         // SAFETY: Loading this library runs nothing that has conditions.
         let library = NAMES.iter().find_map(|&name| unsafe { Library::new(name) }.ok());
         let library = library.context(

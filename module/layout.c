@@ -78,6 +78,7 @@ static void __used layout(void)
 	CONSTANT(MOUNT_VFSMOUNT, offsetof(struct mount_start, mnt), sizeof(void *));
 	FIELD(RENAME_FROM, renamedata, old_dentry);
 	FIELD(RENAME_TO, renamedata, new_dentry);
+	FIELD(IA_VALID, iattr, ia_valid);
 	FIELD(FAULT_AREA, vm_fault, vma);
 	FIELD(FAULT_PAGE, vm_fault, pgoff);
 	FIELD(FAULT_FLAGS, vm_fault, flags);

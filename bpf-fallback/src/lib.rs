@@ -14,6 +14,7 @@
 
 mod btf;
 mod compat;
+mod features;
 mod hooks;
 mod levels;
 mod operations;

@@ -16,7 +16,7 @@ use iotracer_common::{
     abi::{Command, Options, RawCommand},
     hooks::{
         layout::{Constant, Layout},
-        probes::{Attach, Group, Probe, ProbePoint, Symbol, TABLE},
+        probes::{Attach, Group, Need, Probe, ProbePoint, Symbol, TABLE},
     },
     tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
 };
@@ -36,6 +36,9 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("PROGRAMS")));
 
 /// If this is set, a program that is refused gets the verifier's whole log in its error.
 const VERBOSE: &str = "IOTRACER_VERIFIER_LOG";
+
+/// The kernel's internal errno for what an architecture does not implement.
+const ENOTSUPP: i32 = 524;
 
 /// What the names of system calls begin with on each architecture.
 const SYSTEM_CALL_PREFIXES: [&str; 5] = ["__x64_", "__arm64_", "__riscv_", "__s390x_", ""];
@@ -75,7 +78,7 @@ impl Programs {
         layout.set(Constant::PageShift, page_size.ilog2().into());
         let layout: Vec<u8> = layout.0.iter().flat_map(|constant| constant.to_ne_bytes()).collect();
 
-        let mut object = Object::parse(&OBJECT.0)?;
+        let mut object = parse()?;
         object.patch_map_data(HashMap::from([("LAYOUT", (&layout[..], true))]))?;
         let features = BtfFeatures::new(true, true, true, true, true, true, true, true);
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the programs have no BTF")?;
@@ -116,7 +119,7 @@ impl Programs {
             absent.extend((!is_found).then_some(symbol));
         }
         match absent.first() {
-            Some(first) if point.is_required && absent.len() == point.symbols.len() => {
+            Some(first) if point.need == Need::Required && absent.len() == point.symbols.len() => {
                 Err(btf::missing_target(point, text(first.name)))
             }
             _ => Ok(absent),
@@ -215,6 +218,11 @@ impl Programs {
     }
 }
 
+/// The embedded programs, as they were built.
+pub(crate) fn parse() -> Result<Object> {
+    Ok(Object::parse(&OBJECT.0)?)
+}
+
 /// A name from the table of probe points.
 pub(crate) fn text(name: &'static CStr) -> &'static str {
     name.to_str().unwrap_or_default()
@@ -311,7 +319,12 @@ fn attach(
         module: target.module.map(AsFd::as_fd),
     };
     let fd = load(object, btf, program, purpose)?;
-    let link = sys::attach(fd.as_fd())?;
+    let link = sys::attach(fd.as_fd()).map_err(|error| match error.raw_os_error() {
+        Some(ENOTSUPP) => anyhow!(
+            "this kernel cannot attach eBPF programs to functions (fentry); on arm64 that takes Linux 6.4"
+        ),
+        _ => error.into(),
+    })?;
     Ok((fd, link))
 }
 
@@ -321,7 +334,7 @@ mod tests {
 
     #[test]
     fn every_probe_point_has_programs_that_can_be_attached_to_it() {
-        let object = Object::parse(&OBJECT.0).unwrap();
+        let object = parse().unwrap();
         for point in TABLE {
             for name in program_names(point.probe) {
                 let is_exit = name.starts_with("leave_") || point.attach == Attach::Exit;

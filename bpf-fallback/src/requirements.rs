@@ -1,6 +1,6 @@
 //! What the eBPF backend needs of a machine. Each failure says what to do about it.
 
-use crate::btf;
+use crate::{btf, features};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::utsname::uname;
 use std::{fs, path::Path};
@@ -20,9 +20,12 @@ pub const FOR_PROGRAMS: [(&str, Check); 5] = [
 fn kernel() -> Result<String> {
     let system = uname()?;
     let release = system.release().to_string_lossy();
-    let mut numbers = release.split(['.', '-', '+']).map(|number| number.parse().unwrap_or(0u32));
-    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    ensure!(version >= (6, 1), "kernel {release} is too old; eBPF tracing needs 6.1 or later");
+    let missing = features::missing();
+    ensure!(
+        missing.is_empty(),
+        "the eBPF of kernel {release} lacks {}; use Linux 6.1 or later, or a kernel with its backports",
+        missing.join(", ")
+    );
     Ok(format!("{release} on {}", system.machine().to_string_lossy()))
 }
 

@@ -5,7 +5,10 @@
 
 use aya_obj::{
     Function,
-    generated::{bpf_attach_type, bpf_attr, bpf_btf_info, bpf_cmd, bpf_prog_info, perf_event_attr},
+    generated::{
+        bpf_attach_type, bpf_attr, bpf_btf_info, bpf_cmd, bpf_insn, bpf_prog_info, bpf_prog_type,
+        perf_event_attr,
+    },
 };
 use std::{
     ffi::CStr,
@@ -193,7 +196,21 @@ pub(crate) fn load(
     btf: BorrowedFd<'_>,
     purpose: Purpose<'_>,
 ) -> Result<OwnedFd, Refusal> {
-    let parts = function.func_info.func_info_bytes();
+    load_instructions(&function.instructions, Some((function, btf)), purpose)
+}
+
+/// Has the verifier check the instructions of a raw tracepoint's program, which is never run.
+pub(crate) fn verify(instructions: &[bpf_insn]) -> Result<(), Refusal> {
+    let kind = bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32;
+    load_instructions(instructions, None, Purpose { kind, ..Purpose::default() }).map(drop)
+}
+
+fn load_instructions(
+    instructions: &[bpf_insn],
+    source: Option<(&Function, BorrowedFd<'_>)>,
+    purpose: Purpose<'_>,
+) -> Result<OwnedFd, Refusal> {
+    let parts = source.map_or(Vec::new(), |(function, _)| function.func_info.func_info_bytes());
     let attempt = |log: &mut [u8]| {
         let mut attributes = attributes();
         // SAFETY: Any member of the union may be all zeroes.
@@ -202,14 +219,16 @@ pub(crate) fn load(
         load.expected_attach_type = purpose.attach_type;
         load.attach_btf_id = purpose.target;
         load.__bindgen_anon_1.attach_btf_obj_fd = purpose.module.map_or(0, number);
-        load.prog_name = short_name(&function.name);
         load.license = c"GPL".as_ptr() as u64;
-        load.insns = function.instructions.as_ptr() as u64;
-        load.insn_cnt = function.instructions.len() as u32;
-        load.prog_btf_fd = number(btf);
-        load.func_info = parts.as_ptr() as u64;
-        load.func_info_rec_size = function.func_info_rec_size as u32;
-        load.func_info_cnt = function.func_info.len() as u32;
+        load.insns = instructions.as_ptr() as u64;
+        load.insn_cnt = instructions.len() as u32;
+        if let Some((function, btf)) = source {
+            load.prog_name = short_name(&function.name);
+            load.prog_btf_fd = number(btf);
+            load.func_info = parts.as_ptr() as u64;
+            load.func_info_rec_size = function.func_info_rec_size as u32;
+            load.func_info_cnt = function.func_info.len() as u32;
+        }
         if !log.is_empty() {
             (load.log_level, load.log_size) = (1, log.len() as u32);
             load.log_buf = log.as_mut_ptr() as u64;

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::common::{
     abi::{CallKind, Completion, Magic, Scope},
-    hooks::probes::{Attach, Group, Probe, ProbePoint, TABLE, filesystems::Filesystem},
+    hooks::probes::{Attach, Group, Need, Probe, ProbePoint, TABLE, filesystems::Filesystem},
 };
 use kernel::{bindings, prelude::*, sync::Arc};
 
@@ -67,7 +67,13 @@ impl<H: Handlers> Hooks<H> {
                 }
                 Some(kind) => {
                     for name in point.symbols.iter().map(|symbol| symbol.name) {
-                        let function = find_function(name).map_err(|error| explain(name, error))?;
+                        let function = match find_function(name) {
+                            Ok(function) => function,
+                            Err(error) if error != ENOMEM && point.need != Need::Required => {
+                                continue;
+                            }
+                            Err(error) => return Err(explain(name, error)),
+                        };
                         // SAFETY: This is the function that the row names, in the core kernel.
                         unsafe { hooks.plan(&mut targets, kind, function, None) }?;
                     }
@@ -222,7 +228,7 @@ impl<H: Handlers> Hooks<H> {
             }
         }
         match failure {
-            Some(name) if point.is_required && !is_hooked => Err(explain(name, ENOENT)),
+            Some(name) if point.need == Need::Required && !is_hooked => Err(explain(name, ENOENT)),
             _ => Ok(()),
         }
     }

@@ -44,6 +44,7 @@ fits!(
     Bio = bio,
     Dentry = dentry,
     File = file,
+    Iattr = iattr,
     Inode = inode,
     IovIter = iov_iter,
     Kiocb = kiocb,

@@ -29,7 +29,7 @@
 //! | The session | `plan`, `session`, `backend`, `limits`, `signals` |
 //! | What is watched | `scope`, `survey`, `roots`, `layout`, `coverage`, [`processes`], [`probes`] |
 //! | The correlator's questions | `resolver`, `naming`, `waits`, `sleepers`, `stacks` |
-//! | What the trace lacks | `losses`, `caveats`, `audit`, `stuck`, `swap`, [`blind_spots`] |
+//! | What the trace lacks | `losses`, `caveats`, `missing_hooks`, `audit`, `stuck`, `swap`, [`blind_spots`] |
 //! | Reading `/proc` and `/sys` | `mounts`, `devices`, `cgroups` |
 //! | Where events go | [`spool`] for a file; `outputs` |
 //! | Checking a backend | [`self_test`] |
@@ -44,6 +44,7 @@ mod devices;
 mod layout;
 mod limits;
 mod losses;
+mod missing_hooks;
 mod mounts;
 mod naming;
 mod outputs;

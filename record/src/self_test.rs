@@ -1,6 +1,9 @@
 //! A little real I/O, to see that each hook reports it.
 
-use crate::backend::{self, Attached, BackendChoice};
+use crate::{
+    backend::{self, Attached, BackendChoice},
+    missing_hooks,
+};
 use anyhow::{Context, Result, anyhow};
 use io_uring::{IoUring, opcode, types::Fd};
 use iotracer_capture::{Config, Geometry};
@@ -8,17 +11,24 @@ use iotracer_common::abi::{
     CallKind, Magic, MarkerKind, Options, Record, Scope, Stage, WatchFlags,
 };
 use nix::{
+    errno::Errno,
     fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise},
-    sys::{sendfile::sendfile, stat::major},
+    sys::{
+        memfd::{MFdFlags, memfd_create},
+        sendfile::sendfile,
+        stat::major,
+    },
+    unistd::syncfs,
 };
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Seek},
     os::{
         fd::{AsFd, AsRawFd},
-        unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+        unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink},
     },
     path::Path,
+    ptr,
 };
 
 /// What a test found, or `Ok(Err(reason))` if it could not be made here.
@@ -91,15 +101,22 @@ fn test_hooks(
     let (path, renamed) = (scratch.path().join("test"), scratch.path().join("renamed"));
     let open = |flags| File::options().read(true).write(true).custom_flags(flags).open(&path);
     let (file, parent) = (open(libc::O_CREAT)?, File::open(scratch.path())?);
+    // Syncing the filesystem of this one disturbs nobody.
+    let memory = File::from(memfd_create("iotracer", MFdFlags::MFD_CLOEXEC)?);
     let geometry = Geometry::new(Some(4 << 20))?;
-    let config = Config { options: Options::RECORD, scope: Scope::Record, geometry };
+    let config = Config { options: Options::RECORD, scope: Scope::Metadata, geometry };
     let mut attached = backend::attach(choice, &config)?;
     attached.hooks.attach_file(file.as_fd())?;
     attached.hooks.watch_devices(file.as_fd())?;
     attached
         .hooks
         .add_watch_flags(attached.hooks.file_key(parent.as_fd())?.into(), WatchFlags::TREE)?;
-    outcomes.push(("hooks", Ok(Ok(format!("{} attached", attached.hooks.names().len())))));
+    attached.hooks.watch_devices(memory.as_fd())?;
+    let names = attached.hooks.names();
+    outcomes.push(("hooks", Ok(Ok(format!("{} attached", names.len())))));
+    for point in missing_hooks::find(config.scope, &names) {
+        outcomes.push(("hooks", Err(anyhow!(missing_hooks::caveat(point)))));
+    }
 
     let mut harness = Harness { attached };
     let mut test = |name, matchers: &[Matcher<'_>], work: &mut dyn FnMut() -> io::Result<()>| {
@@ -149,7 +166,38 @@ fn test_hooks(
     });
     let is_fault =
         |record: &Record| call(CallKind::MapPages)(record) || call(CallKind::Fault)(record);
-    test("mmap", &[&is_fault], &mut || touch_mapping(&file));
+    test("mmap", &[&call(CallKind::Map), &is_fault], &mut || touch_mapping(&file, false));
+    test("mapped store", &[&call(CallKind::MakeWritable)], &mut || {
+        on_disk().and_then(|()| touch_mapping(&file, true))
+    });
+    test("sync_file_range", &[&call(CallKind::SyncRange)], &mut || {
+        // SAFETY: It takes only numbers.
+        check(unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, 0) }.into())
+    });
+    test("syncfs", &[&call(CallKind::SyncFilesystem)], &mut || Ok(syncfs(&memory)?));
+    test("stat", &[&call(CallKind::Stat)], &mut || fs::metadata(&path).map(drop));
+    test("lseek", &[&call(CallKind::Seek)], &mut || (&file).rewind());
+    test("fadvise", &[&call(CallKind::Advise)], &mut || on_disk().and_then(|()| drop_cache()));
+    test("chmod", &[&call(CallKind::SetAttributes)], &mut || {
+        file.set_permissions(fs::Permissions::from_mode(0o600))
+    });
+    let xattrs =
+        [CallKind::SetXattr, CallKind::GetXattr, CallKind::ListXattr, CallKind::RemoveXattr];
+    let xattrs = xattrs.map(call);
+    test("xattrs", &xattrs.each_ref().map(|it| it as Matcher<'_>), &mut || use_xattr(&file));
+    test("readdir", &[&call(CallKind::ReadDirectory)], &mut || {
+        fs::read_dir(scratch.path())?.try_for_each(|entry| entry.map(drop))
+    });
+    test("mkdir, rmdir", &[&call(CallKind::Mkdir), &call(CallKind::Rmdir)], &mut || {
+        fs::create_dir(&renamed).and_then(|()| fs::remove_dir(&renamed))
+    });
+    test("symlink, readlink", &[&call(CallKind::Symlink), &call(CallKind::Readlink)], &mut || {
+        symlink("test", &renamed)?;
+        fs::read_link(&renamed).and_then(|_| fs::remove_file(&renamed))
+    });
+    test("link", &[&call(CallKind::Link)], &mut || {
+        fs::hard_link(&path, &renamed).and_then(|()| fs::remove_file(&renamed))
+    });
     test("truncate", &[&call(CallKind::Truncate)], &mut || file.set_len(0));
     test("fallocate", &[&call(CallKind::Fallocate)], &mut || {
         Ok(fallocate(&file, FallocateFlags::empty(), 0, SIZE as libc::off_t)?)
@@ -173,13 +221,32 @@ fn read_through_uring(file: &File, block: &mut Block) -> io::Result<()> {
     Ok(())
 }
 
-fn touch_mapping(file: &File) -> io::Result<()> {
+fn check(result: i64) -> io::Result<()> {
+    Ok(Errno::result(result).map(drop)?)
+}
+
+fn use_xattr(file: &File) -> io::Result<()> {
+    let (fd, name) = (file.as_raw_fd(), c"user.iotracer".as_ptr());
+    // SAFETY: The name is a C string, and every buffer has the length 0.
+    unsafe {
+        check(libc::fsetxattr(fd, name, name.cast(), 0, 0).into())?;
+        check(libc::fgetxattr(fd, name, ptr::null_mut(), 0) as i64)?;
+        check(libc::flistxattr(fd, ptr::null_mut(), 0) as i64)?;
+        check(libc::fremovexattr(fd, name).into())
+    }
+}
+
+fn touch_mapping(file: &File, stores: bool) -> io::Result<()> {
     use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
     let size = SIZE.try_into().map_err(io::Error::other)?;
+    let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
     // SAFETY: The kernel chooses the address, and the file, which is ours, has so many bytes.
     unsafe {
-        let mapping = mmap(None, size, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, file, 0)?;
-        mapping.cast::<u8>().read_volatile();
+        let mapping = mmap(None, size, protection, MapFlags::MAP_SHARED, file, 0)?;
+        let byte = mapping.cast::<u8>().read_volatile();
+        if stores {
+            mapping.cast::<u8>().write_volatile(byte);
+        }
         Ok(munmap(mapping, SIZE)?)
     }
 }

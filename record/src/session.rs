@@ -6,6 +6,7 @@ use crate::{
     layout::Place,
     limits,
     losses::{Counts, Losses},
+    missing_hooks,
     plan::Plan,
     probes, processes,
     resolver::SystemResolver,
@@ -110,6 +111,9 @@ impl Prepared {
         }
         let mut scope = Scope::new(hooks, &plan)?;
         let mut names = scope.hooks.names();
+        for point in missing_hooks::find(config.scope, &names) {
+            scope.caveats.add(missing_hooks::caveat(point));
+        }
 
         let mut levels = None;
         if has_levels {

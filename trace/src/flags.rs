@@ -114,6 +114,17 @@ bitflags::bitflags! {
         const REQ_RAHEAD = 1 << 47;
         /// The bio fails rather than wait.
         const REQ_NOWAIT = 1 << 48;
+
+        /// The mapping can be read.
+        const PROT_READ = 1 << 49;
+        /// The mapping can be stored to.
+        const PROT_WRITE = 1 << 50;
+        /// The mapping can be run.
+        const PROT_EXEC = 1 << 51;
+        /// Stores to the mapping reach the file.
+        const MAP_SHARED = 1 << 52;
+        /// The mapping's pages are read at once.
+        const MAP_POPULATE = 1 << 53;
     }
 }
 

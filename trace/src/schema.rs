@@ -105,6 +105,15 @@ operations! {
         Sync = "sync",
         /// Of the filesystem of [`Field::DeviceNumber`], also for an unmount, a remount or a freeze.
         Syncfs = "syncfs",
+        /// One `getdents`, which gives many entries.
+        Readdir = "readdir",
+        Rmdir = "rmdir",
+        Symlink = "symlink",
+        Readlink = "readlink",
+        Chmod = "chmod",
+        Chown = "chown",
+        Utimes = "utimes",
+        Mmap = "mmap",
     }
 }
 

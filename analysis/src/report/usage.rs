@@ -1,7 +1,7 @@
 //! What the calls of any row have cost, besides their bytes.
 
 use super::model::Traffic;
-use iotracer_trace::{Call, Flags, Op};
+use iotracer_trace::{Call, Flags, Operation};
 use serde::{Serialize, Serializer};
 
 /// Each power of two is split into `2^FINE_BITS` buckets, whose middles are exact to 3%.
@@ -70,15 +70,15 @@ impl Usage {
             self.time_ns = self.time_ns.saturating_add(elapsed_ns);
             self.durations.record(elapsed_ns);
         }
-        match call.op {
-            Op::Read | Op::Write => {}
+        match call.operation() {
+            Operation::Read | Operation::Write => {}
             _ if call.has_failed() => {}
-            Op::Open => {
+            Operation::Open => {
                 self.opens += 1;
                 self.creations += u64::from(call.flags().contains(Flags::CREATED));
             }
-            Op::Mkdir => self.creations += 1,
-            Op::Unlink => self.deletions += 1,
+            Operation::Mkdir | Operation::Symlink => self.creations += 1,
+            Operation::Unlink | Operation::Rmdir => self.deletions += 1,
             _ => {}
         }
     }

@@ -132,6 +132,8 @@ impl FileMode {
     pub const REGULAR: Self = Self(0o100_000);
     /// `S_IFDIR`.
     pub const DIRECTORY: Self = Self(0o040_000);
+    /// `S_IFLNK`.
+    pub const SYMLINK: Self = Self(0o120_000);
     /// `S_IFBLK`.
     pub const BLOCK_DEVICE: Self = Self(0o060_000);
     /// The type of no inode, and of some that filesystems keep to themselves.

@@ -63,6 +63,18 @@ enumeration! {
         SyncAll,
         /// `syncfs`, which an unmount, a remount and a freeze do too. Its detail is the device.
         SyncFilesystem,
+        /// `getdents`.
+        ReadDirectory,
+        /// `rmdir`.
+        Rmdir,
+        /// `symlink`.
+        Symlink,
+        /// `readlink`.
+        Readlink,
+        /// `chmod`, `chown` and `utimes`. Its detail is the [`AttributeFlags`].
+        SetAttributes,
+        /// `mmap`. Its detail is the protection, and above its lowest byte the flags.
+        Map,
     }
 }
 
@@ -89,6 +101,12 @@ impl CallKind {
     #[inline(always)]
     pub const fn is_filesystem_sync(self) -> bool {
         matches!(self, Self::SyncAll | Self::SyncFilesystem)
+    }
+
+    /// Whether it makes a file without opening it, and so begins on a name that has no inode.
+    #[inline(always)]
+    pub const fn makes_file(self) -> bool {
+        matches!(self, Self::Mkdir | Self::Symlink)
     }
 
     /// Whether it gives a file another name.
@@ -121,6 +139,20 @@ flags! {
         HAS_PRELUDE = 1 << 16,
         /// The thread's last [`UserRegisters`](super::UserRegisters) are this call's.
         HAS_STACK = 1 << 17,
+    }
+}
+
+flags! {
+    /// What a change of attributes is for: the kernel's `ATTR_` flags.
+    pub struct AttributeFlags(u32) {
+        /// The permissions.
+        MODE = 1,
+        /// The length.
+        SIZE = 1 << 3,
+        /// The time of access or of modification.
+        TIMES = 3 << 4,
+        /// The kernel takes privileges from a file that is written to.
+        FORCE = 1 << 9,
     }
 }
 

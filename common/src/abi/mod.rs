@@ -20,8 +20,9 @@ mod word;
 pub use command::{Command, Locate, Options, PathScope, RawCommand, Scope, WatchFlags};
 pub use ids::{BvecPosition, DevT, FileKey, FileMode, Magic, PidTgid, TaskComm, WatchKey};
 pub use kinds::{
-    Attribution, BioFlags, BioOp, CallFlags, CallKind, Completion, Instruction, LockKind, LockStep,
-    MarkerKind, ScheduleStep, Stage, TrafficKind, UprobeCookie, UringStep, UserStep,
+    AttributeFlags, Attribution, BioFlags, BioOp, CallFlags, CallKind, Completion, Instruction,
+    LockKind, LockStep, MarkerKind, ScheduleStep, Stage, TrafficKind, UprobeCookie, UringStep,
+    UserStep,
 };
 pub use record::{
     Begin, Bio, BioProgress, Complete, Encode, File, Freed, KERNEL_FRAMES, KernelStack, Lock,

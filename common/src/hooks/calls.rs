@@ -250,12 +250,13 @@ fn one_side(
 ) -> Option<Pending> {
     let Operands { file, new_name, .. } = *side;
     let (dentry, inode) = side.resolve(k, kind);
-    let is_mkdir = kind == CallKind::Mkdir;
-    let key = if is_mkdir { dentry_key(dentry) } else { filter::key_at(k, inode) };
+    let is_new = kind.makes_file();
+    let key = if is_new { dentry_key(dentry) } else { filter::key_at(k, inode) };
     // A call that comes by a name decides anew, so that events carry the name in use.
-    let refresh = matches!(kind, CallKind::Open | CallKind::Unlink) || kind.is_rename_or_link();
+    let refresh = matches!(kind, CallKind::Open | CallKind::Unlink | CallKind::Rmdir)
+        || kind.is_rename_or_link();
     let result = match filter::cached(k, key) {
-        _ if is_mkdir => FilterResult::Unwatched,
+        _ if is_new => FilterResult::Unwatched,
         Some(result) if result != FilterResult::UnwatchedSoFar && !refresh => result,
         _ => filter::decide(k, Decide { key, inode, dentry, file })?,
     };
@@ -263,13 +264,13 @@ fn one_side(
     let watched =
         result == FilterResult::Watched || (result == FilterResult::Layer && kind.is_fault());
 
-    if is_mkdir || kind.is_rename_or_link() {
-        let made = if is_mkdir { dentry } else { new_name };
+    if is_new || kind.is_rename_or_link() {
+        let made = if is_new { dentry } else { new_name };
         let is_below = || {
             let place = Place { mount: mounts::of_call(k, Ptr::NULL), dentry: made, inode };
             paths::is_below(k, place, Ptr::NULL)
         };
-        if !(watched || (is_mkdir && k.has(Options::ANY_FILE)) || is_below()) {
+        if !(watched || (is_new && k.has(Options::ANY_FILE)) || is_below()) {
             return None;
         }
         let describe = |key, inode, dentry| {
@@ -277,7 +278,7 @@ fn one_side(
             DescribeFile { key, inode, dentry, overlay: FileKey::NONE }.call(k);
         };
         describe(dentry_key(made), Ptr::NULL, made);
-        if !watched && !is_mkdir {
+        if !watched && !is_new {
             describe(key, inode, dentry);
         }
     } else if !watched {

@@ -258,7 +258,8 @@ fn overlay_above(m: impl Memory, file: Ptr<File>, own: Ptr<Inode>) -> Ptr<Inode>
 /// Whether a call on the inode is enough for it to be watched when any file is.
 #[inline(always)]
 fn is_ordinary(m: impl Memory, inode: Ptr<Inode>) -> bool {
-    matches!(m.read(inode, f::I_MODE).file_type(), FileMode::REGULAR | FileMode::DIRECTORY)
+    let kind = m.read(inode, f::I_MODE).file_type();
+    matches!(kind, FileMode::REGULAR | FileMode::DIRECTORY | FileMode::SYMLINK)
         && !m.read(m.read(inode, f::I_SB), f::S_MAGIC).is_pseudo()
 }
 

@@ -6,7 +6,7 @@
 //! C compiler, as constants.
 
 use super::{
-    abi::{DevT, FileMode, Magic},
+    abi::{AttributeFlags, DevT, FileMode, Magic},
     types::*,
 };
 use core::marker::PhantomData;
@@ -129,6 +129,7 @@ layout! {
         MOUNT_VFSMOUNT: Mount => VfsMount, 8, "mount.mnt+0";
         RENAME_FROM: RenameData => Ptr<Dentry>, 8, "renamedata.old_dentry";
         RENAME_TO: RenameData => Ptr<Dentry>, 8, "renamedata.new_dentry";
+        IA_VALID: Iattr => AttributeFlags, 4, "iattr.ia_valid";
         FAULT_AREA: VmFault => Ptr<VmArea>, 8, "vm_fault.vma";
         FAULT_PAGE: VmFault => u64, 8, "vm_fault.pgoff";
         FAULT_FLAGS: VmFault => u32, 4, "vm_fault.flags";

@@ -4,10 +4,10 @@
 
 use super::{
     Memory, Ptr,
-    abi::{CallFlags, CallKind},
+    abi::{AttributeFlags, CallFlags, CallKind},
     layout as f,
     types::{
-        Dentry, FMode, File, Inode, IocbFlags, IovIter, Kiocb, Path, RenameData, SuperBlock,
+        Dentry, FMode, File, Iattr, Inode, IocbFlags, IovIter, Kiocb, Path, RenameData, SuperBlock,
         TaskFlags, VfsMount, VmFault, Void,
     },
 };
@@ -213,6 +213,26 @@ pub(super) fn open(
 #[inline(always)]
 pub(super) fn truncate(dentry: Ptr<Dentry>, file: Ptr<File>, size: u64) -> Operands {
     Operands { dentry, ..range(file, size, 0, 0) }
+}
+
+/// A truncation is a call of its own, and the rest that the kernel does unasked is none.
+#[inline(always)]
+pub(super) fn attributes(m: impl Memory, dentry: Ptr<Dentry>, new: Ptr<Iattr>) -> Option<Operands> {
+    let changed = m.read(new, f::IA_VALID);
+    let is_asked = !changed.intersects(AttributeFlags::SIZE | AttributeFlags::FORCE);
+    is_asked.then(|| Operands { detail: changed.bits(), ..name(dentry) })
+}
+
+#[inline(always)]
+pub(super) fn map(
+    m: impl Memory,
+    file: Ptr<File>,
+    (page, length): (u64, u64),
+    protection: u64,
+    flags: u64,
+) -> Option<Operands> {
+    let detail = (flags << 8 | protection & 0xff) as u32;
+    (!file.is_null()).then(|| range(file, m.page_bytes(page), length, detail))
 }
 
 #[inline(always)]

@@ -121,6 +121,7 @@ structs! {
     Dentry = "dentry",
     File = "file",
     HlistNode = "hlist_node",
+    Iattr = "iattr",
     Inode = "inode",
     IoKiocb = "io_kiocb",
     IoRingCtx = "io_ring_ctx",

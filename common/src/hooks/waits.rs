@@ -89,10 +89,11 @@ pub(super) fn drop_prelude(k: impl Kernel) {
 /// Whether a call's system call takes any lock before it reaches the call's hook.
 #[inline(always)]
 pub(super) fn can_have_prelude(kind: CallKind) -> bool {
-    use CallKind::{Advise, Close, Fallocate, Read, Seek, SpliceRead, Sync, SyncRange};
+    use CallKind::*;
     !kind.is_fault()
         && !kind.is_filesystem_sync()
         && !matches!(kind, Read | SpliceRead | Sync | SyncRange | Close | Fallocate | Seek | Advise)
+        && !matches!(kind, ReadDirectory | Map)
 }
 
 /// A watched call is about to begin. Gives the flag that says whether it has had a prelude.

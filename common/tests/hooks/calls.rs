@@ -3,8 +3,8 @@
 use crate::{machine::*, objects::*};
 use iotracer_common::{
     abi::{
-        Begin, CallFlags, CallKind, Complete, Magic, MarkerKind, Options, PidTgid, Posted, Record,
-        Return, TaskComm,
+        AttributeFlags, Begin, CallFlags, CallKind, Complete, Magic, MarkerKind, Options, PidTgid,
+        Posted, Record, Return, TaskComm,
     },
     hooks::{
         Memory, Ptr, calls,
@@ -13,6 +13,13 @@ use iotracer_common::{
         types::{FMode, IocbFlags, TaskFlags},
     },
 };
+
+/// The address of a `struct iattr`.
+fn changing(m: &Machine, changed: AttributeFlags) -> u64 {
+    let attributes = m.allocate();
+    m.set(attributes, f::IA_VALID, changed);
+    attributes.address()
+}
 
 /// The arguments of a call on `name`, in the order of its C prototype, and the offset, length and
 /// detail that they mean.
@@ -39,12 +46,16 @@ fn call_on(m: &Machine, kind: CallKind, name: Name) -> (Vec<u64>, (u64, u64, u32
         Truncate => (vec![1, dentry, 10, 1, 0], (10, 0, 0)),
         Fallocate => (vec![file, int, 10, 20], (10, 20, 7)),
         Seek => (vec![file, 10, int], (10, 0, 7)),
-        Unlink => (vec![1, 1, dentry], (0, 0, 0)),
+        Unlink | Rmdir => (vec![1, 1, dentry], (0, 0, 0)),
         MapPages | Fault | MakeWritable => (vec![fault.address()], (3 * 4096, 4096, 1)),
         Stat => (vec![path.address()], (0, 0, 0)),
         GetXattr | SetXattr | RemoveXattr => (vec![1, dentry], (0, 0, 0)),
-        ListXattr => (vec![dentry], (0, 0, 0)),
-        Read | Write | Copy | Remap | Rename | Link | Mkdir | SyncAll | SyncFilesystem => {
+        ListXattr | Readlink => (vec![dentry], (0, 0, 0)),
+        ReadDirectory => (vec![file], (0, 0, 0)),
+        SetAttributes => (vec![1, dentry, changing(m, AttributeFlags::MODE)], (0, 0, 1)),
+        Map => (vec![file, 0, 20, 3, 0x8001, 2], (2 * 4096, 20, 0x0080_0103)),
+        Read | Write | Copy | Remap | Rename | Link | Mkdir | Symlink | SyncAll
+        | SyncFilesystem => {
             unreachable!()
         }
     }
@@ -96,7 +107,7 @@ fn each_of_a_kiocbs_flags_is_passed_on() {
 #[test]
 fn each_call_takes_its_operands_from_its_own_arguments() {
     use CallKind::*;
-    let special = [Read, Write, Copy, Remap, Rename, Link, Mkdir, SyncAll, SyncFilesystem];
+    let special = [Read, Write, Copy, Remap, Rename, Link, Mkdir, Symlink, SyncAll, SyncFilesystem];
     let Scene { m, file, other, .. } = Scene::new();
     for &kind in CallKind::ALL.iter().filter(|kind| !special.contains(kind)) {
         assert!(m.enter(kind, &call_on(&m, kind, other).0).is_none(), "{kind:?}");
@@ -210,16 +221,30 @@ fn only_the_thread_that_syncs_waits_for_the_journal() {
 }
 
 #[test]
-fn a_new_directory_is_recorded_by_where_it_is_made() {
-    let Scene { m, root, data, .. } = Scene::new();
-    let mkdir =
-        |parent| m.enter(CallKind::Mkdir, &[1, 1, m.lookup(parent, "new").dentry.address()]);
-    m.fire(Event::MountUsed, &[root.mount.address()]);
-    assert!(mkdir(root).is_none() && mkdir(data).is_some());
-    let records = m.records();
-    assert_eq!(paths(&records), ["mounts /data/new", "file /data/new"]);
-    let [.., Record::File(name), Record::Begin(begin)] = records[..] else { panic!() };
-    assert_eq!((name.file, name.mode.0), (begin.file, 0));
+fn a_new_directory_or_symbolic_link_is_recorded_by_where_it_is_made() {
+    for kind in [CallKind::Mkdir, CallKind::Symlink] {
+        let Scene { m, root, data, .. } = Scene::new();
+        let make = |parent| m.enter(kind, &[1, 1, m.lookup(parent, "new").dentry.address()]);
+        m.fire(Event::MountUsed, &[root.mount.address()]);
+        assert!(make(root).is_none() && make(data).is_some());
+        let records = m.records();
+        assert_eq!(paths(&records), ["mounts /data/new", "file /data/new"]);
+        let [.., Record::File(name), Record::Begin(begin)] = records[..] else { panic!() };
+        assert_eq!((name.file, name.mode.0), (begin.file, 0));
+    }
+}
+
+#[test]
+fn attributes_that_another_call_changes_and_anonymous_mappings_are_no_calls() {
+    let Scene { m, file, .. } = Scene::new();
+    let change = |changed| {
+        m.enter(CallKind::SetAttributes, &[1, file.dentry.address(), changing(&m, changed)])
+    };
+    assert!(change(AttributeFlags::SIZE | AttributeFlags::TIMES).is_none());
+    assert!(change(AttributeFlags::FORCE).is_none());
+    assert!(m.enter(CallKind::Map, &[0, 0, 4096, 3, 0x22, 0]).is_none());
+    assert_eq!(m.records(), []);
+    assert!(change(AttributeFlags::TIMES).is_some());
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::{Emitter, Span, definitions::TextKey, flags};
 use crate::Resolver;
-use iotracer_common::abi::{Begin, CallFlags, CallKind, DevT};
+use iotracer_common::abi::{AttributeFlags, Begin, CallFlags, CallKind, DevT};
 use iotracer_trace::{Cache, Event, FileId, Level, Op, Operation, Sink, TaskId};
 
 /// In the detail of a fault.
@@ -26,37 +26,49 @@ pub(crate) fn is_whole_file(sync: &Begin) -> bool {
 }
 
 #[inline(always)]
-fn op(begin: &Begin) -> Op {
+fn operation(begin: &Begin) -> Operation {
     let is_by_worker = begin.flags.intersects(CallFlags::KERNEL_THREAD | CallFlags::URING_THREAD);
+    let changes = |attributes| AttributeFlags::from_bits(begin.detail).intersects(attributes);
     match begin.kind {
-        CallKind::Read => Op::Read,
-        CallKind::Write => Op::Write,
+        CallKind::Read => Operation::Read,
+        CallKind::Write => Operation::Write,
         CallKind::SpliceRead | CallKind::SpliceWrite | CallKind::Copy | CallKind::Remap => {
-            if begin.flags.contains(CallFlags::TARGET) { Op::Write } else { Op::Read }
+            if begin.flags.contains(CallFlags::TARGET) { Operation::Write } else { Operation::Read }
         }
-        CallKind::Sync if begin.detail == 0 => Op::Fsync,
+        CallKind::Sync if begin.detail == 0 => Operation::Fsync,
         // Of a program's own calls, only msync gives the filesystem a part of the file.
-        CallKind::Sync if is_whole_file(begin) || is_by_worker => Op::Fdatasync,
-        CallKind::Sync => Op::Msync,
-        CallKind::SyncRange => Op::SyncFileRange,
-        CallKind::Open => Op::Open,
-        CallKind::Close => Op::Close,
-        CallKind::Truncate => Op::Truncate,
-        CallKind::Fallocate => Op::Fallocate,
-        CallKind::Unlink => Op::Unlink,
-        CallKind::Rename => Op::Rename,
-        CallKind::Link => Op::Link,
-        CallKind::MapPages | CallKind::Fault | CallKind::MakeWritable => Op::Fault,
-        CallKind::Stat => Op::Stat,
-        CallKind::Seek => Op::Lseek,
-        CallKind::Advise if begin.detail == libc::POSIX_FADV_WILLNEED as u32 => Op::Readahead,
-        CallKind::Advise => Op::Fadvise,
-        CallKind::Mkdir => Op::Mkdir,
-        CallKind::GetXattr => Op::GetXattr,
-        CallKind::SetXattr => Op::SetXattr,
-        CallKind::ListXattr => Op::ListXattr,
-        CallKind::RemoveXattr => Op::RemoveXattr,
-        CallKind::SyncAll | CallKind::SyncFilesystem => Op::Named,
+        CallKind::Sync if is_whole_file(begin) || is_by_worker => Operation::Fdatasync,
+        CallKind::Sync => Operation::Msync,
+        CallKind::SyncRange => Operation::SyncFileRange,
+        CallKind::Open => Operation::Open,
+        CallKind::Close => Operation::Close,
+        CallKind::Truncate => Operation::Truncate,
+        CallKind::Fallocate => Operation::Fallocate,
+        CallKind::Unlink => Operation::Unlink,
+        CallKind::Rename => Operation::Rename,
+        CallKind::Link => Operation::Link,
+        CallKind::MapPages | CallKind::Fault | CallKind::MakeWritable => Operation::Fault,
+        CallKind::Stat => Operation::Stat,
+        CallKind::Seek => Operation::Lseek,
+        CallKind::Advise if begin.detail == libc::POSIX_FADV_WILLNEED as u32 => {
+            Operation::Readahead
+        }
+        CallKind::Advise => Operation::Fadvise,
+        CallKind::Mkdir => Operation::Mkdir,
+        CallKind::GetXattr => Operation::GetXattr,
+        CallKind::SetXattr => Operation::SetXattr,
+        CallKind::ListXattr => Operation::ListXattr,
+        CallKind::RemoveXattr => Operation::RemoveXattr,
+        CallKind::SyncAll => Operation::Sync,
+        CallKind::SyncFilesystem => Operation::Syncfs,
+        CallKind::ReadDirectory => Operation::Readdir,
+        CallKind::Rmdir => Operation::Rmdir,
+        CallKind::Symlink => Operation::Symlink,
+        CallKind::Readlink => Operation::Readlink,
+        CallKind::SetAttributes if changes(AttributeFlags::MODE) => Operation::Chmod,
+        CallKind::SetAttributes if changes(AttributeFlags::TIMES) => Operation::Utimes,
+        CallKind::SetAttributes => Operation::Chown,
+        CallKind::Map => Operation::Mmap,
     }
 }
 
@@ -65,7 +77,9 @@ fn set_range(event: &mut Event, begin: &Begin) {
     let &Begin { kind, offset, length, .. } = begin;
     let requested = match kind {
         _ if kind.is_iter() || kind.is_range() || kind.is_fault() => Some(length),
-        CallKind::SyncRange | CallKind::Fallocate | CallKind::Advise => Some(length),
+        CallKind::SyncRange | CallKind::Fallocate | CallKind::Advise | CallKind::Map => {
+            Some(length)
+        }
         CallKind::Sync if !is_whole_file(begin) => {
             Some(length.wrapping_sub(offset).wrapping_add(1))
         }
@@ -93,7 +107,11 @@ pub(crate) fn begin(
     task: TaskId,
     names: CallNames,
 ) -> Span {
-    let kind = begin.kind;
+    let (kind, operation) = (begin.kind, operation(begin));
+    let op = Op::numbered(operation.into()).unwrap_or(Op::Named);
+    if op == Op::Named && !emit.filter.wants_op(operation.name()) {
+        return above.inside();
+    }
     let flags = flags::call_key(begin).map(
         #[inline(always)]
         |key| {
@@ -104,10 +122,13 @@ pub(crate) fn begin(
     let above = if kind.is_iter() || kind.is_range() { emit.sample(above) } else { above };
     emit.begin(
         time_ns,
-        (Level::Vfs, op(begin)),
+        (Level::Vfs, op),
         above,
         #[inline(always)]
         |event| {
+            if op == Op::Named {
+                event.set_operation(operation);
+            }
             event.set_task(task);
             event.set_file(names.file);
             event.set_handle(names.handle);
@@ -128,7 +149,7 @@ pub(crate) fn begin_filesystem_sync(
     resolver: &mut impl Resolver,
 ) -> Span {
     let device = (begin.kind == CallKind::SyncFilesystem).then_some(DevT(begin.detail));
-    let operation = if device.is_some() { Operation::Syncfs } else { Operation::Sync };
+    let operation = operation(begin);
     if !emit.filter.wants_op(operation.name()) {
         return above.inside();
     }
@@ -189,8 +210,12 @@ pub(crate) fn end_other(
         emit.end(span, time_ns, |event| event.set_offset(register));
         return false;
     }
-    // `sync` returns nothing and the others an `int`, so the register's upper half means nothing.
-    let result = if kind == CallKind::SyncAll { 0 } else { i64::from(register as i32) };
+    let result = match kind {
+        CallKind::SyncAll => 0,
+        CallKind::Map => register.cast_signed(),
+        // These return an `int`, so the register's upper half means nothing.
+        _ => i64::from(register as i32),
+    };
     emit.end(span, time_ns, |event| set_errno(event, result));
     result < 0
 }

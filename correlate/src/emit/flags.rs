@@ -55,7 +55,7 @@ pub(super) fn call_key(begin: &Begin) -> Option<u64> {
             return Some(u64::from(flags.contains(CallFlags::CREATED)) << 32 | u64::from(detail));
         }
         CallKind::Seek => return Some(detail.into()),
-        CallKind::Fallocate | CallKind::SyncRange | CallKind::Advise => detail,
+        CallKind::Fallocate | CallKind::SyncRange | CallKind::Advise | CallKind::Map => detail,
         _ if kind.is_fault() => detail & FAULT_FLAG_WRITE,
         _ => kind.is_range().into(),
     };
@@ -96,6 +96,10 @@ pub(super) fn call_text(kind: CallKind, key: u64) -> String {
             bits,
             &posix![SYNC_FILE_RANGE_WAIT_BEFORE, SYNC_FILE_RANGE_WRITE, SYNC_FILE_RANGE_WAIT_AFTER],
         ),
+        CallKind::Map => {
+            all_set(bits, &posix![PROT_READ, PROT_WRITE, PROT_EXEC])
+                | all_set(bits >> 8, &posix![MAP_SHARED, MAP_POPULATE])
+        }
         CallKind::SpliceRead | CallKind::SpliceWrite => Flags::SPLICE,
         CallKind::Copy => Flags::COPY,
         CallKind::Remap => Flags::REFLINK,

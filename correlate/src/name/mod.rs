@@ -234,14 +234,12 @@ impl Namer {
     #[inline]
     pub(crate) fn subject(&mut self, begin: &Begin, emit: &mut Emitter<impl Sink>) -> Subject {
         let unknown = Subject { key: begin.file, id: None, device: DevT::default() };
-        if begin.kind == CallKind::Mkdir {
-            let directory =
-                |path| FileName { identity: String::new(), path, kind: FileKind::Directory };
+        if begin.kind.makes_file() {
+            let kind =
+                if begin.kind == CallKind::Mkdir { FileKind::Directory } else { FileKind::Other };
+            let name = |path| FileName { identity: String::new(), path, kind };
             let path = self.new_names.remove(&begin.file);
-            return Subject {
-                id: path.map(|path| emit.definitions.file(directory(path))),
-                ..unknown
-            };
+            return Subject { id: path.map(|path| emit.definitions.file(name(path))), ..unknown };
         }
         let known =
             |(key, file): (_, &File)| Subject { key, id: Some(file.id), device: file.device };

@@ -11,6 +11,30 @@ fn a_read_has_its_file_range_thread_and_duration() {
 }
 
 #[test]
+fn a_change_of_attributes_is_named_by_what_changes() {
+    let mut script = Script::new();
+    // As chmod, utimensat and chown set them. Each has ATTR_CTIME.
+    for detail in [0x41, 0x1_01f0, 0x4846] {
+        script.call(Begin { detail, ..by_name(CallKind::SetAttributes, A) }, 0);
+    }
+    script.run().expect(&["VFS chmod path=/data/a", "VFS utimes", "VFS chown"]);
+    let filter = Filter { ops: vec!["utimes".into()], ..Filter::default() };
+    script.run_with(filter).expect(&["VFS utimes"]);
+}
+
+#[test]
+fn a_mapping_has_its_range_and_flags_and_its_address_is_no_error() {
+    let mut script = Script::new();
+    let detail = (libc::MAP_SHARED << 8 | libc::PROT_READ | libc::PROT_WRITE) as u32;
+    let map = Begin { detail, ..call(CallKind::Map, A, 8192, 4096) };
+    script.call(map, 0x7fff_ffff_f000).call(map, ENOSPC);
+    script.run().expect(&[
+        "VFS mmap offset=8192 requested=4096 flags=PROT_READ|PROT_WRITE|MAP_SHARED !errno",
+        "VFS mmap errno=28",
+    ]);
+}
+
+#[test]
 fn time_counts_from_the_start_of_the_recording() {
     let mut script = Script::new();
     // Six records have announced the two files.

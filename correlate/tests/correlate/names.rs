@@ -64,10 +64,13 @@ fn a_file_is_one_under_all_its_names() {
 }
 
 #[test]
-fn a_new_directory_is_named_by_its_dentry() {
+fn a_new_directory_or_symbolic_link_is_named_by_its_dentry() {
     let mut script = Script::new();
     script.announce(dentry(DENTRY), "/dir").call(by_name(CallKind::Mkdir, DENTRY), 0);
-    script.run().expect(&["VFS mkdir path=/data/dir kind=directory"]);
+    script.announce(dentry(DENTRY), "/link").call(by_name(CallKind::Symlink, DENTRY), 0);
+    let expected =
+        ["VFS mkdir path=/data/dir kind=directory", "VFS symlink path=/data/link kind=other"];
+    script.run().expect(&expected);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::support::{
     KIB, MIB, aio,
     disk::Device,
-    files::{self, Buffer, Extents, directory, file, file_in},
+    files::{self, Buffer, Extents, directory, file},
     fio, retry,
     shell::sh,
     trace::{Event, recorded, texts, total},
@@ -35,7 +35,6 @@ pub(super) fn trials() -> Vec<Trial> {
         a_store_is_a_fault_and_no_write,
         reads_say_where_their_data_was,
         a_loop_device_and_a_virtual_machine_are_seen,
-        metadata_calls_are_seen,
     ]
 }
 
@@ -285,35 +284,4 @@ fn a_loop_device_and_a_virtual_machine_are_seen() {
         ["VFS", "BLK"].map(|level| total(&trace.on(&image, level, "write"), "size")),
         [MIB; 2]
     );
-}
-
-fn metadata_calls_are_seen() {
-    let directory = directory();
-    let path = file_in(&directory, "f", 8192);
-    let trace = recorded(|| {
-        sh!("cd {directory}; python3 -Sc 'import os
-f = os.open(\"f\", 0); os.stat(\"f\"); os.lseek(f, -2, 2); os.posix_fadvise(f, 0, 4096, 3)
-os.setxattr(f, \"user.a\", b\"1\"); os.getxattr(f, \"user.a\"); os.listxattr(f); os.removexattr(f, \"user.a\")
-os.link(\"f\", \"g\"); os.mkdir(\"d\")'");
-    });
-    let calls = trace.on(&path, "VFS", "");
-    let ops = [
-        "open",
-        "stat",
-        "lseek",
-        "readahead",
-        "setxattr",
-        "getxattr",
-        "listxattr",
-        "removexattr",
-        "link",
-        "close",
-    ];
-    assert_eq!(texts(&calls, "op"), ops);
-    assert_eq!(
-        (calls[2].number("offset"), calls[8].text("new_path")),
-        (8190, &*format!("{directory}/g"))
-    );
-    assert_eq!(trace.children(calls[3])[0].text("cause"), "readahead");
-    assert_eq!(trace.on(&format!("{directory}/d"), "VFS", "mkdir").len(), 1);
 }

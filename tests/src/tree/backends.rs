@@ -8,6 +8,7 @@ use crate::support::{
     files::{self, SHARED, file, file_in},
     fio, kernel,
     shell::{Background, Undo, fails, run, sh},
+    trace::{Trace, caveats, record},
     trials,
     watch::{Line, Watch, sorted},
 };
@@ -26,6 +27,7 @@ pub(super) fn trials() -> Vec<Trial> {
             a_killed_server_leaves_nothing_attached,
             a_server_that_falls_behind_counts_what_it_loses,
             what_the_machine_lacks_is_named,
+            an_old_version_and_a_missing_function_do_not_stop_a_recording,
         ]),
     }
     trials
@@ -45,7 +47,7 @@ fn the_doctor_tries_each_hook() {
     let said = sh!("iotracectl doctor --backend {name} --directory {SHARED} --json");
     let report: Value = serde_json::from_str(&said).unwrap();
     let checks = report["checks"].as_array().unwrap();
-    assert!(checks.len() > 15 && checks.iter().all(|check| check["status"] == "ok"), "{said}");
+    assert!(checks.len() > 25 && checks.iter().all(|check| check["status"] == "ok"), "{said}");
     assert_eq!(report["working"][0], name);
     assert_eq!(sh!("ls -A {SHARED} | grep -c iotracer || true"), "0");
 }
@@ -153,6 +155,20 @@ fn what_the_machine_lacks_is_named() {
         fails(1, "no backend works", "iotracectl doctor");
     }
     assert!(!hooked().contains("submit_bio") && !hooked().contains("ext4_file_write_iter"));
+}
+
+fn an_old_version_and_a_missing_function_do_not_stop_a_recording() {
+    let (path, trace) = (file(0), files::unique("/tmp/trace"));
+    sh!("python3 -c 'open(\"/tmp/btf\", \"wb\").write(
+             open(\"/sys/kernel/btf/vmlinux\", \"rb\").read().replace(b\"vfs_fallocate\", b\"vfs_fallocat2\"))'");
+    sh!(
+        "setarch --uname-2.6 unshare -m sh -ec 'mount --bind /tmp/btf /sys/kernel/btf/vmlinux
+         {} -o {trace} {path} -- sh -c \"fallocate -l 1M {path}; echo >> {path}\"' 2>&1",
+        record()
+    );
+    assert!(caveats(&trace).contains("no function vfs_fallocate"), "{}", caveats(&trace));
+    let trace = Trace::export(&trace);
+    assert_eq!(["fallocate", "write"].map(|op| trace.on(&path, "VFS", op).len()), [0, 1]);
 }
 
 fn lockdown_is_named() {

@@ -11,7 +11,7 @@ use crate::{
     report::Report,
 };
 use iotracer_display::units::count;
-use iotracer_trace::{FileKind, Flags, Names, Op};
+use iotracer_trace::{FileKind, Flags, Names, Operation};
 use serde_json::json;
 
 /// The longest sequence that is recognised. It is a power of two.
@@ -23,7 +23,7 @@ const MAX_HISTORIES: usize = 1 << 13;
 const EAGAIN: u32 = 11;
 
 /// What a call did: its operation, offset and size.
-type Step = (Op, u64, u64);
+type Step = (Operation, u64, u64);
 
 #[derive(Default)]
 pub(super) struct RepeatedSequence {
@@ -66,7 +66,7 @@ struct Repetitions {
 struct Repetition {
     pid: u32,
     run: Run,
-    sequence: Vec<Op>,
+    sequence: Vec<Operation>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -80,7 +80,7 @@ impl Default for History {
     fn default() -> Self {
         Self {
             last_change: 0,
-            steps: [(Op::Named, 0, 0); MAX_PERIOD],
+            steps: [(Operation::Named, 0, 0); MAX_PERIOD],
             count: 0,
             runs: [Run::default(); MAX_PERIOD],
         }
@@ -117,7 +117,7 @@ impl History {
         found
     }
 
-    fn last_ops(&self, period: usize) -> Vec<Op> {
+    fn last_ops(&self, period: usize) -> Vec<Operation> {
         (self.count - period..self.count).map(|index| self.steps[index % MAX_PERIOD].0).collect()
     }
 }
@@ -135,11 +135,16 @@ impl Repetitions {
 }
 
 fn changes_file(call: &FileCall<'_>) -> bool {
-    match call.op {
-        Op::Write => call.size() > 0,
-        Op::Fault => call.flags().contains(Flags::WRITE),
-        Op::Truncate | Op::Fallocate | Op::Rename | Op::Unlink | Op::Link => true,
-        Op::SetXattr | Op::RemoveXattr => true,
+    match call.operation() {
+        Operation::Write => call.size() > 0,
+        Operation::Fault => call.flags().contains(Flags::WRITE),
+        Operation::Truncate
+        | Operation::Fallocate
+        | Operation::Rename
+        | Operation::Unlink
+        | Operation::Link => true,
+        Operation::SetXattr | Operation::RemoveXattr => true,
+        Operation::Chmod | Operation::Chown | Operation::Utimes | Operation::Symlink => true,
         _ => false,
     }
 }
@@ -158,7 +163,7 @@ impl Rule for RepeatedSequence {
         }
         // What changes a directory, and so makes its sync worthwhile, is on other files.
         let is_directory = call.file_kind() == Some(FileKind::Directory);
-        if is_directory || call.op == Op::Fault || call.errno() == Some(EAGAIN) {
+        if is_directory || call.operation() == Operation::Fault || call.errno() == Some(EAGAIN) {
             return;
         }
 
@@ -167,7 +172,7 @@ impl Rule for RepeatedSequence {
         if history.last_change != last_change {
             *history = History { last_change, ..History::default() };
         }
-        let step = (call.op, call.offset, call.size());
+        let step = (call.operation(), call.offset, call.size());
         let Some((period, run)) = history.push(step, call.duration_ns) else { return };
 
         let all = self.repetitions.entry(call.path);

@@ -23,7 +23,7 @@ macro_rules! expected {
 
 macro_rules! point {
     (
-        $probe:expr, $group:expr, $is_required:expr, $attach:ident,
+        $probe:expr, $group:expr, $need:expr, $attach:ident,
         [$($name:ident $(in $module:ident)?)|+], ($($parameter:tt $(: $type:ty)?),*)
     ) => {
         ProbePoint {
@@ -34,7 +34,7 @@ macro_rules! point {
                 module: c_string(concat!($(stringify!($module),)? "\0")),
                 name: c_string(concat!(stringify!($name), "\0")),
             }),+],
-            is_required: $is_required,
+            need: $need,
             prototype: &[$(expected!($($type)?)),*],
         }
     };
@@ -84,8 +84,8 @@ macro_rules! probe_points {
             pub const fn point(self) -> &'static ProbePoint {
                 match self {$(
                     Self::$kind => &const { point!(
-                        Probe::Call(Self::$kind), Group::Calls(Scope::$scope), true, $call_attach,
-                        [$function], $call_parameters
+                        Probe::Call(Self::$kind), Group::Calls(Scope::$scope), Self::$kind.need(),
+                        $call_attach, [$function], $call_parameters
                     ) },
                 )*}
             }
@@ -109,11 +109,11 @@ macro_rules! probe_points {
             pub const fn point(self) -> &'static ProbePoint {
                 match self {
                     $(Self::$event => &const { point!(
-                        Probe::Event(Self::$event), $group, matches!($need, Need::Required), $attach,
+                        Probe::Event(Self::$event), $group, $need, $attach,
                         [$($name $(in $module)?)|+], $parameters
                     ) },)*
                     $(Self::$user => &const { point!(
-                        Probe::Event(Self::$user), Group::User, true, Tracepoint,
+                        Probe::Event(Self::$user), Group::User, Required, Tracepoint,
                         [$tracepoint], $user_parameters
                     ) },)*
                 }
@@ -162,13 +162,6 @@ macro_rules! probe_points {
 
         pub use for_each_probe_point as for_each_probe;
     };
-}
-
-/// Whether a kernel may lack a probe point.
-pub(super) enum Need {
-    Required,
-    /// Then it has no such I/O either.
-    Optional,
 }
 
 pub(super) use {expected, handle, point, probe_points};

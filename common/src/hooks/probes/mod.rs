@@ -29,8 +29,8 @@ pub struct ProbePoint {
     pub attach: Attach,
     /// All of these that the kernel has are hooked.
     pub symbols: &'static [Symbol],
-    /// A kernel that has none of them is not supported.
-    pub is_required: bool,
+    /// What it means if the kernel has none of them.
+    pub need: Need,
     /// What its handler relies on.
     pub prototype: &'static [Expected],
 }
@@ -67,6 +67,17 @@ pub enum Group {
     Uring,
     /// By the USER level.
     User,
+}
+
+/// What it means that a kernel lacks a probe point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// It is not supported.
+    Required,
+    /// A recording goes on without it, and has a caveat.
+    Wanted,
+    /// It has no such I/O either.
+    Optional,
 }
 
 /// What a probe point's symbols name.
@@ -111,6 +122,14 @@ impl ProbePoint {
 }
 
 impl CallKind {
+    /// Other events would be wrong without those that say what a file is called, and who has it open.
+    const fn need(self) -> Need {
+        match self {
+            Self::Open | Self::Close | Self::Rename | Self::Link => Need::Required,
+            _ => Need::Wanted,
+        }
+    }
+
     /// Whether its return is hooked.
     #[inline(always)]
     pub const fn has_return(self) -> bool {

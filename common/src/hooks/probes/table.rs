@@ -19,11 +19,9 @@ use super::{
     },
     Attach, Expected,
     Group::{self, Always, Journal, Overlay, Processes, Recording, Uring, Waits},
+    Need::{Optional, Required, Wanted},
     Parameter, Probe, ProbePoint, Symbol, Trusted,
-    generate::{
-        Need::{self, Optional, Required},
-        c_string, expected, handle, point, probe_points,
-    },
+    generate::{c_string, expected, handle, point, probe_points},
     prototype::Argument,
 };
 
@@ -76,6 +74,15 @@ probe_points! {
             => on::name(dentry);
         ListXattr: Metadata, Function vfs_listxattr(dentry: Ptr<Dentry>, _, _) => on::name(dentry);
         RemoveXattr: Metadata, Function vfs_removexattr(_, dentry: Ptr<Dentry>, _) => on::name(dentry);
+        ReadDirectory: Metadata, Function iterate_dir(file: Ptr<File>, _) => on::range(file, 0, 0, 0);
+        Rmdir: Metadata, Function vfs_rmdir(_, _, dentry: Ptr<Dentry>, _) => on::name(dentry);
+        Symlink: Metadata, Function vfs_symlink(_, _, dentry: Ptr<Dentry>, _, _) => on::name(dentry);
+        Readlink: Metadata, Function vfs_readlink(dentry: Ptr<Dentry>, _, _) => on::name(dentry);
+        SetAttributes: Metadata, Function notify_change(_, dentry: Ptr<Dentry>, new: Ptr<Iattr>, _)
+            => on::attributes(m, dentry, new);
+        Map: Metadata, Function vm_mmap_pgoff(
+            file: Ptr<File>, _, length: u64, protection: u64, flags: u64, page: u64
+        ) => on::map(m, file, (page, length), protection, flags);
     }
 
     // NAME: GROUP, NEED ATTACH SYMBOL [in MODULE] | ..., (PROTOTYPE) => its handler;
@@ -124,7 +131,7 @@ probe_points! {
         MountUsed: Recording, Required Function mnt_want_write, (mount: Ptr<VfsMount>)
             => mounts::on_want_write(k, mount);
         /// A direct call is about to submit a bio for that offset in its file.
-        DirectBioMade: Recording, Required Function iomap_dio_submit_bio, (_, _, _, offset: u64)
+        DirectBioMade: Recording, Wanted Function iomap_dio_submit_bio, (_, _, _, offset: u64)
             => markers::on_direct_bio(k, offset);
         /// A filesystem submits a bio. This runs in the submitting task, before throttling, splitting
         /// and the addition of a partition's start, and stacking drivers pass their clones on without

@@ -57,7 +57,7 @@ pub(crate) struct Record {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     sample: Option<u64>,
 
-    /// Add stat, lseek, readahead, fadvise, mkdir and xattr calls
+    /// Add the calls that move no data, such as stat, readdir, mkdir, chmod, lseek and mmap
     #[arg(long)]
     metadata: bool,
 

@@ -1,0 +1,75 @@
+//! What the running kernel's eBPF lacks, found by giving its verifier tiny programs.
+//!
+//! A version says little, since distributions backport most of eBPF into older kernels.
+
+use crate::sys;
+use aya_obj::generated::{bpf_func_id, bpf_insn};
+
+/// The helpers that the programs call, and that are younger than fentry programs themselves.
+const HELPERS: [bpf_func_id; 8] = [
+    bpf_func_id::BPF_FUNC_get_current_ancestor_cgroup_id,
+    bpf_func_id::BPF_FUNC_get_task_stack,
+    bpf_func_id::BPF_FUNC_get_current_task_btf,
+    bpf_func_id::BPF_FUNC_snprintf,
+    bpf_func_id::BPF_FUNC_get_attach_cookie,
+    bpf_func_id::BPF_FUNC_task_pt_regs,
+    bpf_func_id::BPF_FUNC_loop,
+    bpf_func_id::BPF_FUNC_get_func_ret,
+];
+
+// The opcodes, from `Documentation/bpf/standardization/instruction-set.rst`.
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+const MOVE_IMMEDIATE: u8 = 0xb7;
+const STORE_IMMEDIATE: u8 = 0x7a;
+const ATOMIC: u8 = 0xdb;
+/// The immediate that makes an [`ATOMIC`] a compare-and-exchange.
+const CMPXCHG: i32 = 0xf1;
+const FRAME_POINTER: u8 = 10;
+
+/// An instruction whose source register is `r0`.
+fn instruction(code: u8, destination: u8, off: i16, imm: i32) -> bpf_insn {
+    let registers = bpf_insn::new_bitfield_1(destination, 0);
+    bpf_insn { code, _bitfield_align_1: [], _bitfield_1: registers, off, imm }
+}
+
+/// Whether the verifier refuses the instructions, followed by an exit, with those words.
+fn is_refused_with(words: &str, instructions: &[bpf_insn]) -> bool {
+    let program = [instructions, &[instruction(EXIT, 0, 0, 0)]].concat();
+    sys::verify(&program).is_err_and(|refusal| refusal.log.contains(words))
+}
+
+/// The names of what the programs need and this kernel does not have. Without root the
+/// verifier says nothing, and nothing is named.
+pub(crate) fn missing() -> Vec<String> {
+    // A helper that exists is refused too, for its arguments or for the type of the program.
+    let is_unknown = |helper: &&bpf_func_id| {
+        is_refused_with("invalid func", &[instruction(CALL, 0, 0, **helper as i32)])
+    };
+    let helpers = HELPERS.iter().filter(is_unknown);
+    let helpers = helpers.map(|helper| format!("{helper:?}").replace("BPF_FUNC", "bpf"));
+    let cmpxchg = [
+        instruction(STORE_IMMEDIATE, FRAME_POINTER, -8, 0),
+        instruction(MOVE_IMMEDIATE, 0, 0, 0),
+        instruction(ATOMIC, FRAME_POINTER, -8, CMPXCHG),
+    ];
+    let atomics = is_refused_with("uses reserved fields", &cmpxchg);
+    helpers.chain(atomics.then(|| "atomic instructions".into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn the_helpers_are_the_young_ones_that_the_programs_call() {
+        let object = crate::programs::parse().unwrap();
+        let instructions = object.functions.values().flat_map(|function| &function.instructions);
+        let calls = instructions.filter(|it| it.code == CALL && it.src_reg() == 0);
+        let last_of_old = bpf_func_id::BPF_FUNC_probe_read_kernel_str as i32;
+        let young: BTreeSet<_> =
+            calls.map(|call| call.imm).filter(|&id| id > last_of_old).collect();
+        assert_eq!(young, HELPERS.iter().map(|&helper| helper as i32).collect());
+    }
+}

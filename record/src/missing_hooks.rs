@@ -1,0 +1,67 @@
+//! What a recording goes without, where the kernel has no function for one of its hooks.
+//!
+//! A compiler may inline a function into all its callers, and a kernel may rename it.
+
+use iotracer_common::{
+    abi::{CallKind, Scope},
+    hooks::probes::{Attach, Group, Need, Probe, ProbePoint, TABLE},
+};
+
+/// The rows that a recording of `scope` wants, and none of whose functions are among the `hooked`.
+pub(crate) fn find(scope: Scope, hooked: &[String]) -> impl Iterator<Item = &'static ProbePoint> {
+    let is_hooked = |point: &ProbePoint| {
+        let mut names = point.symbols.iter().map(|symbol| symbol.name.to_bytes());
+        names.any(|name| hooked.iter().any(|known| known.as_bytes() == name))
+    };
+    TABLE.iter().copied().filter(move |point| {
+        (point.need, point.attach) == (Need::Wanted, Attach::Function)
+            && (point.group == Group::Recording || point.call_in(scope).is_some())
+            && !is_hooked(point)
+    })
+}
+
+/// The caveat for such a row.
+pub(crate) fn caveat(point: &ProbePoint) -> String {
+    let function = point.symbols[0].name.to_string_lossy();
+    let lost = match point.probe {
+        Probe::Call(CallKind::MapPages | CallKind::Fault | CallKind::MakeWritable) => {
+            "some faults on mapped files"
+        }
+        Probe::Call(_) => "the calls that it serves",
+        // It is the only event that a recording can do without.
+        Probe::Event(_) => "the offsets of some direct bios in their files",
+    };
+    format!("this kernel has no function {function} to hook, so {lost} are missing")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use iotracer_common::hooks::probes::Event;
+
+    fn caveats(scope: Scope, without: &[&str]) -> Vec<String> {
+        let symbols = TABLE.iter().flat_map(|point| point.symbols);
+        let names = symbols.map(|symbol| symbol.name.to_string_lossy().into_owned());
+        let hooked: Vec<_> = names.filter(|name| !without.contains(&&**name)).collect();
+        find(scope, &hooked).map(caveat).collect()
+    }
+
+    #[test]
+    fn only_what_the_scope_would_have_had_is_missed() {
+        assert_eq!(caveats(Scope::Metadata, &[]), [""; 0]);
+        let without = ["vfs_fallocate", "vfs_listxattr", "jbd2_log_wait_commit", "read_iter"];
+        let fallocate = "this kernel has no function vfs_fallocate to hook, \
+                         so the calls that it serves are missing";
+        assert_eq!(caveats(Scope::Record, &without), [fallocate]);
+        let all = caveats(Scope::Metadata, &without);
+        assert!(all.len() == 2 && all[1].contains("vfs_listxattr"), "{all:?}");
+    }
+
+    #[test]
+    fn one_event_can_be_done_without() {
+        let events = TABLE.iter().filter(|point| matches!(point.probe, Probe::Event(_)));
+        let wanted: Vec<_> =
+            events.filter(|point| point.need == Need::Wanted).map(|point| point.probe).collect();
+        assert_eq!(wanted, [Probe::Event(Event::DirectBioMade)]);
+    }
+}

@@ -21,8 +21,9 @@ fetch_kernel() {
         build_debug_kernel
         return
     fi
+    # Debian 12 has the first two, and Debian 13's backports the others.
     local tree=guest
-    has_rust "$1" || tree=tools
+    [[ $1 != 6.1 && $1 != 6.12 ]] || tree=tools
     "$PROJECT/scripts/make-tree" "$tree"
     step "kernel-$1" "$(digest "$PROJECT/vm/fetch-kernel")" "Fetching Debian's $1 kernel" \
         inside "$tree" vm/fetch-kernel "$1"

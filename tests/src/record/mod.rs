@@ -5,8 +5,10 @@ mod calls;
 mod command;
 mod identity;
 mod loss;
+mod metadata;
 mod pairing;
 mod paths;
+mod storage;
 mod stuck;
 mod unseen;
 
@@ -16,7 +18,9 @@ pub(crate) fn trials() -> Vec<Trial> {
     // Those before `loss` use the shared recording, which that ends.
     [
         calls::trials(),
+        metadata::trials(),
         block::trials(),
+        storage::trials(),
         pairing::trials(),
         identity::trials(),
         loss::trials(),

@@ -73,6 +73,19 @@ impl Device {
         Self::new(&volume, [format!("vgremove -qf group; wipefs -qa {NVME}")])
     }
 
+    pub(crate) fn thin_volume() -> Self {
+        let unchecked = "--config 'global/thin_check_executable=\"\" activation/monitoring=0'";
+        let volume = sh!("modprobe dm-thin-pool; wipefs -qa {NVME}; vgcreate -q group {NVME} >&2
+                          lvcreate -qy {unchecked} -T -L 1G -V {SIZE_MIB}M -n volume group/pool >&2
+                          echo /dev/dm-$(( $(stat -Lc 0x%T /dev/mapper/group-volume) ))");
+        Self::new(&volume, [format!("vgremove -qf {unchecked} group; wipefs -qa {NVME}")])
+    }
+
+    pub(crate) fn encrypted() -> Self {
+        let key = "0123456789abcdef".repeat(2) + &"fedcba9876543210".repeat(2);
+        Self::mapper(&format!("crypt aes-xts-plain64 {key} 0 {NVME} 20480"), "")
+    }
+
     pub(crate) fn mirror() -> Self {
         let mut members = Self::partition(1);
         sh!(
@@ -130,6 +143,7 @@ impl Device {
         let size = SIZE_MIB - 8;
         let mkfs = match kind {
             "xfs" => format!("-fK -d size={size}m {device}"),
+            "f2fs" => format!("-f -t 0 {device} {}", size << 11),
             "btrfs" => format!("-fK -b {size}m {device}"),
             _ => format!("-F -b 4096 -N 1000 -E lazy_itable_init=0,nodiscard {device} {size}m"),
         };

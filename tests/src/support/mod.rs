@@ -7,6 +7,7 @@ pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod process;
 pub(crate) mod retry;
+pub(crate) mod servers;
 pub(crate) mod shell;
 pub(crate) mod squashfs;
 pub(crate) mod trace;

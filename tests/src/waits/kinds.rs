@@ -8,12 +8,12 @@ use super::{
 use crate::support::{
     MIB,
     disk::Device,
-    eventually,
     files::{self, Buffer, file_in, unique},
     kernel,
     process::{Cgroup, Process},
     retry,
-    shell::{Background, Undo, run, sh},
+    servers::{Fuse, mount_nfs},
+    shell::{Undo, sh},
     trace::total,
     trials,
 };
@@ -44,7 +44,8 @@ pub(super) fn trials() -> Vec<Trial> {
         dirty_inode_lock_page_and_freeze,
         runqueue_agrees_with_schedstat,
         reclaim_and_inode_lock_in_tmpfs,
-        server,
+        server_of_fuse,
+        server_of_nfs,
         other_has_its_function,
         a_call_that_is_frozen_to_the_end_is_unfinished,
     ];
@@ -204,22 +205,42 @@ fn reclaim_and_inode_lock_in_tmpfs() {
     check("reclaim", overdraw, is_blamed);
 }
 
-fn server() {
-    let (image, top) = (unique("/tmp/image"), unique(&format!("{RECORDED}/fuse")));
-    with_shared(|_| sh!("mkdir {top}; mkfs.ext4 -q {image} 16M"));
-    let daemon = Background::start(&format!("exec fuse2fs -f {image} {top} > /dev/null"));
-    eventually("the server has mounted", || run(&format!("mountpoint -q {top}")).status == 0);
-    let _undo = Undo(format!("umount {top}; rm {image}"));
-    with_shared(|recorder| recorder.settle(&top));
-    let stop = || {
-        let file = files::open(&file_in(&top, &unique("f"), 4096), 0);
-        daemon.signal(Signal::SIGSTOP);
+/// Checks a sync below `top` while its server is stopped.
+fn check_server(top: &str, stop: impl Fn(&fs::File), resume: impl Fn()) {
+    with_shared(|recorder| recorder.settle(top));
+    let stage = || {
+        let file = files::open(&file_in(top, &unique("f"), 4096), 0);
+        stop(&file);
         let syncer = victim(|| file.sync_all().unwrap());
         sleep(2 * PAUSE);
-        daemon.signal(Signal::SIGCONT);
+        resume();
         Stall::blameless(syncer, "fsync")
     };
-    check("server", stop, is_blamed);
+    check("server", stage, is_blamed);
+}
+
+fn server_of_fuse() {
+    let top = unique(&format!("{RECORDED}/fuse"));
+    let fuse = with_shared(|_| Fuse::mount(&top));
+    check_server(
+        &top,
+        |_| fuse.server.signal(Signal::SIGSTOP),
+        || fuse.server.signal(Signal::SIGCONT),
+    );
+}
+
+fn server_of_nfs() {
+    let (top, exported) = (unique(&format!("{RECORDED}/nfs")), Device::linear().format("ext4"));
+    let _nfs = with_shared(|_| mount_nfs(&exported, &top));
+    // Each close writes back and waits, also a new child's. So no command is run after the write.
+    let stop = |file: &fs::File| {
+        let device = &exported.device.path;
+        sh!(
+            "dmsetup suspend --nolockfs {device}; (sleep 2; dmsetup resume {device}) &> /dev/null &"
+        );
+        files::write(file, 0, 4096);
+    };
+    check_server(&top, stop, || {});
 }
 
 /// Has every use of `memory` wait until the result is dropped.

@@ -229,7 +229,8 @@ impl Ring {
         let (mask, salt) = (self.geometry.data_words - 1, self.geometry.salt);
         let (mut tail, mut next_ns) = (self.tail, None);
         let end = tail + (self.head.wrapping_sub(tail) & POSITION_MASK);
-        let data = self.address(DATA);
+        // In a variable, the clock can stay in a register.
+        let (data, mut own_clock) = (self.address(DATA), *clock);
         while tail < end && next_ns.is_none() {
             let pause = end.min(tail + RELEASE_WORDS);
             while tail < pause {
@@ -252,13 +253,14 @@ impl Ring {
                     next_ns = Some(*time_ns);
                     break;
                 }
-                let time_ns = clock.advance(*time_ns);
+                let time_ns = own_clock.advance(*time_ns);
                 tail += length as u64;
                 take(time_ns, kind, fields).ok_or_else(|| unknown(kind))?;
             }
             self.tail = tail & POSITION_MASK;
             self.word(TAIL).store(self.tail, Ordering::Release);
         }
+        *clock = own_clock;
         Ok(next_ns)
     }
 }

@@ -43,11 +43,14 @@ impl<V: Default> DirectMap<V> {
         self.others.entry(key).or_default()
     }
 
-    /// Forgets a key whose value the caller has emptied.
+    /// Forgets a key, and has `empty` make its value an empty one.
     #[inline(always)]
-    pub(crate) fn release(&mut self, key: u64) {
+    pub(crate) fn release(&mut self, key: u64, empty: impl FnOnce(&mut V)) {
         match &mut self.slots[index(key)] {
-            (known, _) if *known == key => *known = 0,
+            (known, value) if *known == key => {
+                *known = 0;
+                empty(value);
+            }
             _ => drop(self.others.remove(&key)),
         }
     }
@@ -73,8 +76,7 @@ mod tests {
         assert!(map.get(0).is_none());
         keys.clone().for_each(|key| map.entry(key).push(key));
         for key in keys.clone().filter(|key| key % 2 == 0) {
-            map.get(key).unwrap().clear();
-            map.release(key);
+            map.release(key, Vec::clear);
         }
         for key in keys {
             assert_eq!(map.get(key).is_some(), key % 2 == 1);

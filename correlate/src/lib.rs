@@ -35,8 +35,8 @@
 //!
 //! # Speed
 //!
-//! This is the hot path of a recording. A plain read or write has a fast path at each end, and what
-//! that passes through is `#[inline(always)]`.
+//! This is the hot path of a recording. A plain read or write, and a direct one's bio, have a fast
+//! path at each end, and what that passes through is `#[inline(always)]`.
 
 #![forbid(unsafe_code)]
 
@@ -55,20 +55,20 @@ mod threads;
 mod wait;
 
 pub use attribute::Traffic;
-use attribute::{Attributor, BioOutcome};
+use attribute::{Attributor, BioOutcome, Owner};
 use emit::{Emitter, Span};
 pub use filter::Filter;
 use iotracer_common::{
     abi::{
-        Attribution, Begin, Bio, BioProgress, CallFlags, CallKind, Complete, DevT, File, FileKey,
-        Marker, MarkerKind, PidTgid, Record, Return, ScheduleStep, Stage, Throttled, Uring, User,
-        UserStep,
+        Attribution, Begin, Bio, BioOp, BioProgress, CallFlags, CallKind, Complete, DevT, File,
+        FileKey, Marker, MarkerKind, PidTgid, Record, Return, ScheduleStep, Stage, Throttled,
+        Uring, User, UserStep,
     },
     tree::transfer::QUEUED,
 };
 use iotracer_trace::{Field, Op, Sink};
 use name::Namer;
-use pair::{Access, Actor, BioKey, Call, InflightBio, Pairer, Placement, Role};
+use pair::{Access, Actor, BioKey, Call, InflightBio, Pairer, Placement, Role, Syncs};
 pub use reorder::{Clock, Reorder};
 pub use resolver::{
     BlockedCall, FileUse, Limited, Location, MountPath, ResolvedPath, Resolver, WriteCache,
@@ -176,17 +176,25 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     #[inline(always)]
     fn end_call(&mut self, time_ns: u64, returned: &Return) {
-        let stack = &mut self.threads.get(returned.thread).calls;
-        let Some(&access) = stack.plain_io(returned) else {
-            return self.end_any_call(time_ns, returned);
+        let Self { resolver, threads, name, attribute, waits, emit, .. } = self;
+        let (stack, result) =
+            (&mut threads.get(returned.thread).calls, returned.result.cast_signed());
+        let Some(access) = stack.plain_io(returned) else {
+            return self.end_any_call(time_ns, *returned);
         };
+        access.settle(returned);
+        attribute.check_direct_io(access, &name.files);
+        if let Some(waits) = waits {
+            waits.end_call(time_ns, (access.span, false), resolver, emit);
+        }
+        let cache = attribute.end_io(access, result, &name.files);
+        emit::calls::end_io(emit, time_ns, access.span, access.offset, result, cache);
         stack.pop_plain_io();
-        self.end_synchronous_io(time_ns, access, returned);
     }
 
     #[inline(never)]
-    fn end_any_call(&mut self, time_ns: u64, returned: &Return) {
-        let &Return { thread, result: register, position, .. } = returned;
+    fn end_any_call(&mut self, time_ns: u64, returned: Return) {
+        let returned @ &Return { thread, result: register, position, .. } = &returned;
         let result = register.cast_signed();
         loop {
             let stack = &mut self.threads.get(thread).calls;
@@ -233,20 +241,15 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         }
     }
 
-    #[inline(always)]
     fn end_synchronous_io(&mut self, time_ns: u64, mut access: Access, returned: &Return) {
         let result = returned.result.cast_signed();
-        if access.appends() && result > 0 {
-            access.offset = returned.position.wrapping_sub(returned.result);
-        }
-        if access.is_direct() {
-            if result > 0 {
-                self.attribute.check_direct_io(&access, &self.name.files);
-            } else if let Some(bio) =
-                self.pair.refused_bio(access.span, self.pair.last_nowait, result)
-            {
-                self.abandon_bio(bio);
-            }
+        if result > 0 {
+            access.settle(returned);
+            self.attribute.check_direct_io(&access, &self.name.files);
+        } else if access.is_direct()
+            && let Some(bio) = self.pair.refused_bio(access.span, self.pair.last_nowait, result)
+        {
+            self.abandon_bio(bio);
         }
         self.end_waits(time_ns, access.span, false);
         self.end_io(time_ns, &access, result);
@@ -299,22 +302,39 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     #[inline(never)]
     fn begin_bio(&mut self, time_ns: u64, bio: &Bio) {
+        let Self { resolver, threads, emit, .. } = self;
+        let thread = threads.get(bio.thread);
+        thread.task.update((bio.thread, bio.comm, bio.cgroup), resolver, emit);
+        // Each case gets a copy of the code, in which the compiler knows much of the owner.
+        match (bio.op, Attributor::plain_direct_io(bio, &mut thread.calls)) {
+            (_, None) => self.begin_any_bio(time_ns, bio),
+            (BioOp::Read, Some(owner)) => self.begin_owned_bio(time_ns, (bio, Op::Read), owner),
+            (_, Some(owner)) => self.begin_owned_bio(time_ns, (bio, Op::Write), owner),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_any_bio(&mut self, time_ns: u64, bio: &Bio) {
         let Self { resolver, threads, pair, name, attribute, emit, .. } = self;
         let op = emit::bios::op(bio);
-        let write_cache = emit::bios::write_cache(bio, op, resolver);
         // A bio that is no event still shows that an earlier one with its key is over.
-        if op == Op::Flush && write_cache == Some(WriteCache::None) {
+        if op == Op::Flush && resolver.write_cache(bio.device) == WriteCache::None {
             return self.abandon_bio(BioKey::of(bio));
         }
         if bio.attribution == Attribution::Device && emit.filter.everything {
             name.device(bio.device, resolver, emit);
         }
-        let thread = threads.get(bio.thread);
-        thread.task.update((bio.thread, bio.comm, bio.cgroup), resolver, emit);
-        let Some(owner) = attribute.owner((bio, op), thread, &name.files, &pair.syncs, emit) else {
-            return self.abandon_bio(BioKey::of(bio));
-        };
+        match attribute.owner((bio, op), threads.get(bio.thread), &name.files, &pair.syncs, emit) {
+            Some(owner) => self.begin_owned_bio(time_ns, (bio, op), owner),
+            None => self.abandon_bio(BioKey::of(bio)),
+        }
+    }
 
+    #[inline(always)]
+    fn begin_owned_bio(&mut self, time_ns: u64, (bio, op): (&Bio, Op), owner: Owner) {
+        let Self { resolver, threads, pair, name, attribute, emit, .. } = self;
+        let (thread, write_cache) =
+            (threads.get(bio.thread), emit::bios::write_cache(bio, op, resolver));
         let above = owner.parent(thread, emit);
         let submission = emit::bios::Submission {
             op,
@@ -346,14 +366,33 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     #[inline(always)]
     fn advance_bio(&mut self, time_ns: u64, progress: &BioProgress) {
+        // Most bios are issued and done whole, under their own address.
+        let Self { pair: Pairer { bios, syncs, .. }, attribute, waits: None, emit, .. } = self
+        else {
+            return self.advance_any_bio(time_ns, *progress);
+        };
+        match (bios.whole(progress), progress.stage) {
+            (Some(bio), Stage::Issued) => _ = bio.advance(time_ns, progress),
+            (Some(bio), Stage::Done) => {
+                if bio.advance(time_ns, progress) {
+                    close_bio(Some(time_ns), bio, syncs, attribute, emit);
+                    bios.remove_whole(progress);
+                }
+            }
+            _ => self.advance_any_bio(time_ns, *progress),
+        }
+    }
+
+    #[inline(never)]
+    fn advance_any_bio(&mut self, time_ns: u64, progress: BioProgress) {
         if progress.stage == Stage::Replaced {
-            return self.abandon_bio(BioKey::replaced_by(progress));
+            return self.abandon_bio(BioKey::replaced_by(&progress));
         }
         if self.waits.is_some() && progress.stage == Stage::Issued {
-            self.step_waits(time_ns, &Record::BioProgress(*progress));
+            self.step_waits(time_ns, &Record::BioProgress(progress));
         }
         let is_stacked_on = |upper, lower| self.resolver.is_stacked_on(upper, lower);
-        if let Some(bio) = self.pair.bios.advance(time_ns, progress, is_stacked_on) {
+        if let Some(bio) = self.pair.bios.advance(time_ns, &progress, is_stacked_on) {
             self.end_bio(Some(time_ns), &bio);
         }
     }
@@ -388,15 +427,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         if let Some(waits) = waits {
             waits.end_bio(time_ns, (bio.key(), bio.issued_ns.is_some()), emit);
         }
-        let &InflightBio { span, queued_ns, issued_ns, status, .. } = bio;
-        match (attribute.end_bio(bio, time_ns, &pair.syncs, &emit.filter), time_ns) {
-            (BioOutcome::Cancelled, _) => emit.cancel(span),
-            (BioOutcome::Event { .. }, None) => emit.abandon(span),
-            (BioOutcome::Event { sync: parent }, Some(time_ns)) => {
-                let completion = emit::bios::Completion { queued_ns, issued_ns, status, parent };
-                emit::bios::end(emit, time_ns, span, completion);
-            }
-        }
+        close_bio(time_ns, bio, &pair.syncs, attribute, emit);
     }
 
     fn pass_marker(&mut self, &Marker { thread: id, kind, value }: &Marker) {
@@ -498,6 +529,27 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
             let function = (record.function, resolver.function_name(record.function));
             let span = emit.begin_function(time_ns, function, thread.context(), thread.task.id);
             thread.functions.push(record, span);
+        }
+    }
+}
+
+/// Takes a bio that is over through the last stages. It has a time if its end was seen.
+#[inline(always)]
+fn close_bio(
+    time_ns: Option<u64>,
+    bio: &InflightBio,
+    syncs: &Syncs,
+    attribute: &mut Attributor,
+    emit: &mut Emitter<impl Sink>,
+) {
+    let outcome = attribute.end_bio(bio, time_ns, syncs, &emit.filter);
+    let &InflightBio { span, queued_ns, issued_ns, status, .. } = bio;
+    match (outcome, time_ns) {
+        (BioOutcome::Cancelled, _) => emit.cancel(span),
+        (BioOutcome::Event { .. }, None) => emit.abandon(span),
+        (BioOutcome::Event { sync: parent }, Some(time_ns)) => {
+            let completion = emit::bios::Completion { queued_ns, issued_ns, status, parent };
+            emit::bios::end(emit, time_ns, span, completion);
         }
     }
 }

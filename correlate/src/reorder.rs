@@ -14,7 +14,7 @@ pub struct Reorder {
 }
 
 /// The time of the merged stream, which never goes back.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Clock(u64);
 
 impl Clock {

@@ -157,7 +157,9 @@ impl Spool {
 impl Write for &Spool {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut state = self.state.borrow_mut();
-        state.backlog.extend(bytes);
+        let sent =
+            if state.backlog.is_empty() { (&self.socket).write(bytes).unwrap_or(0) } else { 0 };
+        state.backlog.extend(&bytes[sent..]);
         state.unwritten += bytes.len() as u64;
         Ok(bytes.len())
     }

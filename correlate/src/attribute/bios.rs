@@ -123,7 +123,12 @@ fn of_direct_call(bio: &Bio, op: Op, calls: &mut [Call]) -> Option<Owner> {
         call.access.is_direct()
             && (!call.kind.is_range() || call.access.writes == (op == Op::Write))
     };
-    let call = calls.iter_mut().rfind(is_owner)?;
+    calls.iter_mut().rfind(is_owner).map(|call| next_of_direct_call(bio, call))
+}
+
+/// The next bio of a direct call.
+#[inline(always)]
+pub(super) fn next_of_direct_call(bio: &Bio, call: &mut Call) -> Owner {
     let place = (bio.vector, bio.position);
     let offset = match call.cursor.last {
         _ if bio.end != 0 => bio.offset,
@@ -133,11 +138,7 @@ fn of_direct_call(bio: &Bio, op: Op, calls: &mut [Call]) -> Option<Owner> {
     };
     let range = ByteRange { start: offset, end: offset.wrapping_add(bio.size) };
     (call.cursor.next_offset, call.cursor.last) = (range.end, Some((place, offset)));
-    Some(Owner::new(
-        Some(call),
-        Some(Cause::Direct),
-        Some(Extent { file: call.access.file, range }),
-    ))
+    Owner::new(Some(call), Some(Cause::Direct), Some(Extent { file: call.access.file, range }))
 }
 
 /// A read whose pages tell no range. It is that of the thread's buffered call on `file`, or on any

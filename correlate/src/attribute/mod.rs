@@ -15,10 +15,11 @@ use crate::{
     range::ByteRange,
     threads::Thread,
 };
-use bios::{Owner, Tables};
+pub(crate) use bios::Owner;
+use bios::Tables;
 use fills::Fills;
 use gaps::Gaps;
-use iotracer_common::abi::{Attribution, Bio, CallKind, DevT, FileKey};
+use iotracer_common::abi::{Attribution, Bio, BioOp, CallKind, DevT, FileKey};
 use iotracer_trace::{Cache, Op, Sink};
 use origins::Origins;
 pub use traffic::Traffic;
@@ -94,16 +95,31 @@ impl Attributor {
         })
     }
 
-    /// A direct call has moved data by the time that it returns, so it should have had bios.
+    /// A call has moved data by the time that it returns, so a direct one should have had bios.
     #[inline(always)]
     pub(crate) fn check_direct_io(&mut self, access: &Access, files: &Files) {
         if access.writes
+            && access.is_direct()
             && !access.has_bios
             && !access.span.is_dropped
             && let Some(file) = files.get(access.file).filter(|file| file.is_on_device)
         {
             self.gaps.writes_without_bios.add(1, &file.path);
         }
+    }
+
+    /// The fast path of [`Attributor::owner`]: the data of a direct read or write that is its
+    /// thread's only call.
+    #[inline(always)]
+    pub(crate) fn plain_direct_io(bio: &Bio, stack: &mut CallStack) -> Option<Owner> {
+        let [call] = stack.calls_mut() else { return None };
+        let is_data =
+            bio.attribution == Attribution::Call && bio.op != BioOp::Discard && bio.size != 0;
+        if !(is_data && call.kind.is_iter() && call.access.is_direct()) {
+            return None;
+        }
+        call.access.has_bios = true;
+        Some(bios::next_of_direct_call(bio, call))
     }
 
     /// What a bio that `thread` submits is for, unless that is not known to be watched.

@@ -54,6 +54,8 @@ fn flushes(cache: WriteCache, flags: BioFlags, size: u64) -> u64 {
 }
 
 /// The kernel's `blk_status_to_errno`.
+#[cold]
+#[inline(never)]
 fn errno(status: u8) -> u32 {
     let number = match status {
         1 => libc::EOPNOTSUPP,

@@ -135,7 +135,7 @@ impl InflightBio {
 
     /// Takes in a report that it includes, and returns whether that completes it.
     #[inline(always)]
-    fn advance(&mut self, time_ns: u64, progress: &BioProgress) -> bool {
+    pub(crate) fn advance(&mut self, time_ns: u64, progress: &BioProgress) -> bool {
         if progress.stage == Stage::Issued {
             self.issued_ns.get_or_insert(time_ns);
             return false;
@@ -186,10 +186,8 @@ impl InflightBios {
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, BioKey(key): BioKey) -> Option<InflightBio> {
-        let slot = self.all.get(key)?;
-        let bio = *slot;
-        slot.address = 0;
-        self.all.release(key);
+        let bio = *self.all.get(key)?;
+        self.all.release(key, |bio| bio.address = 0);
         self.stop_borrowing(&bio);
         Some(bio)
     }
@@ -205,6 +203,19 @@ impl InflightBios {
         }
     }
 
+    /// The fast path of [`InflightBios::advance`]: the bio that a report is about, if it has its own
+    /// vector and address there.
+    #[inline(always)]
+    pub(crate) fn whole(&mut self, progress: &BioProgress) -> Option<&mut InflightBio> {
+        self.all.get(progress.vector).filter(|bio| bio.address == progress.bio && !bio.borrows)
+    }
+
+    /// Removes the bio that [`InflightBios::whole`] has found.
+    #[inline(always)]
+    pub(crate) fn remove_whole(&mut self, progress: &BioProgress) {
+        self.all.release(progress.vector, |bio| bio.address = 0);
+    }
+
     /// Takes in a report, and returns the bio that it completes. `is_stacked_on` says whether the
     /// first device passes its bios on to the second.
     #[inline(always)]
@@ -214,11 +225,9 @@ impl InflightBios {
         progress: &BioProgress,
         is_stacked_on: impl FnMut(DevT, DevT) -> bool,
     ) -> Option<InflightBio> {
-        let key = match self.all.get(progress.vector) {
-            Some(bio) if bio.address == progress.bio => {
-                bio.advance(time_ns, progress).then_some(progress.vector)
-            }
-            _ => self.advance_split_or_clone(time_ns, progress, is_stacked_on),
+        let key = match self.whole(progress) {
+            Some(bio) => bio.advance(time_ns, progress).then_some(progress.vector),
+            None => self.advance_split_or_clone(time_ns, progress, is_stacked_on),
         };
         self.remove(BioKey(key?))
     }

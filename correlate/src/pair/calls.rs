@@ -25,7 +25,7 @@ use crate::{
 };
 use iotracer_common::{
     abi::{Begin, BvecPosition, CallFlags, CallKind, FileKey, Return},
-    tree::{frame::Frame, transfer::QUEUED},
+    tree::frame::Frame,
 };
 use iotracer_trace::Sink;
 
@@ -77,6 +77,14 @@ impl Access {
     #[inline(always)]
     pub(crate) fn appends(&self) -> bool {
         self.writes && self.flags.contains(CallFlags::APPEND)
+    }
+
+    /// It has moved data, and returned. An append learns only now where.
+    #[inline(always)]
+    pub(crate) fn settle(&mut self, returned: &Return) {
+        if self.appends() {
+            self.offset = returned.position.wrapping_sub(returned.result);
+        }
     }
 
     #[inline(always)]
@@ -266,15 +274,16 @@ impl CallStack {
         Nesting::PartOf(outer.access.span)
     }
 
-    /// The fast path of a return: that of the thread's only call, a read or write that is over.
+    /// The fast path of a return: that of the thread's only call, a read or write that has
+    /// moved data.
     #[inline(always)]
-    pub(crate) fn plain_io(&self, returned: &Return) -> Option<&Access> {
-        let [call] = &self.calls[..] else { return None };
+    pub(crate) fn plain_io(&mut self, returned: &Return) -> Option<&mut Access> {
+        let [call] = &mut self.calls[..] else { return None };
         let is_plain = call.frame == returned.frame
             && call.moves_data()
             && call.role == Role::Own
-            && returned.result.cast_signed() != QUEUED;
-        is_plain.then_some(&call.access)
+            && returned.result.cast_signed() > 0;
+        is_plain.then_some(&mut call.access)
     }
 
     /// Removes the call that [`CallStack::plain_io`] has found.

@@ -6,6 +6,7 @@
  */
 
 #include <linux/blk-mq.h>
+#include <linux/filelock.h>
 #include <linux/fs.h>
 #include <linux/mm.h>
 #include <linux/mount.h>
@@ -30,6 +31,21 @@ struct mount_start {
 	void *mnt_parent;
 	struct dentry *mnt_mountpoint;
 	struct vfsmount mnt;
+};
+
+/* Likewise for two structures that are private to the lookup of paths. */
+struct nameidata_start {
+	struct path path;
+	struct qstr last;
+	struct path root;
+	struct inode *inode;
+	unsigned int flags, state;
+	unsigned int seq, next_seq, m_seq, r_seq;
+	int last_type;
+};
+
+struct open_flags_start {
+	int open_flag;
 };
 
 static void __used layout(void)
@@ -79,6 +95,20 @@ static void __used layout(void)
 	FIELD(RENAME_FROM, renamedata, old_dentry);
 	FIELD(RENAME_TO, renamedata, new_dentry);
 	FIELD(IA_VALID, iattr, ia_valid);
+	FIELD(WALK_DENTRY, nameidata_start, path.dentry);
+	FIELD(WALK_MOUNT, nameidata_start, path.mnt);
+	FIELD(WALK_LAST, nameidata_start, last.name);
+	FIELD(WALK_LAST_TYPE, nameidata_start, last_type);
+	FIELD(OPEN_FLAGS, open_flags_start, open_flag);
+	FIELD(FLOCK_TYPE, flock, l_type);
+	FIELD(FLOCK_WHENCE, flock, l_whence);
+	FIELD(FLOCK_START, flock, l_start);
+	FIELD(FLOCK_LENGTH, flock, l_len);
+	FIELD(LOCK_BLOCKER, file_lock, c.flc_blocker);
+	FIELD(LOCK_FILE, file_lock, c.flc_file);
+	FIELD(LOCK_FLAGS, file_lock, c.flc_flags);
+	FIELD(LOCK_TYPE, file_lock, c.flc_type);
+	FIELD(LOCK_PID, file_lock, c.flc_pid);
 	FIELD(FAULT_AREA, vm_fault, vma);
 	FIELD(FAULT_PAGE, vm_fault, pgoff);
 	FIELD(FAULT_FLAGS, vm_fault, flags);

@@ -11,12 +11,14 @@
  */
 
 #include <linux/blk-mq.h>
+#include <linux/filelock.h>
 #include <linux/fprobe.h>
 #include <linux/ftrace.h>
 #include <linux/kprobes.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
 #include <trace/events/block.h>
+#include <trace/events/filelock.h>
 #include <trace/events/io_uring.h>
 #include <trace/events/lock.h>
 #include <trace/events/sched.h>
@@ -269,8 +271,12 @@ struct tracepoint_target {
 	X(block_rq_issue, rq, 0, 0, 0, struct request *rq)                                     \
 	X(contention_begin, lock, flags, 0, 0, void *lock, unsigned int flags)                 \
 	X(contention_end, lock, error, 0, 0, void *lock, int error)                            \
+	X(flock_lock_inode, inode, lock, result, 0, struct inode *inode,                       \
+	  struct file_lock *lock, int result)                                                  \
 	X(io_uring_complete, ring, request, cqe, 0, struct io_ring_ctx *ring, void *request,   \
 	  struct io_uring_cqe *cqe)                                                            \
+	X(posix_lock_inode, inode, lock, result, 0, struct inode *inode,                       \
+	  struct file_lock *lock, int result)                                                  \
 	X(sched_process_fork, parent, child, 0, 0, struct task_struct *parent,                 \
 	  struct task_struct *child)                                                           \
 	X(sched_process_free, task, 0, 0, 0, struct task_struct *task)                         \

@@ -48,6 +48,7 @@ impl BpfHooks {
         let is_wanted = |point: &&&ProbePoint| match point.group {
             Group::Always => true,
             Group::Recording | Group::Processes => records,
+            Group::Metadata => config.options.contains(Options::METADATA),
             Group::Waits => config.options.contains(Options::WAITS),
             Group::Calls(scope) => {
                 records && scope <= config.scope && point.attach != Attach::Operation

@@ -1,6 +1,6 @@
 //! What a recording does with its correlator between the records.
 
-use crate::{Correlator, Filter, Resolver, Traffic, emit::Emitter, pair};
+use crate::{Correlator, Filter, Resolver, Traffic, emit::Emitter, lookup, pair};
 use iotracer_common::abi::{DevT, FileKey};
 use iotracer_trace::{Sink, live::Reference};
 
@@ -75,6 +75,8 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     /// Records that so many events were lost, shortly before `now_ns`.
     pub fn record_loss(&mut self, now_ns: u64, cause: &str, count: u64) {
+        let lookups = self.threads.iter_mut().filter_map(|thread| thread.lookup.as_mut());
+        lookups.for_each(|lookup| lookup.may_be_over = true);
         self.emit.record_loss(now_ns, cause, count);
     }
 
@@ -107,6 +109,9 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
     /// Describes what is still running at `now_ns`, after which no record may come. Returns caveats:
     /// what the events show to be missing.
     pub fn finish(&mut self, now_ns: u64) -> Vec<String> {
+        for thread in self.threads.iter_mut() {
+            lookup::withdraw(thread, self.waits.as_deref_mut(), &mut self.emit);
+        }
         if let Some(waits) = &mut self.waits {
             waits.finish(now_ns, &mut self.resolver, &mut self.emit);
         }
@@ -149,6 +154,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
     pub fn visit_definitions(&mut self, mut visit: impl FnMut(Reference)) {
         self.name.files.iter().for_each(|(_, file)| visit(Reference::File(file.id)));
         self.threads.iter_mut().for_each(|thread| visit(Reference::Task(thread.task.id)));
+        self.name.missing.clear();
         self.waits.iter_mut().for_each(|waits| waits.forget_definitions());
         self.emit.visit_definitions(&mut visit);
     }

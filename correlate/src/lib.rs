@@ -24,7 +24,8 @@
 //!
 //! Whoever holds the rings runs [`Reorder::merge`], and pushes what comes out.
 //! [`Correlator::push`] sends each kind of record to a short function in this file, which takes it
-//! through the stages that it needs. An event is opened by the record that begins it, and so passes
+//! through the stages that it needs; those for lookups and for locks on files are in files beside it.
+//! An event is opened by the record that begins it, and so passes
 //! `emit` twice. What a stage learns of a thread, or of a call or bio in flight, is kept with that,
 //! so that a record costs one lookup however many stages it passes.
 //!
@@ -45,7 +46,9 @@ mod cache;
 mod control;
 mod direct_map;
 mod emit;
+mod file_lock;
 mod filter;
+mod lookup;
 mod name;
 mod pair;
 mod range;
@@ -101,7 +104,8 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
             Record::Posted(posted) => self.end_transfer(time_ns, posted.kiocb),
             Record::Bio(bio) => self.begin_bio(time_ns, &bio),
             Record::BioProgress(progress) => self.advance_bio(time_ns, &progress),
-            Record::Marker(marker) => self.pass_marker(&marker),
+            Record::Marker(marker) => self.pass_marker(time_ns, &marker),
+            Record::Walked(walked) => self.end_walk(&walked),
             Record::Name(name) => self.threads.get(name.thread).announcement.add_name(&name),
             Record::MountPath(path) => {
                 self.threads.get(path.thread).announcement.end_mount_path(&path);
@@ -136,6 +140,9 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
 
     #[inline(never)]
     fn begin_any_call(&mut self, time_ns: u64, begin: &Begin) {
+        if begin.kind.is_by_name() {
+            return self.begin_lookup(time_ns, begin);
+        }
         let Self { resolver, threads, pair, name, attribute, waits, emit } = self;
         let thread = threads.get(begin.thread);
         let file = name.subject(begin, emit);
@@ -152,8 +159,9 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
             let request = pair.urings.adopt(begin, &call, id, &thread.submitter, emit);
             let (above, names) = (request.unwrap_or(call.access.span), name.call(begin, id, emit));
             attribute.begin_call(begin.kind, file.key);
+            let span = emit::calls::begin(emit, time_ns, begin, above, thread.task.id, names);
             call.access.span =
-                emit::calls::begin(emit, time_ns, begin, above, thread.task.id, names);
+                lookup::adopt(&mut thread.lookup, (begin, span), waits.as_deref_mut(), emit);
         }
         match waits {
             Some(waits) if begin.flags.contains(CallFlags::HAS_PRELUDE) && is_event => {
@@ -195,6 +203,9 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
     #[inline(never)]
     fn end_any_call(&mut self, time_ns: u64, returned: Return) {
         let returned @ &Return { thread, result: register, position, .. } = &returned;
+        if self.threads.get(thread).lookup.as_ref().is_some_and(|it| it.returns_by(returned)) {
+            self.end_lookup(time_ns, returned);
+        }
         let result = register.cast_signed();
         loop {
             let stack = &mut self.threads.get(thread).calls;
@@ -235,6 +246,8 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
                         emit::calls::end_other(emit, time_ns, access.span, kind, register);
                     if kind == CallKind::Open && has_failed {
                         name.close(call.handle);
+                    } else if kind.is_lock() {
+                        self.end_file_lock(time_ns, thread);
                     }
                 }
             }
@@ -308,8 +321,8 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         // Each case gets a copy of the code, in which the compiler knows much of the owner.
         match (bio.op, Attributor::plain_direct_io(bio, &mut thread.calls)) {
             (_, None) => self.begin_any_bio(time_ns, bio),
-            (BioOp::Read, Some(owner)) => self.begin_owned_bio(time_ns, (bio, Op::Read), owner),
-            (_, Some(owner)) => self.begin_owned_bio(time_ns, (bio, Op::Write), owner),
+            (BioOp::Read, Some(owner)) => _ = self.begin_owned_bio(time_ns, (bio, Op::Read), owner),
+            (_, Some(owner)) => _ = self.begin_owned_bio(time_ns, (bio, Op::Write), owner),
         }
     }
 
@@ -324,14 +337,22 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         if bio.attribution == Attribution::Device && emit.filter.everything {
             name.device(bio.device, resolver, emit);
         }
-        match attribute.owner((bio, op), threads.get(bio.thread), &name.files, &pair.syncs, emit) {
-            Some(owner) => self.begin_owned_bio(time_ns, (bio, op), owner),
-            None => self.abandon_bio(BioKey::of(bio)),
+        let thread = threads.get(bio.thread);
+        let Some(mut owner) = attribute.owner((bio, op), thread, &name.files, &pair.syncs, emit)
+        else {
+            return self.abandon_bio(BioKey::of(bio));
+        };
+        let lookup =
+            thread.lookup.as_ref().filter(|_| owner.call.is_none() && owner.extent.is_none());
+        let is_of_lookup = lookup.inspect(|lookup| owner.call = Some(lookup.span())).is_some();
+        let span = self.begin_owned_bio(time_ns, (bio, op), owner);
+        if is_of_lookup && let Some(lookup) = &mut self.threads.get(bio.thread).lookup {
+            lookup.add_bio(span);
         }
     }
 
     #[inline(always)]
-    fn begin_owned_bio(&mut self, time_ns: u64, (bio, op): (&Bio, Op), owner: Owner) {
+    fn begin_owned_bio(&mut self, time_ns: u64, (bio, op): (&Bio, Op), owner: Owner) -> Span {
         let Self { resolver, threads, pair, name, attribute, emit, .. } = self;
         let (thread, write_cache) =
             (threads.get(bio.thread), emit::bios::write_cache(bio, op, resolver));
@@ -362,6 +383,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
                 &mut self.emit,
             );
         }
+        span
     }
 
     #[inline(always)]
@@ -430,7 +452,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         close_bio(time_ns, bio, &pair.syncs, attribute, emit);
     }
 
-    fn pass_marker(&mut self, &Marker { thread: id, kind, value }: &Marker) {
+    fn pass_marker(&mut self, time_ns: u64, &Marker { thread: id, kind, value }: &Marker) {
         let thread = self.threads.get(id);
         match kind {
             MarkerKind::CacheMiss | MarkerKind::MaybeInline => {
@@ -440,6 +462,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
             MarkerKind::JournalWait => self.pair.syncs.note_journal_wait(id),
             MarkerKind::Operations => thread.announcement.operations = value,
             MarkerKind::OtherNames => self.attribute.note_hard_links(DevT(value as u32)),
+            MarkerKind::LockHeld => self.await_file_lock(time_ns, id, value as u32),
             _ => {}
         }
     }

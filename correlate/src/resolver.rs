@@ -29,6 +29,8 @@ pub trait Resolver {
     fn may_be_in_call(&self, tid: u32) -> bool;
     /// Whether a thread may not have exited.
     fn may_be_alive(&self, tid: u32) -> bool;
+    /// A process's name, or nothing.
+    fn process_name(&self, pid: u32) -> Vec<u8>;
     /// The name of the probed function with that number.
     fn function_name(&self, function: u32) -> &str;
     /// What that function has returned, given the register that holds its result.

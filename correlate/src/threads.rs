@@ -2,6 +2,7 @@
 
 use crate::{
     emit::Span,
+    lookup::Lookup,
     name::{Announcement, Task},
     pair::{CallStack, FunctionStack, Submitter},
 };
@@ -17,6 +18,7 @@ const NOBODY: PidTgid = PidTgid(u64::MAX);
 pub(crate) struct Thread {
     pub id: PidTgid,
     pub calls: CallStack,
+    pub lookup: Option<Lookup>,
     pub functions: FunctionStack,
     pub submitter: Submitter,
     pub task: Task,
@@ -90,7 +92,9 @@ impl Threads {
         let has_room = self.all.len() <= 8 * MAX_IDLE;
         self.switch_to(NOBODY);
         self.all.retain(|thread| {
-            let is_busy = !thread.calls.is_idle() || thread.announcement.has_begun();
+            let is_busy = !thread.calls.is_idle()
+                || thread.lookup.is_some()
+                || thread.announcement.has_begun();
             let is_above_calls = !thread.functions.is_empty() || thread.submitter.is_busy();
             thread.id == NOBODY || is_busy || (is_above_calls && has_room)
         });

@@ -168,7 +168,7 @@ impl<'a> Row<'a> {
 
     #[inline]
     fn blocker(self) -> Option<Blocker<'a>> {
-        self.event.as_wait()?.blocker()
+        self.event.blocker()
     }
 
     /// Appends it as a line of JSON.

@@ -32,6 +32,7 @@ impl Handlers for Capture {
 
     fn wants(&self, group: Group) -> bool {
         matches!(group, Group::Always | Group::Recording | Group::Processes | Group::Journal(_))
+            || (group == Group::Metadata && self.has(Options::METADATA))
             || (group == Group::Waits && self.has(Options::WAITS))
     }
 

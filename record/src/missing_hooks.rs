@@ -4,7 +4,7 @@
 
 use iotracer_common::{
     abi::{CallKind, Scope},
-    hooks::probes::{Attach, Group, Need, Probe, ProbePoint, TABLE},
+    hooks::probes::{Attach, Event, Group, Need, Probe, ProbePoint, TABLE},
 };
 
 /// The rows that a recording of `scope` wants, and none of whose functions are among the `hooked`.
@@ -15,7 +15,9 @@ pub(crate) fn find(scope: Scope, hooked: &[String]) -> impl Iterator<Item = &'st
     };
     TABLE.iter().copied().filter(move |point| {
         (point.need, point.attach) == (Need::Wanted, Attach::Function)
-            && (point.group == Group::Recording || point.call_in(scope).is_some())
+            && (point.group == Group::Recording
+                || (point.group, scope) == (Group::Metadata, Scope::Metadata)
+                || point.call_in(scope).is_some())
             && !is_hooked(point)
     })
 }
@@ -27,8 +29,14 @@ pub(crate) fn caveat(point: &ProbePoint) -> String {
         Probe::Call(CallKind::MapPages | CallKind::Fault | CallKind::MakeWritable) => {
             "some faults on mapped files"
         }
+        Probe::Call(CallKind::OpenByName | CallKind::StatByName) => {
+            "the lookups of the calls that it serves, and those that fail,"
+        }
+        Probe::Call(CallKind::OtherByName) => "the lookups of some calls",
         Probe::Call(_) => "the calls that it serves",
-        // It is the only event that a recording can do without.
+        Probe::Event(Event::WalkCompleted) => "the calls of access that find their file",
+        Probe::Event(Event::WalkTerminated) => "the calls that do not find their file",
+        // It is the only other event that a recording can do without.
         Probe::Event(_) => "the offsets of some direct bios in their files",
     };
     format!("this kernel has no function {function} to hook, so {lost} are missing")
@@ -37,7 +45,6 @@ pub(crate) fn caveat(point: &ProbePoint) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use iotracer_common::hooks::probes::Event;
 
     fn caveats(scope: Scope, without: &[&str]) -> Vec<String> {
         let symbols = TABLE.iter().flat_map(|point| point.symbols);
@@ -58,10 +65,13 @@ mod tests {
     }
 
     #[test]
-    fn one_event_can_be_done_without() {
+    fn each_event_that_can_be_done_without_has_its_caveat() {
         let events = TABLE.iter().filter(|point| matches!(point.probe, Probe::Event(_)));
         let wanted: Vec<_> =
             events.filter(|point| point.need == Need::Wanted).map(|point| point.probe).collect();
-        assert_eq!(wanted, [Probe::Event(Event::DirectBioMade)]);
+        assert_eq!(
+            wanted,
+            [Event::DirectBioMade, Event::WalkCompleted, Event::WalkTerminated].map(Probe::Event)
+        );
     }
 }

@@ -72,6 +72,13 @@ fn status_field(pid: u32, key: &str) -> Option<String> {
     Some(status.lines().rev().find_map(|line| line.strip_prefix(key))?.trim().to_owned())
 }
 
+/// The name of the process that the hooks know by that id, or nothing.
+pub(crate) fn name(pid: u32) -> Vec<u8> {
+    let line =
+        is_in_initial_namespace().then(|| fs::read(format!("/proc/{pid}/comm")).ok()).flatten();
+    line.as_deref().and_then(|line| line.strip_suffix(b"\n")).unwrap_or_default().into()
+}
+
 /// Whether the hooks know processes by the ids that they have here.
 pub(crate) fn is_in_initial_namespace() -> bool {
     fs::metadata("/proc/self/ns/pid").map_or(true, |own| own.ino() == INITIAL_NAMESPACE)

@@ -133,6 +133,10 @@ impl Resolver for SystemResolver {
         processes::may_be_in_state(tid, |state| !matches!(state, 'Z' | 'X'))
     }
 
+    fn process_name(&self, pid: u32) -> Vec<u8> {
+        processes::name(pid)
+    }
+
     fn function_name(&self, probe: u32) -> &str {
         self.probes.get(probe as usize).map_or("unknown", |probe| &probe.name)
     }

@@ -18,7 +18,7 @@ use nix::{
         sendfile::sendfile,
         stat::major,
     },
-    unistd::syncfs,
+    unistd::{AccessFlags, access, syncfs},
 };
 use std::{
     fs::{self, File},
@@ -104,7 +104,8 @@ fn test_hooks(
     // Syncing the filesystem of this one disturbs nobody.
     let memory = File::from(memfd_create("iotracer", MFdFlags::MFD_CLOEXEC)?);
     let geometry = Geometry::new(Some(4 << 20))?;
-    let config = Config { options: Options::RECORD, scope: Scope::Metadata, geometry };
+    let config =
+        Config { options: Options::RECORD | Options::METADATA, scope: Scope::Metadata, geometry };
     let mut attached = backend::attach(choice, &config)?;
     attached.hooks.attach_file(file.as_fd())?;
     attached.hooks.watch_devices(file.as_fd())?;
@@ -176,6 +177,21 @@ fn test_hooks(
     });
     test("syncfs", &[&call(CallKind::SyncFilesystem)], &mut || Ok(syncfs(&memory)?));
     test("stat", &[&call(CallKind::Stat)], &mut || fs::metadata(&path).map(drop));
+    let walked = |has_failed| move |r: &Record| matches!(r, Record::Walked(it) if (it.names != 0) == has_failed);
+    test("access", &[&call(CallKind::Access), &walked(false)], &mut || {
+        Ok(access(&path, AccessFlags::F_OK)?)
+    });
+    let failed =
+        [&call(CallKind::OpenByName) as Matcher<'_>, &call(CallKind::StatByName), &walked(true)];
+    test("failed lookup", &failed, &mut || {
+        let _both_fail = (File::open(&renamed), fs::metadata(&renamed));
+        Ok(())
+    });
+    test("locks", &[&call(CallKind::LockFile), &call(CallKind::LockRange)], &mut || {
+        // SAFETY: It takes only numbers.
+        check(unsafe { libc::lockf(file.as_raw_fd(), libc::F_ULOCK, 0) }.into())?;
+        file.lock()
+    });
     test("lseek", &[&call(CallKind::Seek)], &mut || (&file).rewind());
     test("fadvise", &[&call(CallKind::Advise)], &mut || on_disk().and_then(|()| drop_cache()));
     test("chmod", &[&call(CallKind::SetAttributes)], &mut || {

@@ -94,6 +94,7 @@ impl Prepared {
         let running = follows_processes.then_some(&plan.pids[..]);
         let stacks = plan.stacks.then(|| Stacks::start(running)).transpose()?;
         let options = config.options
+            | Options::METADATA.when(plan.metadata)
             | Options::WAITS.when(plan.waits)
             | Options::STACKS.when(plan.stacks)
             | Options::EVERYTHING.when(plan.everything)

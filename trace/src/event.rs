@@ -228,6 +228,17 @@ impl Event {
         Some(CallSite { stack, source: self.slot(Slot::Source).map(TextId) })
     }
 
+    /// Who is to blame for a wait, or has held the lock that a call has waited for.
+    #[inline]
+    pub fn blocker_id(&self) -> Option<TaskId> {
+        self.slot(Slot::Blocker).map(TaskId)
+    }
+
+    /// Makes it an event that no other has caused.
+    pub fn clear_parent(&mut self) {
+        self.present &= !(1 << Field::Parent as u8);
+    }
+
     /// [`Field::Cache`].
     #[inline]
     pub fn cache(&self) -> Option<Cache> {
@@ -279,7 +290,7 @@ setters! {
     set_source(TextId) = Source, "Call::source";
     set_function(TextId) = Function, "Wait::function";
     set_limit(TextId) = Limit, "Wait::limit";
-    set_blocker(TaskId) = Blocker, "Wait::blocker";
+    set_blocker(TaskId) = Blocker, "View::blocker";
     set_blocker_file(FileId) = BlockerFile, "Blocker::file";
     set_blocker_read_bytes(u64) = BlockerRead, "Blocker::read_bytes";
     set_blocker_write_bytes(u64) = BlockerWritten, "Blocker::write_bytes";

@@ -125,6 +125,22 @@ bitflags::bitflags! {
         const MAP_SHARED = 1 << 52;
         /// The mapping's pages are read at once.
         const MAP_POPULATE = 1 << 53;
+
+        /// `access` asks whether the file can be read.
+        const R_OK = 1 << 54;
+        /// `access` asks whether it can be written.
+        const W_OK = 1 << 55;
+        /// `access` asks whether it can be run.
+        const X_OK = 1 << 56;
+
+        /// The lock is `flock`'s, and not `fcntl`'s.
+        const FLOCK = 1 << 57;
+        /// The lock is shared, as for reading.
+        const LOCK_SH = 1 << 58;
+        /// The lock is exclusive.
+        const LOCK_EX = 1 << 59;
+        /// The call fails rather than wait for the lock.
+        const LOCK_NB = 1 << 60;
     }
 }
 

@@ -114,6 +114,10 @@ operations! {
         Chown = "chown",
         Utimes = "utimes",
         Mmap = "mmap",
+        Access = "access",
+        /// With `fcntl` or `flock`, as is the next.
+        Lock = "lock",
+        Unlock = "unlock",
     }
 }
 

@@ -57,6 +57,21 @@ pub struct Blocker<'a> {
     pub write_bytes: u64,
 }
 
+impl<'a> View<'a> {
+    /// Who is to blame for a wait, unless that is the caller or not known. For a call that has
+    /// waited for a lock on its file, it is who held that.
+    pub fn blocker(self) -> Option<Blocker<'a>> {
+        let (pid, _, comm) = self.names.thread(self.blocker_id()?)?;
+        Some(Blocker {
+            pid,
+            comm,
+            file: self.slot(Slot::BlockerFile).map(FileId),
+            read_bytes: self.slot(Slot::BlockerRead).unwrap_or(0),
+            write_bytes: self.slot(Slot::BlockerWritten).unwrap_or(0),
+        })
+    }
+}
+
 impl<'a> Deref for Wait<'a> {
     type Target = View<'a>;
 
@@ -79,18 +94,6 @@ impl<'a> Wait<'a> {
     /// The kernel's function that chose to sleep.
     pub fn function(self) -> Option<&'a [u8]> {
         self.text_in(Slot::Function)
-    }
-
-    /// Who is to blame, unless that is the caller or not known.
-    pub fn blocker(self) -> Option<Blocker<'a>> {
-        let (pid, _, comm) = self.names.thread(self.slot(Slot::Blocker)?)?;
-        Some(Blocker {
-            pid,
-            comm,
-            file: self.slot(Slot::BlockerFile).map(FileId),
-            read_bytes: self.slot(Slot::BlockerRead).unwrap_or(0),
-            write_bytes: self.slot(Slot::BlockerWritten).unwrap_or(0),
-        })
     }
 
     /// The cgroup's setting that has held the call back, such as `io.max of /db: 8:0 wbps=1048576`.

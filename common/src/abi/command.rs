@@ -38,6 +38,8 @@ flags! {
         /// Drop the reads and writes that succeed in less than [`Command::SetMinDuration`], where
         /// they have written no other record.
         DROP_QUICK = 1 << 8,
+        /// Follow the lookups of paths, and find the holders of locks. It goes with [`Scope::Metadata`].
+        METADATA = 1 << 9,
     }
 }
 

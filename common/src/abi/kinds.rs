@@ -75,6 +75,18 @@ enumeration! {
         SetAttributes,
         /// `mmap`. Its detail is the protection, and above its lowest byte the flags.
         Map,
+        /// `fcntl`, to set a lock. Its detail is the [`LockFlags`].
+        LockRange,
+        /// `flock`, likewise.
+        LockFile,
+        /// An open, from before its path is looked up. Its detail is the open flags.
+        OpenByName,
+        /// The `stat` family, likewise.
+        StatByName,
+        /// `access`, likewise. Its detail is the mode.
+        Access,
+        /// Any other call that takes a path, likewise.
+        OtherByName,
     }
 }
 
@@ -109,6 +121,18 @@ impl CallKind {
         matches!(self, Self::Mkdir | Self::Symlink)
     }
 
+    /// Whether it begins with a path, and so on no file yet.
+    #[inline(always)]
+    pub const fn is_by_name(self) -> bool {
+        matches!(self, Self::OpenByName | Self::StatByName | Self::Access | Self::OtherByName)
+    }
+
+    /// Whether it takes or releases a lock on a file.
+    #[inline(always)]
+    pub const fn is_lock(self) -> bool {
+        matches!(self, Self::LockRange | Self::LockFile)
+    }
+
     /// Whether it gives a file another name.
     #[inline(always)]
     pub const fn is_rename_or_link(self) -> bool {
@@ -139,6 +163,20 @@ flags! {
         HAS_PRELUDE = 1 << 16,
         /// The thread's last [`UserRegisters`](super::UserRegisters) are this call's.
         HAS_STACK = 1 << 17,
+    }
+}
+
+flags! {
+    /// What is asked of a lock on a file.
+    pub struct LockFlags(u32) {
+        /// `F_WRLCK`.
+        EXCLUSIVE = 1,
+        /// `F_UNLCK`.
+        UNLOCK = 1 << 1,
+        /// The call fails rather than wait.
+        NOWAIT = 1 << 2,
+        /// The call's offset counts from the start of the file. Its length can be negative.
+        HAS_RANGE = 1 << 3,
     }
 }
 
@@ -254,6 +292,8 @@ enumeration! {
         /// A file that is not known to be watched is used, and has hard links that are not in the
         /// dentry cache. The value is its filesystem's [`DevT`](super::DevT).
         OtherNames,
+        /// A request for a lock on a file has to wait. The value is the process that holds it.
+        LockHeld,
     }
 }
 

@@ -21,13 +21,13 @@ pub use command::{Command, Locate, Options, PathScope, RawCommand, Scope, WatchF
 pub use ids::{BvecPosition, DevT, FileKey, FileMode, Magic, PidTgid, TaskComm, WatchKey};
 pub use kinds::{
     AttributeFlags, Attribution, BioFlags, BioOp, CallFlags, CallKind, Completion, Instruction,
-    LockKind, LockStep, MarkerKind, ScheduleStep, Stage, TrafficKind, UprobeCookie, UringStep,
-    UserStep,
+    LockFlags, LockKind, LockStep, MarkerKind, ScheduleStep, Stage, TrafficKind, UprobeCookie,
+    UringStep, UserStep,
 };
 pub use record::{
     Begin, Bio, BioProgress, Complete, Encode, File, Freed, KERNEL_FRAMES, KernelStack, Lock,
     Marker, MountPath, Name, Posted, Record, Return, Schedule, Served, Throttled, Traffic, Uring,
-    User, UserRegisters,
+    User, UserRegisters, Walked,
 };
 pub use word::Scalar;
 pub(crate) use word::{enumeration, flags};

@@ -395,4 +395,16 @@ records! {
         /// The register that is its frame pointer, if it keeps one.
         frame_pointer: u64;
     }
+    /// The walk along the path of a thread's call by name has ended. Another may follow.
+    Walked {
+        /// The thread.
+        thread: PidTgid;
+        /// The watched file or directory that it has come to, if any.
+        file: FileKey;
+        /// It may have [`CallFlags::HAS_STACK`].
+        flags: CallFlags,
+        /// If it has failed: how many [`Name`] records hold the path from the component that it was
+        /// at, up to a NUL.
+        names: u32 >> 32;
+    }
 }

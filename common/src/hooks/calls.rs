@@ -7,7 +7,7 @@ use super::{
     abi::{self, Begin, CallFlags, CallKind, FileKey, FileMode, Options, PidTgid},
     describe::{self, DescribeFile},
     filter::{self, Decide, FilterResult},
-    layout as f, mix, mounts, neighbours,
+    layout as f, lookups, mix, mounts, neighbours,
     operands::{IterCall, Operands},
     paths::{self, Place},
     probes, processes, quick, ring, stacks,
@@ -60,7 +60,7 @@ fn begin(
         if k.has(Options::WAITS) {
             extras |= waits::continue_prelude(k, kind);
         }
-        if k.has(Options::STACKS) {
+        if k.has(Options::STACKS) && !kind.is_by_name() {
             extras |= stacks::sample(k);
         }
     }
@@ -211,7 +211,13 @@ fn begin_other(
     if kind == CallKind::SyncAll {
         return begin(k, kind, false, || Begin { frame, kind, ..Begin::default() });
     }
+    if kind == CallKind::Open && k.has(Options::METADATA) {
+        lookups::on_found(k);
+    }
     let operands = probes::operands(k, kind, &argument)?;
+    if kind.is_by_name() {
+        return begin_by_name(k, kind, frame, operands.detail);
+    }
     if kind == CallKind::SyncFilesystem {
         return begin_syncfs(k, frame, operands.superblock);
     }
@@ -227,6 +233,14 @@ fn begin_other(
     let is_busy = first.is_some_and(|pending| pending.busy);
     let second = one_side(k, kind, frame, &target, is_busy);
     if is_busy { first } else { second.or(first) }
+}
+
+#[inline(always)]
+fn begin_by_name(k: impl Kernel, kind: CallKind, frame: u64, detail: u32) -> Option<Pending> {
+    waits::drop_prelude(k);
+    let pending = begin(k, kind, false, || Begin { frame, kind, detail, ..Begin::default() })?;
+    lookups::note_begin(k, kind, frame);
+    Some(pending)
 }
 
 #[inline(always)]
@@ -311,8 +325,13 @@ fn dentry_key(dentry: Ptr<Dentry>) -> FileKey {
 #[inline(always)]
 pub fn on_return(k: impl Kernel, pending: Pending, frame: u64, result: u64, position: u64) {
     abandon(k, pending);
-    if k.has(Options::DROP_QUICK) && quick::take_back(k, frame, result) {
-        return;
+    if k.has(Options::DROP_QUICK | Options::METADATA) {
+        let is_by_name = k.has(Options::METADATA) && lookups::end(k, frame);
+        if (is_by_name || k.has(Options::DROP_QUICK))
+            && quick::take_back(k, frame, result, is_by_name)
+        {
+            return;
+        }
     }
     ring::end(k, || abi::Return { thread: k.thread(), frame, result, position });
 }

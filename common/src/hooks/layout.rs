@@ -130,6 +130,22 @@ layout! {
         RENAME_FROM: RenameData => Ptr<Dentry>, 8, "renamedata.old_dentry";
         RENAME_TO: RenameData => Ptr<Dentry>, 8, "renamedata.new_dentry";
         IA_VALID: Iattr => AttributeFlags, 4, "iattr.ia_valid";
+        WALK_DENTRY: Nameidata => Ptr<Dentry>, 8, "nameidata.path.dentry";
+        WALK_MOUNT: Nameidata => Ptr<VfsMount>, 8, "nameidata.path.mnt";
+        WALK_LAST: Nameidata => Ptr<u64>, 8, "nameidata.last.name";
+        WALK_LAST_TYPE: Nameidata => u32, 4, "nameidata.last_type";
+        OPEN_FLAGS: OpenFlags => u32, 4, "open_flags.open_flag";
+        FLOCK_TYPE: Flock => u16, 2, "flock.l_type|0";
+        FLOCK_WHENCE: Flock => u16, 2, "flock.l_whence|0";
+        FLOCK_START: Flock => u64, 8, "flock.l_start|0";
+        FLOCK_LENGTH: Flock => u64, 8, "flock.l_len|0";
+        // Since 6.9 these are in a `file_lock_core`, with which a lock begins. A kernel can be built
+        // without locks.
+        LOCK_BLOCKER: FileLock => Ptr<FileLock>, 8, "file_lock.c.flc_blocker|file_lock.fl_blocker|0";
+        LOCK_FILE: FileLock => Ptr<File>, 8, "file_lock.c.flc_file|file_lock.fl_file|0";
+        LOCK_FLAGS: FileLock => u32, 4, "file_lock.c.flc_flags|file_lock.fl_flags|0";
+        LOCK_TYPE: FileLock => u8, 1, "file_lock.c.flc_type|file_lock.fl_type|0";
+        LOCK_PID: FileLock => u32, 4, "file_lock.c.flc_pid|file_lock.fl_pid|0";
         FAULT_AREA: VmFault => Ptr<VmArea>, 8, "vm_fault.vma";
         FAULT_PAGE: VmFault => u64, 8, "vm_fault.pgoff";
         FAULT_FLAGS: VmFault => u32, 4, "vm_fault.flags";

@@ -136,6 +136,11 @@ pub(super) fn range(file: Ptr<File>, offset: u64, length: u64, detail: u32) -> O
 }
 
 #[inline(always)]
+pub(super) fn detail(detail: u32) -> Operands {
+    Operands { detail, ..Operands::default() }
+}
+
+#[inline(always)]
 pub(super) fn name(dentry: Ptr<Dentry>) -> Operands {
     Operands { dentry, ..Operands::default() }
 }

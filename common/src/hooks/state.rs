@@ -30,6 +30,10 @@ pub struct State<W> {
     pub(super) busy: Set<W, 4, { 1 << 14 }>,
     /// A word for each slot of `busy`, which is 0 while that is vacant.
     pub(super) next_bios: [W; 4 << 14],
+    /// The threads in a call by name.
+    pub(super) lookups: Set<W, 8, { 1 << 11 }>,
+    /// A word for each slot of `lookups`.
+    pub(super) lookup_words: [W; 8 << 11],
     /// The kiocbs of watched asynchronous calls.
     pub(super) kiocbs: Set<W, 8, { 1 << 14 }>,
     /// The watched bios: the vector of each that has its own, and else its address.

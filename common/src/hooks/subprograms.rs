@@ -7,8 +7,8 @@
 //! just once. Each is written here as a structure of named arguments, with [`Function`] or [`Loop`].
 
 use super::{
-    Kernel, abi::Scalar, anchors, attribution, cgroups, describe, filter, neighbours, paths,
-    requests, stacks,
+    Kernel, abi::Scalar, anchors, attribution, cgroups, describe, file_locks, filter, lookups,
+    neighbours, paths, requests, stacks,
 };
 
 /// What a subprogram's arguments and results are passed in.
@@ -154,6 +154,10 @@ subprograms! {
     describe::DescribeMountPath,
     /// Writes a part of a path.
     describe::WriteName,
+    /// Writes a part of a path that has not been found.
+    lookups::WriteRest,
+    /// Takes a step from a request for a lock towards its holder.
+    file_locks::FindHolder,
     /// Takes a step up from a dentry, looking for a watched inode or name.
     paths::Climb,
     /// Looks for a watched path among the names above a dentry.

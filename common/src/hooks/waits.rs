@@ -94,6 +94,8 @@ pub(super) fn can_have_prelude(kind: CallKind) -> bool {
         && !kind.is_filesystem_sync()
         && !matches!(kind, Read | SpliceRead | Sync | SyncRange | Close | Fallocate | Seek | Advise)
         && !matches!(kind, ReadDirectory | Map)
+        && !kind.is_by_name()
+        && !kind.is_lock()
 }
 
 /// A watched call is about to begin. Gives the flag that says whether it has had a prelude.

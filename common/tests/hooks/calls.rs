@@ -54,8 +54,15 @@ fn call_on(m: &Machine, kind: CallKind, name: Name) -> (Vec<u64>, (u64, u64, u32
         ReadDirectory => (vec![file], (0, 0, 0)),
         SetAttributes => (vec![1, dentry, changing(m, AttributeFlags::MODE)], (0, 0, 1)),
         Map => (vec![file, 0, 20, 3, 0x8001, 2], (2 * 4096, 20, 0x0080_0103)),
+        LockRange => {
+            let lock = m.allocate();
+            m.set(lock, f::FLOCK_TYPE, 1);
+            m.set(lock, f::FLOCK_START, 10);
+            m.set(lock, f::FLOCK_LENGTH, 20);
+            (vec![1, file, int, lock.address()], (10, 20, 9))
+        }
         Read | Write | Copy | Remap | Rename | Link | Mkdir | Symlink | SyncAll
-        | SyncFilesystem => {
+        | SyncFilesystem | LockFile | OpenByName | StatByName | Access | OtherByName => {
             unreachable!()
         }
     }
@@ -108,8 +115,10 @@ fn each_of_a_kiocbs_flags_is_passed_on() {
 fn each_call_takes_its_operands_from_its_own_arguments() {
     use CallKind::*;
     let special = [Read, Write, Copy, Remap, Rename, Link, Mkdir, Symlink, SyncAll, SyncFilesystem];
+    let is_plain =
+        |&&kind: &&CallKind| !(special.contains(&kind) || kind == LockFile || kind.is_by_name());
     let Scene { m, file, other, .. } = Scene::new();
-    for &kind in CallKind::ALL.iter().filter(|kind| !special.contains(kind)) {
+    for &kind in CallKind::ALL.iter().filter(is_plain) {
         assert!(m.enter(kind, &call_on(&m, kind, other).0).is_none(), "{kind:?}");
         assert_eq!(m.records(), []);
         let (arguments, expected) = call_on(&m, kind, file);

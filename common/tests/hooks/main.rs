@@ -5,6 +5,7 @@ mod bios;
 mod calls;
 mod filter;
 mod layout;
+mod lookups;
 mod machine;
 mod objects;
 mod paths;

@@ -104,6 +104,11 @@ impl ReorderBuffer {
         (*state == State::Open).then_some(event)
     }
 
+    /// An event that has not been written in its final form, whether or not it has ended.
+    pub(super) fn unwritten(&mut self, id: u64) -> Option<&mut Event> {
+        if id < self.first { self.late.get_mut(&id) } else { Some(&mut self.slot(id).0) }
+    }
+
     /// Lets an event be written, as the caller leaves it.
     #[inline(always)]
     pub(super) fn end(&mut self, id: u64) -> Option<&mut Event> {

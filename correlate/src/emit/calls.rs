@@ -2,8 +2,8 @@
 
 use super::{Emitter, Span, definitions::TextKey, flags};
 use crate::Resolver;
-use iotracer_common::abi::{AttributeFlags, Begin, CallFlags, CallKind, DevT};
-use iotracer_trace::{Cache, Event, FileId, Level, Op, Operation, Sink, TaskId};
+use iotracer_common::abi::{AttributeFlags, Begin, CallFlags, CallKind, DevT, LockFlags};
+use iotracer_trace::{Cache, Event, FileId, Level, Op, Operation, Sink, TaskId, TextId};
 
 /// In the detail of a fault.
 pub(crate) const FAULT_FLAG_WRITE: u32 = 1;
@@ -26,6 +26,11 @@ pub(crate) fn is_whole_file(sync: &Begin) -> bool {
 }
 
 #[inline(always)]
+fn lock_flags(begin: &Begin) -> LockFlags {
+    LockFlags::from_bits(begin.detail)
+}
+
+#[inline(always)]
 fn operation(begin: &Begin) -> Operation {
     let is_by_worker = begin.flags.intersects(CallFlags::KERNEL_THREAD | CallFlags::URING_THREAD);
     let changes = |attributes| AttributeFlags::from_bits(begin.detail).intersects(attributes);
@@ -40,7 +45,7 @@ fn operation(begin: &Begin) -> Operation {
         CallKind::Sync if is_whole_file(begin) || is_by_worker => Operation::Fdatasync,
         CallKind::Sync => Operation::Msync,
         CallKind::SyncRange => Operation::SyncFileRange,
-        CallKind::Open => Operation::Open,
+        CallKind::Open | CallKind::OpenByName => Operation::Open,
         CallKind::Close => Operation::Close,
         CallKind::Truncate => Operation::Truncate,
         CallKind::Fallocate => Operation::Fallocate,
@@ -48,7 +53,7 @@ fn operation(begin: &Begin) -> Operation {
         CallKind::Rename => Operation::Rename,
         CallKind::Link => Operation::Link,
         CallKind::MapPages | CallKind::Fault | CallKind::MakeWritable => Operation::Fault,
-        CallKind::Stat => Operation::Stat,
+        CallKind::Stat | CallKind::StatByName => Operation::Stat,
         CallKind::Seek => Operation::Lseek,
         CallKind::Advise if begin.detail == libc::POSIX_FADV_WILLNEED as u32 => {
             Operation::Readahead
@@ -69,12 +74,21 @@ fn operation(begin: &Begin) -> Operation {
         CallKind::SetAttributes if changes(AttributeFlags::TIMES) => Operation::Utimes,
         CallKind::SetAttributes => Operation::Chown,
         CallKind::Map => Operation::Mmap,
+        CallKind::LockRange | CallKind::LockFile => {
+            if lock_flags(begin).contains(LockFlags::UNLOCK) {
+                Operation::Unlock
+            } else {
+                Operation::Lock
+            }
+        }
+        CallKind::Access => Operation::Access,
+        CallKind::OtherByName => Operation::Named,
     }
 }
 
 #[inline(always)]
 fn set_range(event: &mut Event, begin: &Begin) {
-    let &Begin { kind, offset, length, .. } = begin;
+    let &Begin { kind, mut offset, length, .. } = begin;
     let requested = match kind {
         _ if kind.is_iter() || kind.is_range() || kind.is_fault() => Some(length),
         CallKind::SyncRange | CallKind::Fallocate | CallKind::Advise | CallKind::Map => {
@@ -84,17 +98,37 @@ fn set_range(event: &mut Event, begin: &Begin) {
             Some(length.wrapping_sub(offset).wrapping_add(1))
         }
         CallKind::Truncate => None,
+        CallKind::LockRange if lock_flags(begin).contains(LockFlags::HAS_RANGE) => {
+            // A negative length reaches back, and 0 to the end however far that moves.
+            offset = offset.wrapping_add_signed(length.cast_signed().min(0));
+            (length != 0).then_some(length.cast_signed().unsigned_abs())
+        }
         _ => return,
     };
     event.set_offset(offset);
     event.set_requested(requested);
 }
 
+/// The error that a result stands for, if any.
 #[inline(always)]
-fn set_errno(event: &mut Event, result: i64) {
-    if (-MAX_ERRNO..0).contains(&result) {
-        event.set_errno(result.unsigned_abs() as u32);
+pub(crate) fn errno(result: i64) -> Option<u32> {
+    (-MAX_ERRNO..0).contains(&result).then_some(result.unsigned_abs() as u32)
+}
+
+/// The result of a call that moves no data, given the register that holds it.
+pub(crate) fn result(kind: CallKind, register: u64) -> i64 {
+    match kind {
+        CallKind::SyncAll => 0,
+        CallKind::Map | CallKind::OpenByName => register.cast_signed(),
+        // These return an `int`, so the register's upper half means nothing.
+        _ => i64::from(register as i32),
     }
+}
+
+#[inline(always)]
+fn flags_text(emit: &mut Emitter<impl Sink>, begin: &Begin) -> Option<TextId> {
+    let (kind, key) = (begin.kind, flags::call_key(begin)?);
+    Some(emit.definitions.keyed_text(TextKey::CallFlags(kind, key), || flags::call_text(kind, key)))
 }
 
 /// Begins a call's event below `above`.
@@ -112,13 +146,7 @@ pub(crate) fn begin(
     if op == Op::Named && !emit.filter.wants_op(operation.name()) {
         return above.inside();
     }
-    let flags = flags::call_key(begin).map(
-        #[inline(always)]
-        |key| {
-            let text = || flags::call_text(kind, key);
-            emit.definitions.keyed_text(TextKey::CallFlags(kind, key), text)
-        },
-    );
+    let flags = flags_text(emit, begin);
     let above = if kind.is_iter() || kind.is_range() { emit.sample(above) } else { above };
     emit.begin(
         time_ns,
@@ -137,6 +165,22 @@ pub(crate) fn begin(
             set_range(event, begin);
         },
     )
+}
+
+/// Makes a placeholder the event of a call by name, if that is wanted. Returns whether it has.
+pub(crate) fn name_placeholder(
+    emit: &mut Emitter<impl Sink>,
+    span: Span,
+    begin: &Begin,
+    file: FileId,
+) -> bool {
+    let (operation, flags) = (operation(begin), flags_text(emit, begin));
+    let is_wanted = emit.filter.wants_op(operation.name());
+    let Some(event) = emit.event(span).filter(|_| is_wanted) else { return false };
+    event.set_operation(operation);
+    event.set_file(file);
+    event.set_flags(flags);
+    true
 }
 
 /// Begins the event of a `sync` or a `syncfs` below `above`.
@@ -182,7 +226,7 @@ pub(crate) fn end_io(
             event.set_offset(offset);
             event.set_size(u64::try_from(result).unwrap_or(0));
             event.set_cache(cache);
-            set_errno(event, result);
+            event.set_errno(errno(result));
         },
     );
 }
@@ -210,12 +254,7 @@ pub(crate) fn end_other(
         emit.end(span, time_ns, |event| event.set_offset(register));
         return false;
     }
-    let result = match kind {
-        CallKind::SyncAll => 0,
-        CallKind::Map => register.cast_signed(),
-        // These return an `int`, so the register's upper half means nothing.
-        _ => i64::from(register as i32),
-    };
-    emit.end(span, time_ns, |event| set_errno(event, result));
-    result < 0
+    let errno = errno(result(kind, register));
+    emit.end(span, time_ns, |event| event.set_errno(errno));
+    errno.is_some()
 }

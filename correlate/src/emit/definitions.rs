@@ -1,12 +1,14 @@
 //! The numbers by which events refer to texts, files and tasks.
 
 use crate::cache::LookupCache;
-use iotracer_common::abi::{CallKind, DevT, UringStep};
+use iotracer_common::abi::{CallKind, DevT, PidTgid, TaskComm, UringStep};
 use iotracer_trace::{Definition, FileId, FileName, Sink, Task, TaskId, TextId, WaitKind};
 use rustc_hash::FxHashMap;
 
 /// Texts are defined again after so many different ones.
 const MAX_TEXTS: usize = 1 << 14;
+/// Likewise those who are to blame.
+const MAX_BLOCKERS: usize = 1 << 12;
 
 /// What a text is made from, so that it need not be made again to be found.
 #[derive(Clone, Copy)]
@@ -43,6 +45,7 @@ pub(crate) struct Definitions<S> {
     texts: FxHashMap<Vec<u8>, TextId>,
     by_key: FxHashMap<(u64, u64), TextId>,
     cache: LookupCache<TextId>,
+    blockers: FxHashMap<(PidTgid, [u64; 2]), TaskId>,
 }
 
 fn next(count: &mut u64) -> u64 {
@@ -51,8 +54,8 @@ fn next(count: &mut u64) -> u64 {
 
 impl<S: Sink> Definitions<S> {
     pub(super) fn new(sink: S) -> Self {
-        let (texts, by_key, cache) = Default::default();
-        Self { sink, text_count: 0, file_count: 0, task_count: 0, texts, by_key, cache }
+        let (texts, by_key, cache, blockers) = Default::default();
+        Self { sink, text_count: 0, file_count: 0, task_count: 0, texts, by_key, cache, blockers }
     }
 
     pub(crate) fn file(&mut self, file: FileName) -> FileId {
@@ -65,8 +68,28 @@ impl<S: Sink> Definitions<S> {
         TaskId(next(&mut self.task_count))
     }
 
-    /// Has each text defined again when it is next used.
-    pub(super) fn forget_texts(&mut self) {
+    /// Defines a thread of which only the name is known, since it is only to blame for something.
+    pub(crate) fn blocker(&mut self, thread: PidTgid, comm: TaskComm) -> TaskId {
+        if self.blockers.len() == MAX_BLOCKERS {
+            self.blockers.clear();
+        }
+        if let Some(&id) = self.blockers.get(&(thread, comm.0)) {
+            return id;
+        }
+        let name = comm.bytes().into_iter().take_while(|&byte| byte != 0).collect();
+        let id = self.task(Task {
+            pid: thread.tgid(),
+            tid: thread.tid(),
+            comm: name,
+            cgroup: Vec::new(),
+        });
+        self.blockers.insert((thread, comm.0), id);
+        id
+    }
+
+    /// Has each text and each blocker defined again when it is next used.
+    pub(super) fn forget(&mut self) {
+        self.blockers.clear();
         self.texts.clear();
         self.by_key.clear();
         self.cache.clear();

@@ -3,7 +3,7 @@
 //! Each event has only a key made, of the bits that matter. The text is made once for each key.
 
 use super::calls::FAULT_FLAG_WRITE;
-use iotracer_common::abi::{Begin, Bio, BioFlags, BioOp, CallFlags, CallKind};
+use iotracer_common::abi::{Begin, Bio, BioFlags, BioOp, CallFlags, CallKind, LockFlags};
 use iotracer_trace::Flags;
 
 /// In a bio's key, where no [`BioFlags`] are.
@@ -54,7 +54,10 @@ pub(super) fn call_key(begin: &Begin) -> Option<u64> {
         CallKind::Open | CallKind::Close => {
             return Some(u64::from(flags.contains(CallFlags::CREATED)) << 32 | u64::from(detail));
         }
-        CallKind::Seek => return Some(detail.into()),
+        CallKind::Seek | CallKind::OpenByName | CallKind::LockFile => return Some(detail.into()),
+        CallKind::LockRange if LockFlags::from_bits(detail).contains(LockFlags::UNLOCK) => 0,
+        CallKind::LockRange => return Some(detail.into()),
+        CallKind::Access => detail & (libc::R_OK | libc::W_OK | libc::X_OK) as u32,
         CallKind::Fallocate | CallKind::SyncRange | CallKind::Advise | CallKind::Map => detail,
         _ if kind.is_fault() => detail & FAULT_FLAG_WRITE,
         _ => kind.is_range().into(),
@@ -67,7 +70,9 @@ pub(super) fn call_text(kind: CallKind, key: u64) -> String {
     let bits = key as u32;
     let flags = match kind {
         CallKind::Open | CallKind::Close if key >> 32 != 0 => open_flags(bits) | Flags::CREATED,
-        CallKind::Open | CallKind::Close => open_flags(bits),
+        CallKind::Open | CallKind::Close | CallKind::OpenByName => open_flags(bits),
+        CallKind::Access => all_set(bits, &posix![R_OK, W_OK, X_OK]),
+        CallKind::LockRange | CallKind::LockFile => lock_flags(kind, LockFlags::from_bits(bits)),
         CallKind::Seek => {
             return one_of(bits, &posix![SEEK_SET, SEEK_CUR, SEEK_END, SEEK_DATA, SEEK_HOLE]);
         }
@@ -107,6 +112,17 @@ pub(super) fn call_text(kind: CallKind, key: u64) -> String {
         _ => all_set(bits, &IO_FLAGS),
     };
     flags.to_string()
+}
+
+fn lock_flags(kind: CallKind, asked: LockFlags) -> Flags {
+    let (mut flags, locks) = (Flags::empty(), !asked.contains(LockFlags::UNLOCK));
+    flags.set(Flags::FLOCK, kind == CallKind::LockFile);
+    flags.set(
+        if asked.contains(LockFlags::EXCLUSIVE) { Flags::LOCK_EX } else { Flags::LOCK_SH },
+        locks,
+    );
+    flags.set(Flags::LOCK_NB, locks && asked.contains(LockFlags::NOWAIT));
+    flags
 }
 
 fn open_flags(bits: u32) -> Flags {

@@ -218,6 +218,11 @@ impl<S: Sink> Emitter<S> {
         self.cancel(span);
     }
 
+    /// Takes an event's parent from it, if it is not too late for that.
+    pub(crate) fn orphan(&mut self, span: Span) {
+        self.buffer.unwritten(span.id).into_iter().for_each(Event::clear_parent);
+    }
+
     /// Keeps a call from being written until [`Emitter::set_stack`]. If that never comes, its stack
     /// is cut.
     pub(crate) fn await_stack(&mut self, span: Span) {
@@ -272,9 +277,9 @@ impl<S: Sink> Emitter<S> {
         self.buffer.finish(&mut self.definitions.sink);
     }
 
-    /// Passes on what the events that are not final refer to, and forgets all texts.
+    /// Passes on what the events that are not final refer to, and forgets all texts and blockers.
     pub(crate) fn visit_definitions(&mut self, visit: &mut impl FnMut(Reference)) {
-        self.definitions.forget_texts();
+        self.definitions.forget();
         self.buffer.events().flat_map(Event::references).for_each(visit);
     }
 

@@ -74,6 +74,13 @@ impl Announcement {
         (records > 0).then(|| self.path.take(records))?
     }
 
+    /// Likewise, a text that ends with a NUL. It is empty if it has come in none.
+    pub(crate) fn take_text(&mut self, records: u32) -> Option<Vec<u8>> {
+        let built = if records == 0 { PathBuilder::default() } else { mem::take(&mut self.path) };
+        let text = built.components.into_iter().flatten().take_while(|&byte| byte != 0);
+        (built.records == records).then(|| text.collect())
+    }
+
     pub(crate) fn end_mount_path(&mut self, record: &abi::MountPath) {
         let &abi::MountPath { namespace, anchor, names, .. } = record;
         self.mount_path = self.path.take(names).map(|path| MountPath { namespace, anchor, path });

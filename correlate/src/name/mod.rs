@@ -28,6 +28,8 @@ pub(crate) use task::{Task, TaskKind};
 
 /// So many new names can wait for their calls. More are those of calls that were lost.
 const MAX_NEW_NAMES: usize = 1024;
+/// Names that no file has are defined again after so many different ones.
+const MAX_MISSING: usize = 1 << 14;
 
 #[derive(Default)]
 pub(crate) struct Namer {
@@ -35,6 +37,8 @@ pub(crate) struct Namer {
     handles: Handles,
     /// By the key of a dentry: its path, until the rename, link or mkdir that it was announced for.
     new_names: FxHashMap<FileKey, Vec<u8>>,
+    /// The paths that calls have asked for in vain.
+    pub missing: FxHashMap<Vec<u8>, FileId>,
     /// By the address and key of an open file that is below no overlay: its name and number.
     open_file_cache: LookupCache<(FileId, u64)>,
     /// By key: a file's name.
@@ -182,6 +186,17 @@ impl Namer {
             self.new_names.clear();
         }
         self.new_names.insert(dentry, path);
+    }
+
+    /// The name of a file that a call has not found.
+    pub(crate) fn missing_file(&mut self, path: Vec<u8>, emit: &mut Emitter<impl Sink>) -> FileId {
+        if self.missing.len() == MAX_MISSING {
+            self.missing.clear();
+        }
+        *self.missing.entry(path).or_insert_with_key(|path| {
+            let (identity, path) = (String::new(), path.clone());
+            emit.definitions.file(FileName { identity, path, kind: FileKind::Other })
+        })
     }
 
     /// Removes a file whose inode has been freed.

@@ -44,6 +44,11 @@ impl Task {
         }
     }
 
+    /// Its name, if a record has given that.
+    pub(crate) fn comm(&self) -> Option<TaskComm> {
+        self.defined_for.map(|(comm, _)| comm)
+    }
+
     /// The id of its cgroup.
     pub(crate) fn cgroup(&self) -> u64 {
         self.defined_for.map_or(0, |(_, cgroup)| cgroup)

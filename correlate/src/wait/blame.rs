@@ -3,7 +3,7 @@
 use super::{
     Caller, Sleeper,
     functions::Place,
-    locks::{Locks, Suspect},
+    locks::Locks,
     neighbours::{Neighbour, Neighbours},
     stretch::{Joined, Reason},
 };
@@ -11,12 +11,12 @@ use crate::{
     Limited, Location, Resolver,
     emit::{Emitter, waits::Description},
 };
-use iotracer_common::abi::{DevT, TaskComm};
-use iotracer_trace::{FileId, FileKind, FileName, Sink, Task, TaskId, WaitKind};
+use iotracer_common::abi::DevT;
+use iotracer_trace::{FileId, FileKind, FileName, Sink, WaitKind};
 use rustc_hash::FxHashMap;
 use std::{os::unix::ffi::OsStringExt, path::PathBuf, rc::Rc};
 
-/// Culprits and their files are defined again after so many different ones.
+/// Culprits' files are defined again after so many different ones.
 const MAX_DEFINED: usize = 1 << 12;
 /// A shorter wait for a CPU is not put down to `cpu.max`.
 const MIN_THROTTLED_NS: u64 = 1_000_000;
@@ -48,7 +48,6 @@ impl Sleep<'_> {
 pub(super) struct Blame {
     pub locks: Locks,
     pub neighbours: Neighbours,
-    tasks: FxHashMap<Suspect, TaskId>,
     files: FxHashMap<(DevT, Rc<PathBuf>), FileId>,
 }
 
@@ -78,7 +77,7 @@ impl Blame {
                 (_, Some((awaited, waker))) => {
                     let holder = self.locks.blame(awaited, sleep.times, waker);
                     if let Some(holder) = holder.filter(|holder| holder.thread != caller.thread) {
-                        description.blocker = Some(self.task(holder, emit));
+                        description.blocker = Some(holder.define(emit));
                         description.blocker_file =
                             caller.file_id.filter(|_| awaited.file == caller.file);
                     }
@@ -109,23 +108,7 @@ impl Blame {
     }
 
     pub(super) fn forget_definitions(&mut self) {
-        self.tasks.clear();
         self.files.clear();
-    }
-
-    fn task(&mut self, suspect: Suspect, emit: &mut Emitter<impl Sink>) -> TaskId {
-        if self.tasks.len() == MAX_DEFINED {
-            self.tasks.clear();
-        }
-        *self.tasks.entry(suspect).or_insert_with(|| {
-            let comm = TaskComm(suspect.comm).bytes();
-            emit.definitions.task(Task {
-                pid: suspect.thread.tgid(),
-                tid: suspect.thread.tid(),
-                comm: comm.into_iter().take_while(|&byte| byte != 0).collect(),
-                cgroup: Vec::new(),
-            })
-        })
     }
 
     fn name(
@@ -135,7 +118,7 @@ impl Blame {
         resolver: &mut impl Resolver,
         emit: &mut Emitter<impl Sink>,
     ) {
-        (description.blocker, description.blocker_bytes) = (Some(self.task(suspect, emit)), bytes);
+        (description.blocker, description.blocker_bytes) = (Some(suspect.define(emit)), bytes);
         if self.files.len() == MAX_DEFINED {
             self.files.clear();
         }

@@ -1,7 +1,8 @@
 //! Who has held the locks that calls wait for, and who has frozen each filesystem.
 
+use crate::emit::Emitter;
 use iotracer_common::abi::{FileKey, Lock, LockKind, PidTgid, TaskComm};
-use iotracer_trace::WaitKind;
+use iotracer_trace::{Sink, TaskId, WaitKind};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -20,6 +21,10 @@ pub(super) struct Suspect {
 impl Suspect {
     pub(super) fn new(thread: PidTgid, TaskComm(comm): TaskComm) -> Self {
         Self { thread, comm }
+    }
+
+    pub(super) fn define(self, emit: &mut Emitter<impl Sink>) -> TaskId {
+        emit.definitions.blocker(self.thread, TaskComm(self.comm))
     }
 }
 

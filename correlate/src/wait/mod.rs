@@ -360,7 +360,7 @@ impl Waits {
             match prelude.as_mut().filter(|prelude| prelude.span().id == call.id) {
                 Some(prelude) => {
                     prelude.waits.push(wait.first.span);
-                    prelude.last_ns = wait.end_ns;
+                    prelude.last_ns = prelude.last_ns.and(Some(wait.end_ns));
                 }
                 None => emit.release(wait.first.span),
             }

@@ -1,4 +1,4 @@
-//! The waits that come before a call: for a frozen filesystem, or for a directory's lock.
+//! The waits that come before a call: for a frozen filesystem, for a directory's lock, or in a lookup.
 //!
 //! No hook has seen the file by then, and the event must begin all the same. So it begins as a
 //! placeholder, which becomes the call that follows or else is withdrawn with its waits.
@@ -19,8 +19,8 @@ pub(super) struct Prelude {
     span: Span,
     /// Its waits that are over. They stay open until the placeholder's fate is known.
     pub waits: Vec<Span>,
-    /// When the last of those ended.
-    pub last_ns: u64,
+    /// When the last of those ended, if it can time out.
+    pub last_ns: Option<u64>,
     /// The system has borne out that it is a call which would be recorded.
     is_confirmed: bool,
 }
@@ -38,8 +38,20 @@ impl Waits {
         thread: &Thread,
         emit: &mut Emitter<impl Sink>,
     ) {
-        self.drop_prelude(thread.id, emit);
         let span = emit.begin_placeholder(time_ns, thread.context(), thread.task.id);
+        self.follow_prelude(span, Some(time_ns), thread, emit);
+    }
+
+    /// Has a placeholder get a thread's waits. Without a time it is a lookup's, whose end is sure to
+    /// be told.
+    pub(crate) fn follow_prelude(
+        &mut self,
+        span: Span,
+        time_ns: Option<u64>,
+        thread: &Thread,
+        emit: &mut Emitter<impl Sink>,
+    ) {
+        self.drop_prelude(thread.id, emit);
         if span.id != 0 {
             let prelude =
                 Prelude { span, waits: Vec::new(), last_ns: time_ns, is_confirmed: false };
@@ -66,18 +78,29 @@ impl Waits {
         call: Span,
         emit: &mut Emitter<impl Sink>,
     ) -> Span {
-        let sleeper = self.sleepers.get_mut(&thread).filter(|_| call.id != 0);
-        let Some(prelude) = sleeper.and_then(|sleeper| sleeper.prelude.take()) else {
+        let sleeper = self.sleepers.get(&thread).filter(|_| call.id != 0);
+        let Some(prelude) = sleeper.and_then(|sleeper| sleeper.prelude.as_ref()) else {
             self.drop_prelude(thread, emit);
             return call;
         };
         let span = emit.backdate(call, prelude.span);
-        let file = emit.event(span).and_then(|call| call.file_id());
-        for wait in prelude.waits {
+        self.keep_prelude(thread, span, emit);
+        span
+    }
+
+    /// A thread's placeholder has become the event `call`.
+    pub(crate) fn keep_prelude(
+        &mut self,
+        thread: PidTgid,
+        call: Span,
+        emit: &mut Emitter<impl Sink>,
+    ) {
+        let prelude = self.sleepers.get_mut(&thread).and_then(|sleeper| sleeper.prelude.take());
+        let file = emit.event(call).and_then(|call| call.file_id());
+        for wait in prelude.into_iter().flat_map(|prelude| prelude.waits) {
             emit.event(wait).into_iter().for_each(|wait| wait.set_file(file));
             emit.release(wait);
         }
-        span
     }
 
     /// Asks what a thread is doing whose prelude goes on and on, so that it can be shown as hanging.
@@ -112,7 +135,9 @@ impl Waits {
             let is_waiting =
                 self.callers.get(&prelude.span.id).is_some_and(|it| it.stretch.is_some());
             match now_ns {
-                Some(now_ns) => !is_waiting && now_ns > prelude.last_ns + TIMEOUT_NS,
+                Some(now_ns) => {
+                    !is_waiting && prelude.last_ns.is_some_and(|ns| now_ns > ns + TIMEOUT_NS)
+                }
                 None => !(is_waiting && prelude.is_confirmed),
             }
         };

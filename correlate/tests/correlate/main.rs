@@ -10,6 +10,7 @@ mod faults;
 mod filters;
 mod fixtures;
 mod limits;
+mod lookups;
 mod losses;
 mod names;
 mod properties;

@@ -3,14 +3,20 @@
 use crate::support::{
     files::{directory, file_in, unique},
     shell::sh,
-    trace::{recorded, texts},
+    trace::{Event, recorded, texts},
     trials,
 };
 use libtest_mimic::Trial;
 use std::fs;
 
 pub(super) fn trials() -> Vec<Trial> {
-    trials![each_is_seen, their_counts_are_those_of_strace]
+    trials![
+        each_is_seen,
+        failures_have_the_name_that_was_asked_for,
+        a_cold_lookup_is_part_of_its_call,
+        a_lock_names_its_holder,
+        their_counts_are_those_of_strace
+    ]
 }
 
 fn each_is_seen() {
@@ -44,8 +50,74 @@ os.link(\"f\", \"g\"); os.mkdir(\"d\")'");
     assert_eq!(trace.on(&format!("{directory}/d"), "VFS", "mkdir").len(), 1);
 }
 
+fn failures_have_the_name_that_was_asked_for() {
+    let (top, long) = (directory(), "a-long-name-".repeat(10));
+    file_in(&top, "f", 0);
+    let trace = recorded(|| {
+        sh!("cd {top}; python3 -Sc 'import os
+def attempt(call, *arguments):
+    try: call(*arguments)
+    except OSError: pass
+attempt(os.open, \"{long}/b/c\", os.O_WRONLY); attempt(os.stat, \"{top}/./g\"); attempt(os.stat, \"f/g\")
+attempt(os.open, \"f\", os.O_CREAT | os.O_EXCL); attempt(os.stat, \"/proc/missing\")
+os.access(\"f\", os.R_OK); os.access(\"f\", os.X_OK); os.access(\"g\", os.F_OK)'");
+    });
+    let describe = |op| {
+        let events =
+            trace.all("VFS", op).into_iter().filter(|it| op == "access" || it.has("errno"));
+        let own = events.filter(|it| it.text("comm") == "python3");
+        let errno = |it: &Event| if it.has("errno") { it.number("errno") } else { 0 };
+        Vec::from_iter(own.map(|it| format!("{} {}", it.text("path").replace(&top, ""), errno(it))))
+    };
+    assert_eq!(describe("open"), [&format!("/{long}/b/c 2"), "/f 17"]);
+    assert_eq!(describe("stat"), ["/g 2", "/f/g 20"]);
+    assert_eq!(describe("access"), ["/f 0", "/f 13", "/g 2"]);
+}
+
+fn a_cold_lookup_is_part_of_its_call() {
+    let top = directory();
+    sh!("cd {top}; mkdir -p a/b c; touch a/b/f; sync; echo 3 > /proc/sys/vm/drop_caches");
+    let trace = recorded(|| {
+        sh!("sync; echo 3 > /proc/sys/vm/drop_caches; stat {top}/a/b/f; ! cat {top}/c/missing");
+    });
+    for (path, op) in [("a/b/f", "stat"), ("c/missing", "open")] {
+        let call = trace.on(&format!("{top}/{path}"), "VFS", op)[0];
+        let bios = trace.children(call);
+        assert!(
+            !bios.is_empty() && texts(&bios, "cause").iter().all(|it| *it == "metadata"),
+            "{op}"
+        );
+        assert!(bios.iter().all(|bio| bio.number("time_ns") > call.number("time_ns")));
+    }
+}
+
+fn a_lock_names_its_holder() {
+    let path = file_in(&directory(), "f", 0);
+    for (function, flags) in [("flock", "FLOCK|LOCK_EX"), ("lockf", "LOCK_EX")] {
+        let trace = recorded(|| {
+            sh!("python3 -Sc 'import fcntl, os, time
+def lock():
+    file = os.open(\"{path}\", os.O_RDWR); fcntl.{function}(file, fcntl.LOCK_EX); return file
+held = lock()
+for waiters in (1, 2):
+    if os.fork() == 0: os.close(held); lock(); os._exit(0)
+    while open(\"/proc/locks\").read().count(\"->\") < waiters: time.sleep(0.05)
+time.sleep(0.2); fcntl.{function}(held, fcntl.LOCK_UN); os.wait(); os.wait()'");
+        });
+        let (locks, unlocks) = (trace.on(&path, "VFS", "lock"), trace.on(&path, "VFS", "unlock"));
+        assert_eq!((texts(&locks, "flags"), unlocks.len()), (vec![flags; 3], 1));
+        assert!(!locks[0].has("blocker_pid"));
+        for waiter in &locks[1..] {
+            assert_eq!(waiter.number("blocker_pid"), locks[0].number("pid"));
+            assert_eq!(waiter.text("blocker_comm"), "python3");
+            assert!(waiter.number("duration_ns") >= 200_000_000);
+        }
+    }
+}
+
 /// Each op, and the system calls that make it.
-const SYSTEM_CALLS: [(&str, &[&str]); 14] = [
+const SYSTEM_CALLS: [(&str, &[&str]); 15] = [
+    ("access", &["access", "faccessat", "faccessat2"]),
     ("open", &["openat"]),
     ("stat", &["fstat", "newfstatat", "statx"]),
     ("read", &["read"]),
@@ -62,8 +134,8 @@ const SYSTEM_CALLS: [(&str, &[&str]); 14] = [
     ("mmap", &["mmap"]),
 ];
 
-/// The name of the system call in a line of `strace -y`, if it has succeeded on a file below `top`,
-/// which is the working directory.
+/// The name of the system call in a line of `strace -y`, if it is on a file below `top`, which is the
+/// working directory. Of those that fail, only opens, stats and `access` count.
 fn system_call<'a>(line: &'a str, top: &str) -> Option<&'a str> {
     let (name, rest) = line.split_once('(')?;
     let is_elsewhere =
@@ -71,7 +143,8 @@ fn system_call<'a>(line: &'a str, top: &str) -> Option<&'a str> {
             && !matches!(name, "read" | "write" | "symlinkat");
     let is_on_descriptor = name == "mmap" || rest.starts_with(|first: char| first.is_ascii_digit());
     let is_own = if is_on_descriptor { rest.contains(&format!("<{top}")) } else { !is_elsewhere };
-    let is_call = is_own && !line.contains(") = -1 ") && !line.contains("O_PATH");
+    let may_fail = ["open", "stat", "access"].iter().any(|part| name.contains(part));
+    let is_call = is_own && (may_fail || !line.contains(") = -1 ")) && !line.contains("O_PATH");
     is_call.then_some(if line.contains("AT_REMOVEDIR") { "rmdir" } else { name })
 }
 
@@ -90,7 +163,8 @@ fn their_counts_are_those_of_strace() {
             let made = lines.lines().filter_map(|line| system_call(line, &top));
             let expected = made.filter(|name| names.contains(name)).count();
             let mut events = trace.all("VFS", op);
-            events.retain(|event| Some(event.text("comm")) == program && !event.has("errno"));
+            let may_fail = matches!(*op, "open" | "stat" | "access");
+            events.retain(|it| Some(it.text("comm")) == program && (may_fail || !it.has("errno")));
             events.retain(|event| event.text("path").starts_with(&top));
             assert_eq!(events.len(), expected, "{op} by {command}: {:?}", texts(&events, "path"));
             *seen += expected;

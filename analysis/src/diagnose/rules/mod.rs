@@ -4,6 +4,7 @@
 //! list below. Its test, with a near miss that must not fire, goes in `tests/analysis/rules/`.
 
 mod background_contention;
+mod failed_lookups;
 mod hung_io;
 mod periodic_stall;
 mod read_modify_write;
@@ -66,6 +67,7 @@ rules! {
     read_modify_write: read_modify_write::ReadModifyWrite,
     stale_offset: stale_offset::StaleOffset,
     repeated_sequence: repeated_sequence::RepeatedSequence,
+    failed_lookups: failed_lookups::FailedLookups,
     wasted_readahead: wasted_readahead::WastedReadahead,
     background_contention: background_contention::BackgroundContention,
     uring_no_batching: uring_no_batching::UringNoBatching,

@@ -3,6 +3,7 @@
 mod background_contention;
 mod commits;
 mod hung_io;
+mod lookups;
 mod opens;
 mod reads;
 mod uring;

@@ -57,8 +57,8 @@ macro_rules! handle {
 macro_rules! probe_points {
     (
         calls |$m:ident, $argument:ident| {$(
-            $kind:ident: $scope:ident, $call_attach:ident $function:ident $call_parameters:tt
-                $(=> $operands:expr)?;
+            $kind:ident: $scope:ident, $call_attach:ident $($function:ident)|+
+                ($($call_parameter:tt)*) $(=> $operands:expr)?;
         )*}
         events |$k:ident, $arguments:ident| {$(
             $(#[$doc:meta])*
@@ -85,7 +85,7 @@ macro_rules! probe_points {
                 match self {$(
                     Self::$kind => &const { point!(
                         Probe::Call(Self::$kind), Group::Calls(Scope::$scope), Self::$kind.need(),
-                        $call_attach, [$function], $call_parameters
+                        $call_attach, [$($function)|+], ($($call_parameter)*)
                     ) },
                 )*}
             }
@@ -101,7 +101,7 @@ macro_rules! probe_points {
             macro_rules! read {
                 ($type:ty, $index:expr) => { <$type as Scalar>::from_word($argument($index)) };
             }
-            match kind { $(CallKind::$kind => handle!(read, $call_parameters $(=> $operands)?),)* }
+            match kind { $(CallKind::$kind => handle!(read, ($($call_parameter)*) $(=> $operands)?),)* }
         }
 
         impl Event {
@@ -156,7 +156,7 @@ macro_rules! probe_points {
                 }
             };
             (Call, $callback:ident) => {
-                $callback! { $(Call $kind $call_attach [$function] $call_parameters;)* }
+                $callback! { $(Call $kind $call_attach [$($function)+] ($($call_parameter)*);)* }
             };
         }
 

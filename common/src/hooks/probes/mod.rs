@@ -61,6 +61,8 @@ pub enum Group {
     Journal(Magic),
     /// By the module's file tree, with overlayfs.
     Overlay,
+    /// By a recording of the calls that move no data.
+    Metadata,
     /// By a recording of waits.
     Waits,
     /// By the URING level.

@@ -9,7 +9,7 @@ use super::{
     super::{
         Arguments, Kernel, Memory,
         abi::{CallFlags, CallKind, Magic, Scalar, Scope, UringStep as Step},
-        bios, calls, filter, markers, mounts,
+        bios, calls, file_locks, filter, layout as f, lookups, markers, mounts,
         operands::{self as on, Operands},
         processes, requests,
         types::*,
@@ -18,7 +18,7 @@ use super::{
         waits,
     },
     Attach, Expected,
-    Group::{self, Always, Journal, Overlay, Processes, Recording, Uring, Waits},
+    Group::{self, Always, Journal, Metadata, Overlay, Processes, Recording, Uring, Waits},
     Need::{Optional, Required, Wanted},
     Parameter, Probe, ProbePoint, Symbol, Trusted,
     generate::{c_string, expected, handle, point, probe_points},
@@ -83,6 +83,20 @@ probe_points! {
         Map: Metadata, Function vm_mmap_pgoff(
             file: Ptr<File>, _, length: u64, protection: u64, flags: u64, page: u64
         ) => on::map(m, file, (page, length), protection, flags);
+        LockRange: Metadata, Function fcntl_setlk(_, file: Ptr<File>, command: u32, lock: Ptr<Flock>)
+            => file_locks::of_range(m, file, command, lock);
+        LockFile: Metadata, Function locks_lock_inode_wait(_, lock: Ptr<FileLock>)
+            => file_locks::of_whole(m, lock);
+
+        // These are on no file yet. Several of their functions had been renamed by 7.3.
+        OpenByName: Metadata, Function do_file_open | do_filp_open(_, _, flags: Ptr<OpenFlags>)
+            => on::detail(m.read(flags, f::OPEN_FLAGS));
+        StatByName: Metadata, Function vfs_statx() => on::detail(0);
+        Access: Metadata, Function do_faccessat(_, _, mode: u32, _) => on::detail(mode);
+        OtherByName: Metadata, Function filename_unlinkat | filename_rmdir | filename_mkdirat
+            | filename_renameat2 | filename_linkat | filename_symlinkat
+            | do_unlinkat | do_rmdir | do_mkdirat | do_renameat2 | do_linkat | do_symlinkat
+            | do_readlinkat | do_fchmodat | do_fchownat | do_utimes() => on::detail(0);
     }
 
     // NAME: GROUP, NEED ATTACH SYMBOL [in MODULE] | ..., (PROTOTYPE) => its handler;
@@ -148,6 +162,16 @@ probe_points! {
         /// A file on an overlay has been copied up. Its handler is the file tree's.
         CopiedUp: Overlay, Required Function ovl_inode_update in overlay,
             (overlay: Trusted<Inode>, upper: Trusted<Dentry>);
+
+        /// The walk along a path has reached its file.
+        WalkCompleted: Metadata, Wanted Function complete_walk, (walk: Ptr<Nameidata>)
+            => lookups::on_completed(k, walk);
+        /// The walk along a path is over, however it has gone.
+        WalkTerminated: Metadata, Wanted Function terminate_walk, (walk: Ptr<Nameidata>)
+            => lookups::on_terminated(k, walk);
+        /// An attempt to lock a file is over.
+        LockAttempted: Metadata, Optional Tracepoint posix_lock_inode | flock_lock_inode,
+            (_, request: Ptr<FileLock>, result: u32) => file_locks::on_attempt(k, request, result);
 
         /// A task is woken.
         TaskWoken: Waits, Required Tracepoint sched_waking, (task: Trusted<Task>)

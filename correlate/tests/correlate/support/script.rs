@@ -77,6 +77,7 @@ impl Script {
             Record::MountPath(record) => MountPath { thread, ..record }.into(),
             Record::Traffic(record) => Traffic { thread, comm, ..record }.into(),
             Record::Lock(record) => Lock { thread, ..record }.into(),
+            Record::Walked(record) => Walked { thread, ..record }.into(),
             Record::KernelStack(record) => KernelStack { thread, ..record }.into(),
             other => other,
         };

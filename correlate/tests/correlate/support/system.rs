@@ -146,6 +146,10 @@ impl Resolver for System {
         !self.exited_tids.contains(&tid)
     }
 
+    fn process_name(&self, pid: u32) -> Vec<u8> {
+        format!("process{pid}").into()
+    }
+
     fn function_name(&self, function: u32) -> &str {
         FUNCTIONS[function as usize]
     }

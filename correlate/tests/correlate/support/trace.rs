@@ -78,7 +78,7 @@ impl Collector {
         }
         let view = View::new(event, &self.names);
         let (call, wait) = (view.as_call(), view.as_wait());
-        let blocker = wait.and_then(|wait| wait.blocker());
+        let blocker = view.blocker();
         let later = [
             ("cpu_ns", event.cpu_ns().map(|ns| ns.to_string())),
             ("stack", call.and_then(|call| call.stack()).map(text)),

@@ -12,7 +12,7 @@ use crate::{
     threads::Thread,
     wait::Waits,
 };
-use iotracer_common::abi::{Begin, CallFlags, CallKind, FileKey, Return, Walked};
+use iotracer_common::abi::{Begin, CallFlags, CallKind, Return, Walked};
 use iotracer_trace::Sink;
 use smallvec::SmallVec;
 
@@ -22,8 +22,8 @@ pub(crate) struct Lookup {
     span: Span,
     /// The bios that it has caused.
     bios: SmallVec<[Span; 2]>,
-    /// The watched file at which its walk has ended, and what was left of its path.
-    end: Option<(FileKey, Vec<u8>)>,
+    /// Where its walk has ended, if that is watched, and what was left of its path.
+    end: Option<(Walked, Vec<u8>)>,
     /// Its return may have been lost, so a later call need not be inside it.
     pub may_be_over: bool,
 }
@@ -87,6 +87,15 @@ pub(crate) fn withdraw(
     emit.withdraw(lookup.span);
 }
 
+/// Whether a call can have got that error from the directory that its path starts at.
+fn may_fail_at_start(call: &Begin, errno: Option<i32>) -> bool {
+    let creates = call.kind == CallKind::OpenByName && call.detail & libc::O_CREAT as u32 != 0;
+    match errno {
+        Some(libc::EACCES) => !creates,
+        errno => matches!(errno, Some(libc::EISDIR | libc::EEXIST | libc::ENOTDIR)),
+    }
+}
+
 /// The name that was asked for, given the `path` at which its walk has ended and the `rest` from the
 /// component that it was at. `path` has that component too if the walk had stepped into it.
 fn asked_path(path: &[u8], rest: &[u8], is_missing: bool) -> Vec<u8> {
@@ -124,7 +133,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         let thread = threads.get(walked.thread);
         let rest = thread.announcement.take_text(walked.names);
         let Some(lookup) = &mut thread.lookup else { return };
-        lookup.end = rest.filter(|_| !walked.file.is_none()).map(|rest| (walked.file, rest));
+        lookup.end = rest.filter(|_| !walked.file.is_none()).map(|rest| (*walked, rest));
         if walked.flags.contains(CallFlags::HAS_STACK) {
             emit.await_stack(lookup.span);
             resolver.unwind(walked.thread, lookup.span.id);
@@ -142,12 +151,17 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
         // io_uring first tries whether all is cached, and then makes the call again.
         let is_event =
             errno != Some(libc::EAGAIN) && (errno.is_some() || begin.kind == CallKind::Access);
-        let file = end.as_ref().filter(|_| is_event).and_then(|(key, rest)| {
-            let Some((_, file)) = name.files.visible(*key) else {
+        let file = end.as_ref().filter(|_| is_event).and_then(|(walked, rest)| {
+            let Some((_, file)) = name.files.visible(walked.file) else {
                 emit.count_unpaired(1);
                 return None;
             };
-            let path = asked_path(&file.path, rest, errno == Some(libc::ENOENT));
+            let is_stale = walked.may_be_stale && may_fail_at_start(begin, errno);
+            let path = asked_path(
+                &file.path,
+                if is_stale { b"" } else { rest },
+                errno == Some(libc::ENOENT),
+            );
             Some(if *path == *file.path { file.id } else { name.missing_file(path, emit) })
         });
         let (kind, span) = (begin.kind, *span);

@@ -401,6 +401,9 @@ records! {
         thread: PidTgid;
         /// The watched file or directory that it has come to, if any.
         file: FileKey;
+        /// It has failed at its last component, or else before its first, and then the names are
+        /// whatever was in memory.
+        may_be_stale: bool,
         /// It may have [`CallFlags::HAS_STACK`].
         flags: CallFlags,
         /// If it has failed: how many [`Name`] records hold the path from the component that it was

@@ -16,7 +16,7 @@ use super::{
     types::Nameidata,
 };
 
-/// Of `enum last_type`: the walk has come to no component yet.
+/// Of `enum last_type`: the walk has come to no component yet, or has failed at its last.
 const LAST_ROOT: u32 = 1;
 /// How much of a name one record holds, and how many records `PATH_MAX` takes.
 const NAME_BYTES: u32 = 32;
@@ -116,11 +116,12 @@ fn report(k: impl Kernel, walk: Ptr<Nameidata>, outcome: u64) -> Option<()> {
     word.store(word.load() | HAS_REPORTED);
     let flags = if k.has(Options::STACKS) { stacks::sample(k) } else { CallFlags::EMPTY };
     let mut rest = WriteRest { at: Ptr::NULL, records: 0 };
-    if outcome == REPORTS_FAILURE && k.read(walk, f::WALK_LAST_TYPE) != LAST_ROOT {
+    if outcome == REPORTS_FAILURE {
         rest = WriteRest { at: k.read(walk, f::WALK_LAST), ..rest }.iterate(k, MAX_RECORDS);
     }
     if rest.at.is_null() {
-        ring::begin(k, || Walked { thread: k.thread(), file, flags, names: rest.records });
+        let (may_be_stale, names) = (k.read(walk, f::WALK_LAST_TYPE) == LAST_ROOT, rest.records);
+        ring::begin(k, || Walked { thread: k.thread(), file, may_be_stale, flags, names });
     } else {
         ring::lose(k, Loss::Buffer);
     }

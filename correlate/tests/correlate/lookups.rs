@@ -10,12 +10,16 @@ fn lookup(kind: CallKind, detail: i32) -> Begin {
     Begin { kind, detail: detail.cast_unsigned(), ..Begin::default() }
 }
 
-/// The walk of the running call ends at `file`, with `rest` to go.
-fn walk<'a>(script: &'a mut Script, file: FileKey, rest: &str) -> &'a mut Script {
+fn spell(script: &mut Script, rest: &str) {
     let mut bytes = [0; 32];
     bytes[..rest.len()].copy_from_slice(rest.as_bytes());
     let bytes = std::array::from_fn(|word| u64::from_ne_bytes(bytes.as_chunks().0[word]));
     script.push(Name { rest: 32, bytes, ..Name::default() });
+}
+
+/// The walk of the running call ends at `file`, with `rest` to go.
+fn walk<'a>(script: &'a mut Script, file: FileKey, rest: &str) -> &'a mut Script {
+    spell(script, rest);
     script.push(Walked { file, names: 1, ..Walked::default() })
 }
 
@@ -58,6 +62,18 @@ fn a_failure_has_the_name_that_was_asked_for() {
         let mut script = Script::new();
         walk(script.begin(lookup(CallKind::OpenByName, libc::O_WRONLY)), A, rest).ret(result);
         script.run().expect(&[&format!("op=open path={path} flags=O_WRONLY errno={}", -result)]);
+    }
+}
+
+#[test]
+fn a_walk_that_may_not_have_begun_has_only_its_directory() {
+    for (flags, result, path) in
+        [(0, EACCES, "/data/a"), (0, ENOENT, "/data/a/x"), (libc::O_CREAT, EACCES, "/data/a/x")]
+    {
+        let mut script = Script::new();
+        spell(script.begin(lookup(CallKind::OpenByName, flags)), "x");
+        script.push(Walked { file: A, names: 1, may_be_stale: true, ..Walked::default() });
+        script.ret(result).run().expect(&[&format!("op=open path={path}")]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The calls of `--metadata`.
 
 use crate::support::{
-    files::{directory, file_in, unique},
+    files::{SHARED, directory, file_in, unique},
     shell::sh,
     trace::{Event, recorded, texts},
     trials,
@@ -76,9 +76,10 @@ os.access(\"f\", os.R_OK); os.access(\"f\", os.X_OK); os.access(\"g\", os.F_OK)'
 
 fn a_cold_lookup_is_part_of_its_call() {
     let top = directory();
-    sh!("cd {top}; mkdir -p a/b c; touch a/b/f; sync; echo 3 > /proc/sys/vm/drop_caches");
+    // The journal keeps its blocks in memory until a freeze empties it.
+    sh!("cd {top}; mkdir -p a/b c; touch a/b/f; fsfreeze -f {SHARED}; fsfreeze -u {SHARED}");
     let trace = recorded(|| {
-        sh!("sync; echo 3 > /proc/sys/vm/drop_caches; stat {top}/a/b/f; ! cat {top}/c/missing");
+        sh!("echo 3 > /proc/sys/vm/drop_caches; stat {top}/a/b/f; ! cat {top}/c/missing");
     });
     for (path, op) in [("a/b/f", "stat"), ("c/missing", "open")] {
         let call = trace.on(&format!("{top}/{path}"), "VFS", op)[0];
@@ -120,7 +121,7 @@ const SYSTEM_CALLS: [(&str, &[&str]); 15] = [
     ("access", &["access", "faccessat", "faccessat2"]),
     ("open", &["openat"]),
     ("stat", &["fstat", "newfstatat", "statx"]),
-    ("read", &["read"]),
+    ("read", &["read", "pread64"]),
     ("write", &["write"]),
     ("readdir", &["getdents64"]),
     ("mkdir", &["mkdir", "mkdirat"]),
@@ -138,9 +139,10 @@ const SYSTEM_CALLS: [(&str, &[&str]); 15] = [
 /// working directory. Of those that fail, only opens, stats and `access` count.
 fn system_call<'a>(line: &'a str, top: &str) -> Option<&'a str> {
     let (name, rest) = line.split_once('(')?;
-    let is_elsewhere =
-        rest.split('"').nth(1).is_some_and(|path| path.starts_with('/') && !path.starts_with(top))
-            && !matches!(name, "read" | "write" | "symlinkat");
+    let is_elsewhere = rest.split('"').nth(1).is_some_and(|path| path.starts_with('/') && !path.starts_with(top))
+            && !matches!(name, "read" | "write" | "symlinkat")
+            // Without `fchmodat2`, the C library goes through this.
+            && !rest.starts_with("\"/proc/self/fd/");
     let is_on_descriptor = name == "mmap" || rest.starts_with(|first: char| first.is_ascii_digit());
     let is_own = if is_on_descriptor { rest.contains(&format!("<{top}")) } else { !is_elsewhere };
     let may_fail = ["open", "stat", "access"].iter().any(|part| name.contains(part));

@@ -81,6 +81,7 @@ static void __used layout(void)
 	FIELD(D_NEXT_ALIAS, dentry, d_alias.next);
 	FIELD(S_DEV, super_block, s_dev);
 	FIELD(S_MAGIC, super_block, s_magic);
+	FIELD(S_FLAGS, super_block, s_flags);
 	FIELD(S_ROOT, super_block, s_root);
 	FIELD(S_TYPE, super_block, s_type);
 	FIELD(S_FS_INFO, super_block, s_fs_info);

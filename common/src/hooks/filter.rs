@@ -201,7 +201,8 @@ impl Function for Decide {
         }
         if k.has(Options::EVERYTHING) {
             let is_device = k.read(inode, f::I_MODE).file_type() == FileMode::BLOCK_DEVICE;
-            flags |= WatchFlags::WATCHED.when(is_device || is_ordinary(k, inode));
+            let is_stored = is_ordinary(k, inode) && !is_shared_memory(k, inode);
+            flags |= WatchFlags::WATCHED.when(is_device || is_stored);
         } else {
             if by_call && k.has(Options::ANY_FILE) && is_ordinary(k, inode) {
                 flags |= WatchFlags::WATCHED;
@@ -261,6 +262,16 @@ fn is_ordinary(m: impl Memory, inode: Ptr<Inode>) -> bool {
     let kind = m.read(inode, f::I_MODE).file_type();
     matches!(kind, FileMode::REGULAR | FileMode::DIRECTORY | FileMode::SYMLINK)
         && !m.read(m.read(inode, f::I_SB), f::S_MAGIC).is_pseudo()
+}
+
+/// Whether the inode is on the kernel's own tmpfs, which is behind shared anonymous mappings, System V
+/// segments and memfds.
+#[inline(always)]
+fn is_shared_memory(m: impl Memory, inode: Ptr<Inode>) -> bool {
+    const SB_KERNMOUNT: u64 = 1 << 22;
+    let superblock = m.read(inode, f::I_SB);
+    m.read(superblock, f::S_MAGIC) == Magic::TMPFS
+        && m.read(superblock, f::S_FLAGS) & SB_KERNMOUNT != 0
 }
 
 /// Reports a data file on a watched filesystem that may have a watched name which is not in the

@@ -115,6 +115,7 @@ layout! {
         D_NEXT_ALIAS: Dentry => Ptr<HlistNode>, 8, "dentry.d_u.d_alias.next|dentry.d_alias.next";
         S_DEV: SuperBlock => DevT, 4, "super_block.s_dev";
         S_MAGIC: SuperBlock => Magic, 8, "super_block.s_magic";
+        S_FLAGS: SuperBlock => u64, 8, "super_block.s_flags";
         S_ROOT: SuperBlock => Ptr<Dentry>, 8, "super_block.s_root";
         S_TYPE: SuperBlock => Ptr<Void>, 8, "super_block.s_type";
         S_FS_INFO: SuperBlock => Ptr<Void>, 8, "super_block.s_fs_info";

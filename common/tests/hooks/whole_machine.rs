@@ -3,7 +3,7 @@
 use crate::{machine::*, objects::*};
 use iotracer_common::{
     abi::{CallKind, Command, DevT, Magic, Options, Record},
-    hooks::{Memory, calls},
+    hooks::{Memory, calls, layout as f},
 };
 
 fn scene(options: Options) -> Scene {
@@ -16,6 +16,16 @@ fn every_file_is_watched_but_those_of_pseudo_filesystems() {
     let Scene { m, root, other, .. } = scene(Options::EMPTY);
     let proc = m.mount(Some(m.mkdir(root, "proc")), m.filesystem(Magic(0x9fa0), DevT(22)));
     assert!(m.sees(other) && !m.sees(m.create(proc, "stat")));
+}
+
+#[test]
+fn a_mounted_tmpfs_is_watched_and_shared_memory_is_not() {
+    let Scene { m, root, .. } = scene(Options::EMPTY);
+    let mount =
+        |name, device| m.mount(Some(m.mkdir(root, name)), m.filesystem(Magic::TMPFS, DevT(device)));
+    let (mounted, internal) = (mount("tmp", 30), mount("internal", 1));
+    m.set(m.superblock(internal), f::S_FLAGS, 1 << 22);
+    assert!(m.sees(m.create(mounted, "file")) && !m.sees(m.create(internal, "zero")));
 }
 
 #[test]

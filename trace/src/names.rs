@@ -109,6 +109,14 @@ struct TaskRecord {
     cgroup: u32,
 }
 
+/// Begins what stands in for an identity that is not known. No UTF-8 text begins so.
+const BY_PATH: &[u8] = b"\xff";
+
+/// The [`FileName::identity`] that an entry of `Names::identities` was made for.
+fn as_stated(identity: &[u8]) -> &[u8] {
+    if identity.starts_with(BY_PATH) { &[] } else { identity }
+}
+
 impl Names {
     /// Adds a definition, and returns its number.
     pub fn define(&mut self, definition: Definition) -> u64 {
@@ -128,11 +136,13 @@ impl Names {
                 let slash = path.iter().rposition(|&byte| byte == b'/');
                 let (directory, last) = path.split_at(slash.map_or(0, |slash| slash + 1));
                 let directory = self.parts.intern(directory).to_ne_bytes();
-                self.files.push(FileRecord {
-                    identity: self.identities.intern(identity.as_bytes()),
-                    path: self.paths.intern(&[&directory, last].concat()),
-                    kind,
-                });
+                let path = self.paths.intern(&[&directory, last].concat());
+                let identity = if identity.is_empty() {
+                    self.identities.intern(&[BY_PATH, &path.to_ne_bytes()].concat())
+                } else {
+                    self.identities.intern(identity.as_bytes())
+                };
+                self.files.push(FileRecord { identity, path, kind });
                 self.expanded_files.grow(self.files.len());
                 self.files.len()
             }
@@ -149,7 +159,7 @@ impl Names {
     #[inline]
     pub fn file_numbered(&self, number: u64) -> Option<&FileName> {
         self.expanded_files.get(&self.files, number as usize, |file| FileName {
-            identity: String::from_utf8_lossy(self.identities.get(file.identity)).into(),
+            identity: String::from_utf8_lossy(as_stated(self.identities.get(file.identity))).into(),
             path: self.path_numbered(file.path as usize).unwrap_or_default(),
             kind: file.kind,
         })
@@ -170,7 +180,7 @@ impl Names {
 
     /// The [`FileName::identity`] that [`Names::identity`] gave that number for.
     pub fn identity_numbered(&self, number: usize) -> Option<&[u8]> {
-        self.identities.find(number)
+        self.identities.find(number).map(as_stated)
     }
 
     /// What kind of file an event is on.
@@ -215,7 +225,8 @@ impl Names {
         self.file_numbered(event.get(Field::File)?)
     }
 
-    /// A small number that all names of the file that an event is on share.
+    /// A small number that all names of the file that an event is on share. Files whose identity is
+    /// not known, such as those that a lookup did not find, are told apart by their paths.
     #[inline]
     pub fn identity(&self, event: &Event) -> Option<usize> {
         self.files.get(event.get(Field::File)? as usize).map(|file| file.identity as usize)

@@ -1,8 +1,8 @@
 //! Each typed accessor gives what its setter was given, and each event has one kind.
 
 use iotracer_trace::{
-    Cache, Cause, Definition, Event, FileId, FileKind, FileName, Flags, Level, Names, Op, Route,
-    Task, TaskId, TextId, Typed, View,
+    Cache, Cause, Definition, Event, Field, FileId, FileKind, FileName, Flags, Level, Names, Op,
+    Route, Task, TaskId, TextId, Typed, View,
 };
 
 fn names() -> Names {
@@ -16,6 +16,19 @@ fn names() -> Names {
     }
     names.define(Definition::Task(Task { pid: 7, tid: 8, ..Task::default() }));
     names
+}
+
+#[test]
+fn files_without_an_identity_are_told_apart_by_their_paths() {
+    let mut names = Names::default();
+    let events = ["/a", "/b", "/a"].map(|path| {
+        let file = FileName { identity: String::new(), path: path.into(), kind: FileKind::Other };
+        Event::new(1, 0, Level::Vfs, Op::Open)
+            .with(Field::File, names.define(Definition::File(file)))
+    });
+    assert_eq!(events.each_ref().map(|event| names.identity(event)), [0, 1, 0].map(Some));
+    assert_eq!(names.identity_numbered(1), Some(&b""[..]));
+    assert_eq!(names.file(&events[1]).unwrap().identity, "");
 }
 
 #[test]

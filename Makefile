@@ -7,7 +7,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo          boot a guest, trace fio and SQLite, and explain what they did'
+	@echo 'make demo          boot a guest, trace SQLite beside a backup, and explain its slowest call'
 	@echo 'make tool          build iotracectl as target/tree/release/iotracectl'
 	@echo 'make static        build it as target/static/iotracectl, which needs no library'
 	@echo 'make install       install it in PREFIX, with its manual and the source of the module'

@@ -35,8 +35,10 @@ impl Owner {
 /// A bio is submitted.
 #[inline(always)]
 pub fn on_submit<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
-    let page = if k.has(Options::WAITS) { neighbours::on_bio(k, bio) } else { None };
-    let is_written = write(k, bio, page).is_some();
+    if k.has(Options::WAITS) {
+        neighbours::on_bio(k, bio);
+    }
+    let is_written = write(k, bio).is_some();
     if !k.has(Options::RECORD) {
         return;
     }
@@ -54,9 +56,9 @@ fn is_watched_whole(k: impl Kernel, device: DevT) -> bool {
         || (k.has(Options::RECORD) && k.state().devices.contains(filter::device_entry(device)))
 }
 
-/// Writes the record of a bio, if it is watched. What its first page shows may be known already.
+/// Writes the record of a bio, if it is watched.
 #[inline(always)]
-fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>, page: Option<PageOwner>) -> Option<()> {
+fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     let (devices, target @ (device, holder)) = (&k.state().devices, BioInfo::target(k, bio)?);
     let is_all = k.has(Options::EVERYTHING);
     let has_files = (is_all && !holder.is_null())
@@ -70,7 +72,7 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>, page: Option<PageOwner>) -> Opti
     let owner = if !has_files {
         None
     } else if info.has_data() {
-        find_owner(k, bio, &info, page)
+        find_owner(k, bio, &info)
     } else {
         Some(Owner::of(Attribution::Filesystem, false))
     };
@@ -123,22 +125,14 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>, page: Option<PageOwner>) -> Opti
 
 /// Finds the owner of a bio with data, unless that is not watched.
 #[inline(always)]
-fn find_owner<K: Kernel>(
-    k: K,
-    bio: K::Trusted<Bio>,
-    info: &BioInfo,
-    page: Option<PageOwner>,
-) -> Option<Owner> {
-    let page = match page {
-        Some(page) => page,
-        None => attribution::page_owner_by(
-            k,
-            bio,
-            info,
-            #[inline(always)]
-            |page| page.call(k),
-        ),
-    };
+fn find_owner<K: Kernel>(k: K, bio: K::Trusted<Bio>, info: &BioInfo) -> Option<Owner> {
+    let page = attribution::page_owner_by(
+        k,
+        bio,
+        info,
+        #[inline(always)]
+        |page| page.call(k),
+    );
     match page.attribution? {
         Attribution::File => file_owner(k, bio, info, &page),
         Attribution::Call => {

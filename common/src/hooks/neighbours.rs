@@ -53,9 +53,9 @@ pub(super) fn on_dirtying(k: impl Kernel, file: Ptr<File>, key: FileKey, bytes: 
     }
 }
 
-/// A bio is submitted. Returns what its first page shows, if that has been looked at.
+/// A bio is submitted.
 #[inline(always)]
-pub(super) fn on_bio<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<PageOwner> {
+pub(super) fn on_bio<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     let (devices, target @ (device, holder)) = (&k.state().devices, BioInfo::target(k, bio)?);
     if !(k.has(Options::EVERYTHING)
         || devices.contains(device_entry(device))
@@ -66,8 +66,8 @@ pub(super) fn on_bio<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<PageOwner>
         return None;
     }
     let info = BioInfo::read(k, bio, target).filter(BioInfo::has_data)?;
-    let page = attribution::page_owner_by(k, bio, &info, |page| page.call(k));
-    let PageOwner { attribution, mut inode, .. } = page;
+    let PageOwner { attribution, mut inode, .. } =
+        attribution::page_owner_by(k, bio, &info, |page| page.call(k));
     let mut dentry = paths::alias(k, k.read(inode, f::I_ALIASES));
     if attribution == Some(Attribution::Call) {
         // The file is left from an earlier call if this one is on a filesystem that is not hooked.
@@ -83,7 +83,7 @@ pub(super) fn on_bio<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<PageOwner>
         _ => TrafficKind::Written,
     };
     ReportTraffic { inode, dentry, bytes: info.size, device, kind: Some(kind) }.call(k);
-    Some(page)
+    Some(())
 }
 
 /// A device has finished some of a bio.

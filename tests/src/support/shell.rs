@@ -1,7 +1,10 @@
 //! Running other programs.
 
 use nix::{
-    sys::signal::{Signal, killpg},
+    sys::{
+        signal::{Signal, killpg},
+        wait::{Id, WaitPidFlag, WaitStatus, waitid},
+    },
     unistd::Pid,
 };
 use std::{
@@ -83,6 +86,13 @@ impl Background {
 
     pub(crate) fn signal(&self, signal: Signal) {
         killpg(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+    }
+
+    /// The opposite of [`Background::has_ended`], which leaves the status to be collected.
+    pub(crate) fn is_running(&self) -> bool {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(Pid::from_raw(self.0.id().cast_signed())), flags)
+            == Ok(WaitStatus::StillAlive)
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {

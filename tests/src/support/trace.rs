@@ -223,8 +223,8 @@ impl Recorder {
         eventually("the marker is recorded", || {
             fs::write(&marker, "").unwrap();
             std::thread::sleep(std::time::Duration::from_millis(250));
-            run(&format!("iotracectl export --format csv {arguments} | grep -q ,close,")).status
-                == 0
+            assert!(self.process.is_running(), "{:?}", fs::read_to_string(&self.messages));
+            sh!("iotracectl export --format csv {arguments}").contains(",close,")
         });
         fs::remove_file(marker).unwrap();
     }

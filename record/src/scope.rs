@@ -34,6 +34,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// What the roots of containers are made of. The mounts of their layers need not be in any table.
+const IMAGE_FILESYSTEMS: [&str; 3] = ["overlay", "erofs", "squashfs"];
+
 /// The hooks, and what they watch.
 pub(crate) struct Scope {
     pub hooks: Box<dyn Backend>,
@@ -146,7 +149,7 @@ impl Scope {
             let name = filesystem.types[0].to_string_lossy();
             let is_loaded = drivers.contains(&format!("\t{name}\n"))
                 || (self.is_everything && filesystem.module.is_empty());
-            if (filesystem.is_local || name == "overlay") && is_loaded {
+            if (filesystem.is_local || IMAGE_FILESYSTEMS.contains(&&*name)) && is_loaded {
                 let outcome = self.coverage.hook(&mut *self.hooks, index);
                 self.note_hooking(Path::new(&format!("any {name} file")), outcome, false)?;
             }

@@ -528,7 +528,7 @@ impl<S: Sink, R: Resolver> Correlator<S, R> {
                 let path = threads.get(traffic.thread).announcement.take_path(traffic.names);
                 waits.note_traffic(time_ns, (traffic, path), resolver);
             }
-            Record::Served(served) => waits.note_served(time_ns, served.device),
+            Record::Served(served) => waits.note_served(time_ns, served),
             _ => {}
         }
     }

@@ -33,4 +33,4 @@ pub use word::Scalar;
 pub(crate) use word::{enumeration, flags};
 
 /// Changes whenever a record, the ring or a command does.
-pub const VERSION: u64 = 3;
+pub const VERSION: u64 = 4;

@@ -374,14 +374,18 @@ records! {
         /// The file, if any is known.
         file: FileKey;
         /// The device of that file's superblock.
-        filesystem: DevT;
+        filesystem: DevT,
+        /// A number that a bio shares with its parts, and with no other bio in flight.
+        bio: u32 >> 32;
         /// The thread's name.
         comm: TaskComm;
     }
     /// A device whose traffic is reported has finished some.
     Served {
         /// The device.
-        device: DevT;
+        device: DevT,
+        /// As in [`Traffic`].
+        bio: u32 >> 32;
     }
     /// Where in its program a thread is that is about to begin a call. The
     /// [chunks](super::ring::STACK_CHUNK) of its stack follow.

@@ -49,8 +49,14 @@ pub(super) fn on_dirtying(k: impl Kernel, file: Ptr<File>, key: FileKey, bytes: 
     // One keeps its pages for good, and the other passes the write on.
     if magic != Magic::TMPFS && magic != Magic::OVERLAY {
         let kind = Some(TrafficKind::Dirtied);
-        ReportTraffic { inode, dentry, bytes, device: DevT(0), kind }.call(k);
+        ReportTraffic { inode, dentry, bytes, device: DevT(0), kind, bio: 0 }.call(k);
     }
+}
+
+/// The `bio` of a record. Splits and clones of a bio use its vector, whose entries have 16 bytes.
+#[inline(always)]
+fn tag<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> u32 {
+    (k.load(bio, f::BI_VECTOR).address() >> 4) as u32
 }
 
 /// A bio is submitted.
@@ -82,7 +88,8 @@ pub(super) fn on_bio<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
         _ if attribution == Some(Attribution::File) => TrafficKind::WrittenBack,
         _ => TrafficKind::Written,
     };
-    ReportTraffic { inode, dentry, bytes: info.size, device, kind: Some(kind) }.call(k);
+    let bio = tag(k, bio);
+    ReportTraffic { inode, dentry, bytes: info.size, device, kind: Some(kind), bio }.call(k);
     Some(())
 }
 
@@ -97,7 +104,8 @@ pub(super) fn on_served<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     let last = &all[(mix(device.to_word()) >> 48) as usize % all.len()];
     if last.load() != now {
         last.store(now);
-        ring::optional(k, || abi::Served { device });
+        let bio = tag(k, bio);
+        ring::optional(k, || abi::Served { device, bio });
     }
     Some(())
 }
@@ -108,7 +116,7 @@ registers! {
         inode: Ptr<Inode>;
         dentry: Ptr<Dentry>;
         bytes: u32, device: DevT >> 32;
-        kind: Option<TrafficKind>;
+        kind: Option<TrafficKind>, bio: u32 >> 32;
     }
 }
 
@@ -131,7 +139,7 @@ impl Function for ReportTraffic {
 
     #[inline(always)]
     fn body(self, k: impl Kernel) -> bool {
-        let Self { inode, dentry, bytes, device, kind } = self;
+        let Self { inode, dentry, bytes, device, kind, bio } = self;
         let file = if inode.is_null() { FileKey::NONE } else { filter::key_at(k, inode) };
         let is_named = !dentry.is_null() && is_name_due(k, file, bytes);
         let names = if is_named { describe::path_in_filesystem(k, dentry) } else { 0 };
@@ -148,6 +156,7 @@ impl Function for ReportTraffic {
                 device,
                 file,
                 filesystem: k.read(k.read(inode, f::I_SB), f::S_DEV),
+                bio,
                 comm: k.comm(task),
             },
         )

@@ -37,7 +37,7 @@ use bios::OwnBio;
 use blame::{Blame, Sleep};
 use functions::{Functions, Place};
 use iotracer_common::abi::{
-    DevT, FileKey, KernelStack, Lock, LockStep, PidTgid, Schedule, ScheduleStep, Traffic,
+    DevT, FileKey, KernelStack, Lock, LockStep, PidTgid, Schedule, ScheduleStep, Served, Traffic,
 };
 use iotracer_trace::{FileId, Sink};
 use locks::{Awaited, Suspect};
@@ -256,8 +256,8 @@ impl Waits {
         self.blame.neighbours.add(time_ns, record, path, resolver);
     }
 
-    pub(crate) fn note_served(&mut self, time_ns: u64, device: DevT) {
-        self.blame.neighbours.note_served(time_ns, device);
+    pub(crate) fn note_served(&mut self, time_ns: u64, record: &Served) {
+        self.blame.neighbours.note_served(time_ns, record);
     }
 
     /// An attempt of an asynchronous call has returned, and the call goes on without a thread.

@@ -6,7 +6,7 @@
 
 use super::locks::Suspect;
 use crate::Resolver;
-use iotracer_common::abi::{DevT, FileKey, Traffic, TrafficKind};
+use iotracer_common::abi::{DevT, FileKey, Served, Traffic, TrafficKind};
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, hash::Hash, mem, path::PathBuf, rc::Rc};
 
@@ -17,6 +17,8 @@ const BIO_LOAD: u64 = 64 << 10;
 /// Less load than this fills no device, and less than that no dirty budget.
 const MIN_LOAD: u64 = 1 << 20;
 const MIN_DIRTIED: u64 = 4 << 20;
+/// A bio of this size may be split, and keep a device busy long after its submission.
+const LARGE_BIO: u64 = 256 << 10;
 /// What has been dirtied longer before a wait is not held against anybody.
 const DIRTY_NS: u64 = 30_000_000_000;
 /// Older traffic is forgotten, and so is a file that has had none for twice as long.
@@ -50,6 +52,14 @@ struct Entry {
     time_ns: u64,
     bytes: u64,
     load: u64,
+}
+
+/// A device has finished a request.
+struct Service {
+    time_ns: u64,
+    device: DevT,
+    /// The large bio that it was a part of.
+    part_of: Option<Rc<Entry>>,
 }
 
 /// Traffic in order of time, that of a flow added up over each `1 << SHIFT` ns.
@@ -88,10 +98,18 @@ impl<const SHIFT: u32> Ledger<SHIFT> {
         self.entries.push_back(Entry { flow, time_ns, bytes, load });
     }
 
-    fn tally(&self, [from_ns, to_ns]: [u64; 2], mut is_on: impl FnMut(DevT) -> bool) -> Tally {
-        let first = self.entries.partition_point(|entry| entry.time_ns >> SHIFT < from_ns >> SHIFT);
+    /// Adds up the entries in some time, and those of `ongoing` that are from before it.
+    fn tally<'a>(
+        &'a self,
+        [from_ns, to_ns]: [u64; 2],
+        ongoing: impl IntoIterator<Item = &'a Entry>,
+        mut is_on: impl FnMut(DevT) -> bool,
+    ) -> Tally {
+        let is_earlier = |entry: &Entry| entry.time_ns >> SHIFT < from_ns >> SHIFT;
+        let first = self.entries.partition_point(is_earlier);
         let within = self.entries.range(first..).take_while(|entry| entry.time_ns <= to_ns);
-        let entries: Vec<_> = within.filter(|entry| is_on(entry.flow.device)).collect();
+        let all = within.chain(ongoing.into_iter().filter(|entry| is_earlier(entry)));
+        let entries: Vec<_> = all.filter(|entry| is_on(entry.flow.device)).collect();
         let pid = |entry: &Entry| entry.flow.owner.map(|owner| owner.thread.tgid());
         let load = entries.iter().map(|entry| entry.load).sum();
         let Some((top_pid, top_load)) =
@@ -128,7 +146,9 @@ pub(super) struct Neighbours {
     bios: Ledger<20>,
     dirtied: Ledger<26>,
     /// When devices have finished something, the latest last.
-    served: VecDeque<(u64, DevT)>,
+    served: VecDeque<Service>,
+    /// By the `bio` of their records: the large bios that may be in flight.
+    large: FxHashMap<u32, Rc<Entry>>,
     /// Those that have had traffic lately, and before that.
     files: [FxHashMap<FileKey, File>; 2],
     /// When the first of those was begun.
@@ -184,12 +204,22 @@ impl Neighbours {
         if filesystem != device && !key.is_none() {
             self.devices.insert(filesystem, device);
         }
-        self.bios.add(time_ns, flow, bytes, bytes + BIO_LOAD);
+        let load = bytes + BIO_LOAD;
+        self.bios.add(time_ns, flow, bytes, load);
+        if bytes < LARGE_BIO {
+            self.large.remove(&record.bio);
+            return;
+        }
+        if self.large.len() == MAX_ENTRIES {
+            self.large.clear();
+        }
+        self.large.insert(record.bio, Rc::new(Entry { flow, time_ns, bytes, load }));
     }
 
-    pub(super) fn note_served(&mut self, time_ns: u64, device: DevT) {
+    pub(super) fn note_served(&mut self, time_ns: u64, &Served { device, bio }: &Served) {
+        let part_of = self.large.get(&bio).filter(|it| it.time_ns + MEMORY_NS > time_ns).cloned();
         self.served.drain(..self.served.len().saturating_sub(MAX_ENTRIES));
-        self.served.push_back((time_ns, device));
+        self.served.push_back(Service { time_ns, device, part_of });
     }
 
     /// The block device of the filesystem whose superblock has that device.
@@ -221,7 +251,8 @@ impl Neighbours {
             bytes - entry.bytes / 2 < dirty_bytes && entry.time_ns >= oldest_ns
         };
         let first = self.dirtied.entries.iter().rev().take_while(is_dirty).last()?;
-        self.culprit(&self.dirtied.tally([first.time_ns, end_ns], |_| true), MIN_DIRTIED, caller)
+        let tally = self.dirtied.tally([first.time_ns, end_ns], [], |_| true);
+        self.culprit(&tally, MIN_DIRTIED, caller)
     }
 
     /// Who has filled a device while the process `caller` slept for it, or for its journal. Unless
@@ -237,10 +268,14 @@ impl Neighbours {
         let mut is_shared = |other| other == device || resolver.shares_disk(device, other);
         // What is ahead in a queue has come about as long before as the queue takes.
         let window = [start_ns.saturating_sub(sleep_ns), end_ns];
+        let first = self.served.partition_point(|served| served.time_ns < start_ns);
+        let served = || self.served.range(first..).take_while(|served| served.time_ns < end_ns);
         let tally = if sleep_ns < MIN_SLEEP_NS {
             Tally::default()
         } else {
-            self.bios.tally(window, &mut is_shared)
+            let large = served().filter_map(|served| served.part_of.as_ref());
+            let ongoing: FxHashMap<_, _> = large.map(|bio| (Rc::as_ptr(bio), &**bio)).collect();
+            self.bios.tally(window, ongoing.into_values(), &mut is_shared)
         };
         let quiet = self.quiet.entry((device, is_journal)).or_default();
         if tally.load < MIN_LOAD {
@@ -254,11 +289,9 @@ impl Neighbours {
         if 2 * as_slow > quiet.len() {
             return None;
         }
-        let first = self.served.partition_point(|served| served.0 < start_ns);
-        let served =
-            self.served.range(first..).filter(|&&(time_ns, on)| time_ns < end_ns && is_shared(on));
+        let served = served().filter(|served| is_shared(served.device));
         let mut last_ns = start_ns;
-        let mut times = served.map(|served| served.0).chain([end_ns]);
+        let mut times = served.map(|served| served.time_ns).chain([end_ns]);
         let has_stalled =
             times.any(|time_ns| 2 * (time_ns - mem::replace(&mut last_ns, time_ns)) > sleep_ns);
         self.culprit(&tally, MIN_LOAD, caller).filter(|_| !has_stalled)

@@ -39,7 +39,7 @@ fn traffic(script: &mut Script, (by, device): (Thread, DevT), kind: TrafficKind,
 fn busy(script: &mut Script, writers: &[(Thread, DevT)], bytes: u32) {
     for &writer in writers.iter().cycle().take(20) {
         traffic(script, writer, TrafficKind::Written, bytes);
-        script.wait(MILLISECOND).push(Served { device: DISK });
+        script.wait(MILLISECOND).push(Served { device: DISK, bio: 1 });
     }
 }
 
@@ -158,7 +158,7 @@ fn short_sleeps_count_as_one_while_the_bio_stays_queued() {
         let mut bio = script.begin(direct(read(A, 0, 4096))).submit(direct_bio(BioOp::Read, 4096));
         for _ in 0..30 {
             traffic(script.sleep(), (OTHER, DISK), TrafficKind::Written, 64 << 10);
-            script.wait(3 * MILLISECOND).push(Served { device: DISK });
+            script.wait(3 * MILLISECOND).push(Served { device: DISK, bio: 1 });
             script.on(APP).wake("blk_mq_get_tag", KWORKER);
             if !is_one_bio {
                 bio = script.serve(&bio).submit(direct_bio(BioOp::Read, 4096));
@@ -169,6 +169,25 @@ fn short_sleeps_count_as_one_while_the_bio_stays_queued() {
     };
     // The eighth write makes a load of 1 MiB.
     assert_eq!([blamed(true), blamed(false)], [23, 0]);
+}
+
+#[test]
+fn a_large_bio_counts_for_as_long_as_its_parts_are_served() {
+    let blamed = |served: u32, is_reused: bool| {
+        let script = &mut script();
+        traffic(script, (OTHER, DISK), TrafficKind::Written, 16 << 20);
+        if is_reused {
+            traffic(script.wait(SECOND), (THIRD, DISK), TrafficKind::Written, 4096);
+        }
+        slow_read(script.wait(SECOND), |script| {
+            for _ in 0..20 {
+                script.wait(MILLISECOND).push(Served { device: DISK, bio: served });
+            }
+        });
+        let trace = script.run();
+        trace.select("WAIT device").iter().any(|wait| wait.get("blocker").is_some())
+    };
+    assert_eq!([blamed(0, false), blamed(1, false), blamed(0, true)], [true, false, false]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::{
     disk::load_null_blk,
     eventually,
     files::{self, unique},
-    shell::{Background, run, sh},
+    shell::{Background, sh},
 };
 use nix::sys::signal::Signal;
 use serde_json::Value;

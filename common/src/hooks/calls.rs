@@ -64,6 +64,9 @@ fn begin(
             extras |= stacks::sample(k);
         }
     }
+    if kind.is_by_name() || (kind.is_iter() && k.has(Options::DROP_QUICK)) {
+        quick::prepare_begin(k);
+    }
     let written = ring::begin(
         k,
         #[inline(always)]
@@ -121,11 +124,7 @@ pub fn on_iter<K: Kernel>(
             neighbours::on_dirtying(k, k.address(call.file), key, call.length());
         }
     }
-    let pending = begin_iter(k, kind, frame, (call, key));
-    if pending.is_some() && k.has(Options::DROP_QUICK) {
-        quick::note_begin(k);
-    }
-    follow_waits(k, kind, pending)
+    follow_waits(k, kind, begin_iter(k, kind, frame, (call, key)))
 }
 
 /// Has the waits of a call recorded if the call is, and else forgets those that came before it.

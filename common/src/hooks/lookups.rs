@@ -11,7 +11,7 @@ use super::{
     AtomicWord, Kernel, Ptr, State,
     abi::{self, CallFlags, CallKind, Options, Scalar, Walked, ring::Loss},
     filter::{self, Decide, FilterResult},
-    layout as f, mounts, quick, ring, stacks,
+    layout as f, mounts, ring, stacks,
     subprograms::{Loop, Registers, Words, registers},
     types::Nameidata,
 };
@@ -46,7 +46,6 @@ fn word<K: Kernel>(k: &K) -> Option<&K::Word> {
 /// The running thread has just written the beginning of a call by name.
 #[inline(always)]
 pub(super) fn note_begin(k: impl Kernel, kind: CallKind, frame: u64) {
-    quick::note_begin(k);
     ring::expect_room(k, k.state().lookups.insert(entry(k)));
     let reports = match kind {
         CallKind::Access => REPORTS_FAILURE | REPORTS_SUCCESS,

@@ -13,11 +13,15 @@ use super::{
     state::ThreadSlot,
 };
 
-/// The running thread has just written the beginning of a call that may be dropped.
+/// The running thread is about to write the beginning of a call that may be dropped.
+///
+/// The head has to be read first. One that is read afterwards may be from after user space has looked,
+/// and would then let a record be taken back that has been consumed.
 #[inline(always)]
-pub(super) fn note_begin(k: impl Kernel) {
+pub(super) fn prepare_begin(k: impl Kernel) {
     if let Some(ring) = k.ring() {
-        ThreadSlot::current(&k).after_begin.store(ring.control()[HEAD].load());
+        let head = ring.control()[HEAD].load().wrapping_add(Begin::WORDS as u64);
+        ThreadSlot::current(&k).after_begin.store(head);
     }
 }
 

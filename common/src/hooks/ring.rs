@@ -93,7 +93,9 @@ pub(super) fn take_back(
     let position = head.wrapping_sub(words as u64);
     let (slots, valid) =
         (ring.record(position), header(position, k.constant(Constant::Salt), kind, words));
+    // The bits that user space changes come round again, but by then it has moved the tail.
     if ring.control()[HEAD].load() != head
+        || ring.control()[TAIL].load() == head & POSITION_MASK
         || !test(slots[1].load(), [slots[2].load(), slots[3].load()])
         || !slots[0].cmpxchg(valid, !valid)
     {

@@ -53,6 +53,19 @@ fn a_lookup_elsewhere_leaves_nothing_in_the_ring() {
 }
 
 #[test]
+fn a_lookup_that_user_space_may_have_seen_is_not_taken_back() {
+    let Scene { m, .. } = scene();
+    for is_consumed in [false, true] {
+        m.looks_while_writing.set(!is_consumed);
+        let pending = enter(&m, CallKind::OpenByName);
+        let mut records = if is_consumed { m.records() } else { Vec::new() };
+        calls::on_return(&m, pending, FRAME, 3, 0);
+        records.extend(m.records());
+        assert!(matches!(records[..], [Record::Begin(_), Record::Return(_)]), "{records:?}");
+    }
+}
+
+#[test]
 fn a_failure_below_a_watched_directory_has_the_rest_of_its_path() {
     let Scene { m, data, .. } = scene();
     for length in [1, 7, 8, 31, 32, 33, 64, 300] {

@@ -3,7 +3,10 @@
 use iotracer_common::{
     abi::{
         CallKind, Command, Options, PidTgid, Record, Scalar, TaskComm, WatchFlags, WatchKey,
-        ring::{DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, STACK_CHUNK, TAIL, parse_header},
+        ring::{
+            DATA, HEAD, LOST, Loss, MAX_RECORD_WORDS, POSITION_MASK, STACK_CHUNK, TAIL,
+            parse_header,
+        },
     },
     hooks::{
         Arguments, AtomicWord, Kernel, Memory, Ptr, State,
@@ -45,6 +48,8 @@ pub(crate) struct Machine {
     pub(crate) user_memory: RefCell<HashMap<u64, u64>>,
     /// Runs whenever a hook reads the clock, except inside itself.
     pub(crate) interrupt: Cell<Option<Interrupt>>,
+    /// User space looks at the ring between the reservation of the next call's record and its header.
+    pub(crate) looks_while_writing: Cell<bool>,
     pub(crate) probe_reads: Cell<u64>,
     /// Those with which every thread has entered the kernel.
     pub(crate) registers: Ptr<PtRegs>,
@@ -96,6 +101,7 @@ impl Machine {
             room: usize::MAX.into(),
             user_memory: RefCell::default(),
             interrupt: Cell::default(),
+            looks_while_writing: Cell::default(),
             probe_reads: Cell::default(),
             registers: Ptr::NULL,
             stack_chunks: RefCell::default(),
@@ -189,7 +195,7 @@ impl Machine {
     /// Consumes the ring.
     pub(crate) fn timed_records(&self) -> Vec<(u64, Record)> {
         let (mut records, tail) = (Vec::new(), &self.ring[TAIL]);
-        while tail.load() < self.ring[HEAD].load() {
+        while tail.load() < self.ring[HEAD].load() & POSITION_MASK {
             let words = Ring::record(&self, tail.load()).each_ref().map(Shared::load);
             let (kind, length) = parse_header(words[0], tail.load(), SALT).unwrap();
             if kind == STACK_CHUNK {
@@ -311,6 +317,9 @@ impl Kernel for &Machine {
     type Word = Shared;
 
     fn cgroup(self) -> u64 {
+        if self.looks_while_writing.take() {
+            self.ring[HEAD].atomic_add(POSITION_MASK + 1);
+        }
         CGROUP
     }
     fn ancestor_cgroup(self, level: u32) -> u64 {

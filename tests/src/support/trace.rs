@@ -5,7 +5,7 @@ use super::{
     disk::load_null_blk,
     eventually,
     files::{self, unique},
-    shell::{Background, sh},
+    shell::{Background, Finished, run, sh},
 };
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -224,7 +224,10 @@ impl Recorder {
             fs::write(&marker, "").unwrap();
             std::thread::sleep(std::time::Duration::from_millis(250));
             assert!(self.process.is_running(), "{:?}", fs::read_to_string(&self.messages));
-            sh!("iotracectl export --format csv {arguments}").contains(",close,")
+            let Finished { status, stdout, stderr } =
+                run(&format!("iotracectl export --format csv {arguments}"));
+            assert!(status == 0 || stderr.contains("nothing matches"), "{stderr}");
+            stdout.contains(",close,")
         });
         fs::remove_file(marker).unwrap();
     }

@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::{Context, Result, anyhow};
 use aya_obj::{
-    EbpfSectionKind, Object, ProgramSection,
+    EbpfSectionKind, Function, Object, Program, ProgramSection,
     btf::BtfFeatures,
     generated::{BPF_F_MMAPABLE, BPF_F_RDONLY_PROG, bpf_attach_type, bpf_prog_type},
 };
@@ -22,9 +22,11 @@ use iotracer_common::{
 };
 use nix::unistd::{SysconfVar, sysconf};
 use std::{
+    cell::RefCell,
     collections::{HashMap, HashSet},
     env,
     ffi::CStr,
+    mem,
     os::fd::{AsFd, AsRawFd, OwnedFd},
     thread,
 };
@@ -47,9 +49,20 @@ const SYSTEM_CALL_PREFIXES: [&str; 5] = ["__x64_", "__arm64_", "__riscv_", "__s3
 pub(crate) struct Programs {
     pub types: Types,
     attached: Vec<Attached>,
-    object: Object,
+    code: RefCell<Code>,
     btf: OwnedFd,
     maps: HashMap<String, Map>,
+}
+
+/// The programs' instructions, with their maps in place but their subprograms still apart.
+///
+/// Linking gives each program a copy of all that it calls. For all of them together that is megabytes
+/// which a monitor would keep, so each is linked when it is loaded.
+struct Code {
+    /// Its own list of programs is empty.
+    object: Object,
+    programs: HashMap<String, Program>,
+    sections: HashSet<usize>,
 }
 
 struct Attached {
@@ -62,6 +75,30 @@ struct Attached {
 
 /// A program that is run on request.
 pub(crate) struct Runnable(OwnedFd);
+
+impl Code {
+    fn new(mut object: Object) -> Self {
+        let sections = object.functions.keys().map(|&(section, _)| section).collect();
+        Self { programs: mem::take(&mut object.programs), object, sections }
+    }
+
+    fn program(&self, name: &str) -> Result<&Program> {
+        self.programs.get(name).with_context(|| format!("there is no eBPF program {name}"))
+    }
+
+    /// A program with its subprograms.
+    fn link(&mut self, name: &str) -> Result<Function> {
+        let program = self.program(name)?.clone();
+        let (object, key) = (&mut self.object, program.function_key());
+        let unlinked = object.functions[&key].clone();
+        object.programs.insert(name.into(), program);
+        let outcome = object.relocate_calls(&self.sections);
+        object.programs.clear();
+        let linked = object.functions.insert(key, unlinked);
+        outcome?;
+        linked.context("the program has gone")
+    }
+}
 
 impl Programs {
     /// Makes the maps. No program is loaded yet.
@@ -84,20 +121,19 @@ impl Programs {
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the programs have no BTF")?;
         let btf = sys::load_btf(&btf.to_bytes()).context("the kernel does not allow eBPF")?;
 
-        let definitions = std::mem::take(&mut object.maps);
+        let definitions = mem::take(&mut object.maps);
         let mut maps = HashMap::new();
         for (name, definition) in &definitions {
             let map = make_map(name, definition, config)
                 .with_context(|| format!("cannot allocate the kernel's tables ({name})"))?;
             maps.insert(name.clone(), map);
         }
-        let code = object.functions.keys().map(|&(section, _)| section).collect();
+        let mut code = Code::new(object);
         let places = definitions.iter().map(|(n, map)| (&n[..], maps[n].as_fd().as_raw_fd(), map));
-        object.relocate_maps(places, &code)?;
-        object.relocate_calls(&code)?;
+        code.object.relocate_maps(places, &code.sections)?;
 
         let rings = Rings::map(maps["RINGS"].as_fd(), config.geometry)?;
-        Ok((Self { types, attached: Vec::new(), object, btf, maps }, rings))
+        Ok((Self { types, attached: Vec::new(), code: code.into(), btf, maps }, rings))
     }
 
     /// Attaches every probe point of a group.
@@ -139,7 +175,7 @@ impl Programs {
         }
         let Some(target) = self.types.target(point, module, name)? else { return Ok(false) };
         let attach = |program: String| {
-            let attached = attach(&self.object, &self.btf, &program, &target);
+            let attached = attach(&self.code, &self.btf, &program, &target);
             let (fd, link) = attached.with_context(|| format!("cannot hook {name}"))?;
             let (probe, target, since_ns) = (point.probe, name.to_owned(), monotonic_ns());
             Ok(Attached { probe, target, since_ns, _link: link, fd })
@@ -165,14 +201,14 @@ impl Programs {
     /// Loads a program for probes in user space.
     pub(crate) fn uprobe(&self, program: &str) -> Result<OwnedFd> {
         let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-        load(&self.object, &self.btf, program, Purpose { kind, ..Purpose::default() })
+        load(&self.code, &self.btf, program, Purpose { kind, ..Purpose::default() })
     }
 
     /// Loads a program for [`sys::attach_to_uprobes`].
     pub(crate) fn multi_uprobe(&self, program: &str) -> Result<OwnedFd> {
         let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         let attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-        load(&self.object, &self.btf, program, Purpose { kind, attach_type, ..Purpose::default() })
+        load(&self.code, &self.btf, program, Purpose { kind, attach_type, ..Purpose::default() })
     }
 
     /// What a function is hooked for, and since when.
@@ -196,7 +232,7 @@ impl Programs {
 
     pub(crate) fn runnable(&self, program: &str) -> Result<Runnable> {
         let kind = bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32;
-        load(&self.object, &self.btf, program, Purpose { kind, ..Purpose::default() }).map(Runnable)
+        load(&self.code, &self.btf, program, Purpose { kind, ..Purpose::default() }).map(Runnable)
     }
 
     pub(crate) fn run(&self, program: &Runnable, arguments: &[u64]) -> Result<[u8; 256]> {
@@ -279,9 +315,13 @@ fn make_map(name: &str, definition: &aya_obj::Map, config: &Config) -> Result<Ma
     Ok(map)
 }
 
-fn load(object: &Object, btf: &OwnedFd, program: &str, purpose: Purpose<'_>) -> Result<OwnedFd> {
-    let key = object.programs.get(program).context("no such eBPF program")?.function_key();
-    sys::load(&object.functions[&key], btf.as_fd(), purpose).map_err(|refusal| {
+fn load(
+    code: &RefCell<Code>,
+    btf: &OwnedFd,
+    program: &str,
+    purpose: Purpose<'_>,
+) -> Result<OwnedFd> {
+    sys::load(&code.borrow_mut().link(program)?, btf.as_fd(), purpose).map_err(|refusal| {
         let Refusal { error, log } = refusal;
         if env::var_os(VERBOSE).is_some() {
             return anyhow!("{log}\nthe kernel refused the eBPF program {program}: {error}");
@@ -300,25 +340,23 @@ fn load(object: &Object, btf: &OwnedFd, program: &str, purpose: Purpose<'_>) -> 
 
 /// Loads a program for a target and attaches it. Returns the program and its link.
 fn attach(
-    object: &Object,
+    code: &RefCell<Code>,
     btf: &OwnedFd,
     program: &str,
     target: &Target<'_>,
 ) -> Result<(OwnedFd, OwnedFd)> {
-    let section = object.programs.get(program).map(|program| &program.section);
-    let attach_type =
-        match section.with_context(|| format!("there is no eBPF program {program}"))? {
-            ProgramSection::FEntry { .. } => bpf_attach_type::BPF_TRACE_FENTRY,
-            ProgramSection::FExit { .. } => bpf_attach_type::BPF_TRACE_FEXIT,
-            _ => bpf_attach_type::BPF_TRACE_RAW_TP,
-        };
+    let attach_type = match code.borrow().program(program)?.section {
+        ProgramSection::FEntry { .. } => bpf_attach_type::BPF_TRACE_FENTRY,
+        ProgramSection::FExit { .. } => bpf_attach_type::BPF_TRACE_FEXIT,
+        _ => bpf_attach_type::BPF_TRACE_RAW_TP,
+    };
     let purpose = Purpose {
         kind: bpf_prog_type::BPF_PROG_TYPE_TRACING as u32,
         attach_type: attach_type as u32,
         target: target.id,
         module: target.module.map(AsFd::as_fd),
     };
-    let fd = load(object, btf, program, purpose)?;
+    let fd = load(code, btf, program, purpose)?;
     let link = sys::attach(fd.as_fd()).map_err(|error| match error.raw_os_error() {
         Some(ENOTSUPP) => anyhow!(
             "this kernel cannot attach eBPF programs to functions (fentry); on arm64 that takes Linux 6.4"
@@ -331,6 +369,20 @@ fn attach(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_program_that_is_linked_alone_is_as_when_all_are() {
+        let (mut all, mut code) = (parse().unwrap(), Code::new(parse().unwrap()));
+        all.relocate_calls(&code.sections).unwrap();
+        let words = |function: &Function| -> Vec<_> {
+            function.instructions.iter().map(|it| (it.code, it.off, it.imm)).collect()
+        };
+        // The second time shows that the first has changed nothing.
+        for (name, program) in all.programs.iter().chain(&all.programs) {
+            let expected = &all.functions[&program.function_key()];
+            assert!(words(&code.link(name).unwrap()) == words(expected), "{name}");
+        }
+    }
 
     #[test]
     fn every_probe_point_has_programs_that_can_be_attached_to_it() {

@@ -243,7 +243,8 @@ fn load_instructions(
         }
     };
     attempt(&mut []).or_else(|error| {
-        let mut log = vec![0; 16 << 20];
+        // The allocator may keep this, and the tiny programs that ask for features are always refused.
+        let mut log = vec![0; if source.is_some() { 16 << 20 } else { 16 << 10 }];
         attempt(&mut log).map_err(|_| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
             Refusal { error, log: log.to_string_lossy().into_owned() }

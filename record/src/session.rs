@@ -145,6 +145,12 @@ impl Prepared {
             warnings: scope.caveats.take_new(),
             ..Header::default()
         };
+        // Loading eBPF programs leaves some 20 MiB free in the middle of the heap.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: It gives only free pages back to the kernel.
+        unsafe {
+            libc::malloc_trim(0);
+        }
         Ok(Self { plan, scope, levels, rings, stacks, excluded: Vec::new(), header })
     }
 

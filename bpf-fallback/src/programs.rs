@@ -78,6 +78,10 @@ pub(crate) struct Runnable(OwnedFd);
 
 impl Code {
     fn new(mut object: Object) -> Self {
+        // The parser leaves each function room for the lines of its whole section.
+        for function in object.functions.values_mut() {
+            function.line_info.line_info.shrink_to_fit();
+        }
         let sections = object.functions.keys().map(|&(section, _)| section).collect();
         Self { programs: mem::take(&mut object.programs), object, sections }
     }

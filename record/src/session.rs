@@ -145,7 +145,7 @@ impl Prepared {
             warnings: scope.caveats.take_new(),
             ..Header::default()
         };
-        // Loading eBPF programs leaves some 20 MiB free in the middle of the heap.
+        // Loading eBPF programs leaves some 30 MiB free in the middle of the heap.
         #[cfg(target_env = "gnu")]
         // SAFETY: It gives only free pages back to the kernel.
         unsafe {

@@ -14,7 +14,7 @@ use iotracer_live::{
     metrics::{self, Metrics},
 };
 use iotracer_record::{BackendChoice, POLL_INTERVAL, Signals, spool};
-use nix::sys::signal::Signal;
+use nix::sys::{prctl, signal::Signal};
 use std::{
     net::{SocketAddr, TcpListener},
     os::unix::{net::UnixStream, process::CommandExt},
@@ -69,6 +69,8 @@ pub(crate) struct KeepTraces {
 
 impl Monitor {
     pub(crate) fn run(&self, backend: BackendChoice) -> Result<()> {
+        // Or khugepaged fills the heap's holes, which doubles the memory of a monitor that uses eBPF.
+        prctl::set_thp_disable(true).context("cannot turn transparent huge pages off")?;
         let mut plan = self.subject.plan(backend)?;
         plan.buffer_per_cpu = Some(BUFFER_BYTES);
         let listen = |address| {

@@ -1,4 +1,4 @@
-//! Running out of memory: a refusal that names the limit, where Rust would abort.
+//! The allocator. Out of memory, it gives a refusal that names the limit, where Rust would abort.
 
 use iotracer_display::units::bytes;
 use iotracer_export::scratch;
@@ -29,6 +29,16 @@ impl Allocator {
     pub fn prepare() {
         let limits = Self::limits().unwrap_or_else(|| "the system has no more to give".into());
         REFUSAL.get_or_init(|| format!("iotracectl: out of memory: {limits}\n"));
+    }
+
+    /// Keeps each large block in a mapping of its own, where it grows without a copy. Otherwise glibc
+    /// stops that once such a block is freed, and growing tables leave holes in the heap.
+    pub(crate) fn map_large_blocks() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: It takes no pointer, and affects only where later blocks are put.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        }
     }
 
     /// Lets `try_reserve` fail, for a server that must outlive a request for too much. Any other

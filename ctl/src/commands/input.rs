@@ -1,7 +1,7 @@
 //! The arguments that name an input and a part of it.
 
 use super::arguments;
-use crate::tree::Watch;
+use crate::{Allocator, tree::Watch};
 use anyhow::Result;
 use clap::Args;
 use iotracer_display::{
@@ -71,6 +71,7 @@ impl Arguments {
 
 impl Filters {
     pub(crate) fn open(&self, input: &Path) -> Result<Input> {
+        Allocator::map_large_blocks();
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(arguments::usage("--from must be before --to".into()));
         }

@@ -123,7 +123,8 @@ fn pin_to_one_cpu() {
     cpus.set(0).and_then(|()| sched_setaffinity(Pid::from_raw(0), &cpus)).unwrap();
 }
 
-/// Reads a cached file for two seconds. Writes to `log` how long the kernel says that it has waited.
+/// Reads a cached file for some seconds. Writes to `log` how long the kernel says that it has waited.
+/// That includes waits before the first read and after the last, which must be a small part.
 fn busy_reads(path: &str, log: &str, prepare: impl FnOnce()) -> Stall {
     let reader = victim(|| {
         let (file, mut buffer) = (files::open(path, 0), Buffer::new(16 * MIB));
@@ -134,7 +135,7 @@ fn busy_reads(path: &str, log: &str, prepare: impl FnOnce()) -> Stall {
         prepare();
         sleep(Duration::from_millis(200));
         let (before_ns, start) = (waited_ns(), Instant::now());
-        while start.elapsed().as_secs() < 2 {
+        while start.elapsed().as_secs() < 8 {
             file.read_exact_at(&mut buffer, 0).unwrap();
         }
         fs::write(log, (waited_ns() - before_ns).to_string()).unwrap();

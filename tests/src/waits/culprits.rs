@@ -4,7 +4,7 @@ use super::{
     Stage,
     stalls::{self, Stall, record},
 };
-use crate::support::{disk::Device, process::Cgroup, retry, trials};
+use crate::support::{disk::Device, files, process::Cgroup, retry, trials};
 use libtest_mimic::Trial;
 use serde_json::Value;
 use std::cell::RefCell;
@@ -54,8 +54,10 @@ fn with_few_dirty_pages(stage: &Stage, has_neighbour: bool) -> Stall {
 fn the_culprit_is_named_in_19_of_20_stalls() {
     let all = stage_20(
         &[
-            &|stage| stalls::beside_flood(stage, || stalls::direct_reads(stage, 3, || {})),
-            &|stage| stalls::beside_flood(stage, || stalls::commits(stage, 2)),
+            &|stage| {
+                stalls::beside_flood(stage, files::write, || stalls::direct_reads(stage, 3, || {}))
+            },
+            &|stage| stalls::beside_flood(stage, files::write, || stalls::commits(stage, 2)),
         ],
         &[
             &|stage| stalls::locked_write(stage, stage),

@@ -88,7 +88,13 @@ fn device_queue_throttle_and_journal() {
         let _scheduler = stage.device().set("scheduler", "none");
         check("device", || stalls::direct_reads(&stage, 9, || {}), is_blamed);
         check("journal", || stalls::commits(&stage, 7), is_blamed);
-        let flooded = || stalls::beside_flood(&stage, || stalls::direct_reads(&stage, 7, || {}));
+        // On 6.12, more writers of one btrfs file do not make the queue longer.
+        let io = match kind {
+            "btrfs" => |file: &_, offset, size| _ = files::read(file, offset, size),
+            _ => files::write,
+        };
+        let flooded =
+            || stalls::beside_flood(&stage, io, || stalls::direct_reads(&stage, 7, || {}));
         check("queue", flooded, finds("noisy-neighbour"));
         check(
             "throttle",

@@ -119,7 +119,11 @@ pub(super) fn commits(stage: &Stage, count: u32) -> Stall {
 }
 
 /// Has a neighbour, who is not recorded, keep a device's queue full while `suffer` runs.
-pub(super) fn beside_flood(stage: &Stage, suffer: impl FnOnce() -> Stall) -> Stall {
+pub(super) fn beside_flood(
+    stage: &Stage,
+    io: fn(&File, u64, u64),
+    suffer: impl FnOnce() -> Stall,
+) -> Stall {
     const THREADS: u64 = 10;
     let path = new_file(&stage.mount.path, THREADS * 128 * KIB);
     let neighbour = Process::start("neighbour", || {
@@ -128,7 +132,7 @@ pub(super) fn beside_flood(stage: &Stage, suffer: impl FnOnce() -> Stall) -> Sta
             for index in 0..THREADS {
                 scope.spawn(move || {
                     loop {
-                        files::write(file, index * 128 * KIB, 64 * KIB);
+                        io(file, index * 128 * KIB, 64 * KIB);
                     }
                 });
             }

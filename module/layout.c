@@ -8,6 +8,7 @@
 #include <linux/blk-mq.h>
 #include <linux/filelock.h>
 #include <linux/fs.h>
+#include <linux/iomap.h>
 #include <linux/mm.h>
 #include <linux/mount.h>
 #include <linux/pagemap.h>
@@ -96,6 +97,12 @@ static void __used layout(void)
 	FIELD(RENAME_FROM, renamedata, old_dentry);
 	FIELD(RENAME_TO, renamedata, new_dentry);
 	FIELD(IA_VALID, iattr, ia_valid);
+	FIELD(IA_SIZE, iattr, ia_size);
+	FIELD(IA_FILE, iattr, ia_file);
+	FIELD(IOMAP_FLAGS, iomap_iter, flags);
+	FIELD(IOMAP_ADDRESS, iomap_iter, iomap.addr);
+	FIELD(IOMAP_OFFSET, iomap_iter, iomap.offset);
+	FIELD(IOMAP_LENGTH, iomap_iter, iomap.length);
 	FIELD(WALK_DENTRY, nameidata_start, path.dentry);
 	FIELD(WALK_MOUNT, nameidata_start, path.mnt);
 	FIELD(WALK_LAST, nameidata_start, last.name);

@@ -47,7 +47,7 @@ impl BpfHooks {
         let records = config.options.contains(Options::RECORD);
         let is_wanted = |point: &&&ProbePoint| match point.group {
             Group::Always => true,
-            Group::Recording | Group::Processes => records,
+            Group::Recording | Group::Processes | Group::Instead(_) => records,
             Group::Metadata => config.options.contains(Options::METADATA),
             Group::Waits => config.options.contains(Options::WAITS),
             Group::Calls(scope) => {
@@ -56,6 +56,10 @@ impl BpfHooks {
             _ => false,
         };
         for &point in TABLE.iter().filter(is_wanted) {
+            if matches!(point.group, Group::Instead(event) if hooks.programs.has(Probe::Event(event)))
+            {
+                continue;
+            }
             let absent = hooks.programs.attach_point(point)?.into_iter();
             let in_modules = absent.filter(|symbol| !symbol.module.is_empty());
             hooks.awaited.extend(in_modules.map(|symbol| (point, symbol)));
@@ -92,11 +96,11 @@ impl BpfHooks {
         Ok(wanted)
     }
 
-    fn attach_journal(&mut self, magic: Magic) -> Result<()> {
+    fn attach_own_events(&mut self, magic: Magic) -> Result<()> {
         if self.scope < Scope::Record {
             return Ok(());
         }
-        self.programs.attach_group(Group::Journal(magic))
+        self.programs.attach_group(Group::Filesystem(magic))
     }
 
     /// Whether the file can be read through `read_iter`, as all but some pseudo-files can.
@@ -123,7 +127,7 @@ impl Backend for BpfHooks {
                 return Err(btf::missing_target(point, &name));
             }
         }
-        self.attach_journal(self.inspector.magic(&self.programs, file)?)
+        self.attach_own_events(self.inspector.magic(&self.programs, file)?)
     }
 
     fn attach_filesystem(&mut self, index: usize) -> Result<()> {
@@ -137,7 +141,7 @@ impl Backend for BpfHooks {
                 }
             }
         }
-        self.attach_journal(filesystem.magic)
+        self.attach_own_events(filesystem.magic)
     }
 
     fn is_attached(&self, operations: u64) -> Result<bool> {

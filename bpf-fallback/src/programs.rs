@@ -202,6 +202,11 @@ impl Programs {
         });
     }
 
+    /// Whether a probe is attached to anything.
+    pub(crate) fn has(&self, probe: Probe) -> bool {
+        self.attached.iter().any(|known| known.probe == probe)
+    }
+
     pub(crate) fn is_attached(&self, probe: Probe, name: &str) -> bool {
         self.attached.iter().any(|known| known.probe == probe && known.target == name)
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use iotracer_display::units::push_printable;
 use iotracer_trace::{
-    Bio, Blocker, Call, Event, Field, Header, Level, Names, Op, View, Wait,
+    Bio, Blocker, Call, Event, Field, Header, Level, Names, Op, UringRequest, View, Wait,
     input::{Input, Summary},
 };
 use std::{
@@ -59,7 +59,7 @@ fn known(text: &[u8]) -> Option<&[u8]> {
 
 /// New ones go at the end. A column is the same at every level, so a field that has no accessor
 /// for all of them is read by its slot.
-pub(crate) const COLUMNS: [Column; 50] = columns! {
+pub(crate) const COLUMNS: [Column; 57] = columns! {
     "id": Unsigned = |r| Some(r.event.id);
     "parent": Unsigned = |r| r.event.parent();
     "time_ns": Unsigned = |r| Some(r.event.time_ns);
@@ -113,6 +113,13 @@ pub(crate) const COLUMNS: [Column; 50] = columns! {
     "blocker_read_bytes": Unsigned = |r| r.blocker().map(|it| it.read_bytes).filter(|&bytes| bytes > 0);
     "blocker_write_bytes": Unsigned = |r| r.blocker().map(|it| it.write_bytes).filter(|&bytes| bytes > 0);
     "volatile_cache": Unsigned = |r| r.event.as_bio().is_some_and(Bio::has_volatile_cache).then_some(1);
+    "sq_depth": Unsigned = |r| r.event.as_uring().and_then(UringRequest::submission_queue).map(|it| it.depth);
+    "sq_entries": Unsigned = |r| r.event.as_uring().and_then(UringRequest::submission_queue).map(|it| it.entries);
+    "cq_depth": Unsigned = |r| r.event.as_uring().and_then(UringRequest::completion_queue).map(|it| it.depth);
+    "cq_entries": Unsigned = |r| r.event.as_uring().and_then(UringRequest::completion_queue).map(|it| it.entries);
+    "in_ring_min_ns": Unsigned = |r| r.event.as_uring().and_then(UringRequest::in_ring_ns).map(|it| *it.start());
+    "in_ring_max_ns": Unsigned = |r| r.event.as_uring().and_then(UringRequest::in_ring_ns).map(|it| *it.end());
+    "linked_after": Unsigned = |r| r.event.as_uring().and_then(UringRequest::linked_after);
 };
 
 /// A time since 1970 as RFC 3339 has it.

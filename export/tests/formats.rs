@@ -13,7 +13,7 @@ use parquet::{
 };
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde_json::{Map, Value, json};
-use std::{cell::RefCell, fs, io::ErrorKind, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, fs, io::ErrorKind, rc::Rc};
 use tempfile::NamedTempFile;
 
 #[derive(Default)]
@@ -246,6 +246,36 @@ fn perfetto_has_slices_on_tracks_and_a_flow_to_the_bio() {
         (100_000, "recording: instant end 0>0"),
     ];
     assert_eq!(events, expected.map(|(time_ns, what)| (time_ns, what.to_owned())));
+}
+
+#[test]
+fn perfetto_has_a_flow_from_each_request_to_the_one_that_is_linked_behind_it() {
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, &Header::default()).unwrap();
+    writer.define(Definition::Text("nop".into()));
+    for id in 2..=5 {
+        let mut request = Event::new(id, id * 1000, Level::Uring, Op::Named);
+        request.set_op_name(TextId(0));
+        request.set_duration_ns(9000);
+        request.set_linked_after([3, 4].contains(&id).then(|| id - 1));
+        writer.event(&request, false);
+    }
+    writer.finish(&Trailer { duration_ns: 100_000, ..Trailer::default() }).unwrap();
+    let Output::Binary(write) = Format::named("perfetto").unwrap().output else { panic!() };
+    let mut bytes = Vec::new();
+    write(open(&file).0, &mut bytes).unwrap();
+
+    // The flows that begin or end at each time.
+    let flows = |tag| {
+        let of_packet = |(_, packet)| {
+            let flow = protobuf(protobuf(packet, 11).first()?.1, tag).first()?.0;
+            Some((flow, protobuf(packet, 8)[0].0))
+        };
+        protobuf(&bytes, 1).into_iter().filter_map(of_packet).collect::<BTreeMap<_, _>>()
+    };
+    let (from, to) = (flows(47), flows(48));
+    let arrows: Vec<_> = from.iter().map(|(flow, &time_ns)| (time_ns, to[flow])).collect();
+    assert_eq!((arrows, to.len()), (vec![(2000, 3000), (3000, 4000)], 2));
 }
 
 /// Writing an archive forks, which a test's threads forbid, so `make test-tools` covers that.

@@ -31,7 +31,8 @@ impl Handlers for Capture {
     type Call = Call;
 
     fn wants(&self, group: Group) -> bool {
-        matches!(group, Group::Always | Group::Recording | Group::Processes | Group::Journal(_))
+        matches!(group, Group::Always | Group::Recording | Group::Processes)
+            || matches!(group, Group::Filesystem(_) | Group::Instead(_))
             || (group == Group::Metadata && self.has(Options::METADATA))
             || (group == Group::Waits && self.has(Options::WAITS))
     }

@@ -155,6 +155,11 @@ impl<H: Handlers> Hooks<H> {
         Iterator::chain(self.tracepoints.names(), self.entry_symbols.iter().map(|&(name, _)| name))
     }
 
+    /// Whether any symbol of an event's row is hooked.
+    fn has(&self, point: &ProbePoint) -> bool {
+        self.event_names().any(|name| point.symbols.iter().any(|symbol| symbol.name == name))
+    }
+
     fn hooked_calls(&self) -> impl Iterator<Item = usize> + '_ {
         self.calls.iter().flat_map(CallProbe::functions)
     }
@@ -188,7 +193,8 @@ impl<H: Handlers> Hooks<H> {
         let handlers = self.handlers.clone();
         for point in TABLE.iter().filter(|point| due(point.group) && handlers.wants(point.group)) {
             let Probe::Event(event) = point.probe else { continue };
-            if !completions::EVENTS.contains(&event) {
+            let is_spare = matches!(point.group, Group::Instead(other) if self.has(other.point()));
+            if !completions::EVENTS.contains(&event) && !is_spare {
                 let handler = event_handler::<H>(event).ok_or(EINVAL)?;
                 // SAFETY: The handler is the one that was made for this row.
                 unsafe { self.attach_row(point, handler, owner) }?;
@@ -287,7 +293,7 @@ impl<H: Handlers> Hooks<H> {
 /// The filesystem that a group's symbols come with.
 fn filesystem_of(group: Group) -> Option<Magic> {
     match group {
-        Group::Journal(magic) => Some(magic),
+        Group::Filesystem(magic) => Some(magic),
         Group::Overlay => Some(Magic::OVERLAY),
         _ => None,
     }

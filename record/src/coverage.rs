@@ -36,6 +36,8 @@ pub(crate) struct Coverage {
     tables: FxHashMap<u64, Table>,
     /// How often a watched file has been used before its operations were hooked.
     pub missed: u64,
+    /// The caveats that hold if a watched file is on a filesystem that cannot be hooked by name.
+    pub if_unlisted: Vec<String>,
 }
 
 struct Table {
@@ -54,6 +56,11 @@ struct Table {
 pub(crate) fn known_filesystem(mount: &Mount) -> Option<usize> {
     let is_its = |kind: &&std::ffi::CStr| kind.to_bytes() == mount.kind.as_bytes();
     FILESYSTEMS.iter().position(|filesystem| filesystem.types.iter().any(is_its))
+}
+
+/// The same by a filesystem's magic number.
+pub(crate) fn listed(magic: Magic) -> Option<usize> {
+    FILESYSTEMS.iter().position(|known| known.magic == magic)
 }
 
 /// Looks for a regular file below `top` and not below any of `mounts`, and changes nothing, not even
@@ -139,7 +146,7 @@ impl Coverage {
         is_on_disk: bool,
     ) -> Result<()> {
         // This needs no open file, which would make an unmount fail meanwhile.
-        if let Some(index) = FILESYSTEMS.iter().position(|known| known.magic == magic) {
+        if let Some(index) = listed(magic) {
             self.hook(hooks, index)?;
         }
         if hooks.is_attached(address)? {
@@ -158,6 +165,9 @@ impl Coverage {
     /// Adds caveats for what has been missed, with times from `start_ns`.
     pub(crate) fn finish(&self, start_ns: u64, caveats: &mut Caveats) {
         for table in self.tables.values() {
+            if listed(table.magic).is_none() {
+                self.if_unlisted.iter().for_each(|caveat| caveats.add(caveat.clone()));
+            }
             let Some(path) = table.first_missed.as_deref().map(display_path) else { continue };
             let when = match (table.since_ns, &table.failure) {
                 (Some(since_ns), _) => format!(
@@ -244,6 +254,22 @@ mod tests {
         assert_eq!(use_twice(Fake::default(), 1), (0, Vec::new()));
         let (missed, caveats) = use_twice(Fake::default(), 2);
         assert!(missed == 1 && caveats[0].contains("hooked only from"), "{missed} {caveats:?}");
+    }
+
+    #[test]
+    fn a_missing_function_that_listed_filesystems_make_up_for_is_a_caveat_only_on_others() {
+        for (magic, expected) in [(Magic::EXT, &[][..]), (Magic(0x1234), &["missing"])] {
+            let mut coverage =
+                Coverage { if_unlisted: vec!["missing".into()], ..Coverage::default() };
+            let (hooks, path) = (Fake { hooked: vec![1], refuses: false }, Path::new("/"));
+            coverage.note_use(
+                &hooks,
+                &FileUse { operations: 1, magic, device: DevT(0), path, time_ns: 1 },
+            );
+            let mut caveats = Caveats::default();
+            coverage.finish(0, &mut caveats);
+            assert_eq!(caveats.take_new(), expected);
+        }
     }
 
     #[test]

@@ -7,11 +7,23 @@ use iotracer_common::{
     hooks::probes::{Attach, Event, Group, Need, Probe, ProbePoint, TABLE},
 };
 
-/// The rows that a recording of `scope` wants, and none of whose functions are among the `hooked`.
+/// The rows that a recording of `scope` wants, and of which neither a function nor a stand-in for all
+/// filesystems is among the `hooked`.
 pub(crate) fn find(scope: Scope, hooked: &[String]) -> impl Iterator<Item = &'static ProbePoint> {
-    let is_hooked = |point: &ProbePoint| {
+    let has = |point: &ProbePoint| {
         let mut names = point.symbols.iter().map(|symbol| symbol.name.to_bytes());
         names.any(|name| hooked.iter().any(|known| known.as_bytes() == name))
+    };
+    let is_hooked = move |point: &ProbePoint| {
+        has(point)
+            || match point.probe {
+                Probe::Call(kind) => {
+                    kind == CallKind::Truncate && has(CallKind::SetAttributes.point())
+                }
+                Probe::Event(event) => {
+                    TABLE.iter().any(|it| it.group == Group::Instead(event) && has(it))
+                }
+            }
     };
     TABLE.iter().copied().filter(move |point| {
         (point.need, point.attach) == (Need::Wanted, Attach::Function)
@@ -20,6 +32,12 @@ pub(crate) fn find(scope: Scope, hooked: &[String]) -> impl Iterator<Item = &'st
                 || point.call_in(scope).is_some())
             && !is_hooked(point)
     })
+}
+
+/// Whether the filesystems that are hooked by name have functions of their own for such a row, so that
+/// only others go without.
+pub(crate) fn is_left_to_filesystems(point: &ProbePoint) -> bool {
+    matches!(point.probe, Probe::Call(CallKind::MakeWritable | CallKind::ListXattr))
 }
 
 /// The caveat for such a row.
@@ -62,6 +80,14 @@ mod tests {
         assert_eq!(caveats(Scope::Record, &without), [fallocate]);
         let all = caveats(Scope::Metadata, &without);
         assert!(all.len() == 2 && all[1].contains("vfs_listxattr"), "{all:?}");
+    }
+
+    #[test]
+    fn a_function_is_not_missed_while_its_stand_in_is_there() {
+        for pair in [["do_truncate", "notify_change"], ["iomap_dio_submit_bio", "iomap_iter"]] {
+            assert_eq!(caveats(Scope::Record, &pair[..1]), [""; 0]);
+            assert!(caveats(Scope::Record, &pair)[0].contains(pair[0]));
+        }
     }
 
     #[test]

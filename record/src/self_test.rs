@@ -2,7 +2,7 @@
 
 use crate::{
     backend::{self, Attached, BackendChoice},
-    missing_hooks,
+    coverage, missing_hooks,
 };
 use anyhow::{Context, Result, anyhow};
 use io_uring::{IoUring, opcode, types::Fd};
@@ -18,7 +18,7 @@ use nix::{
         sendfile::sendfile,
         stat::major,
     },
-    unistd::{AccessFlags, access, syncfs},
+    unistd::{AccessFlags, access, syncfs, truncate},
 };
 use std::{
     fs::{self, File},
@@ -107,6 +107,10 @@ fn test_hooks(
     let config =
         Config { options: Options::RECORD | Options::METADATA, scope: Scope::Metadata, geometry };
     let mut attached = backend::attach(choice, &config)?;
+    let magic = Magic(nix::sys::statfs::fstatfs(&file)?.filesystem_type().0 as u32);
+    if let Some(index) = coverage::listed(magic) {
+        attached.hooks.attach_filesystem(index)?;
+    }
     attached.hooks.attach_file(file.as_fd())?;
     attached.hooks.watch_devices(file.as_fd())?;
     attached
@@ -115,7 +119,9 @@ fn test_hooks(
     attached.hooks.watch_devices(memory.as_fd())?;
     let names = attached.hooks.names();
     outcomes.push(("hooks", Ok(Ok(format!("{} attached", names.len())))));
-    for point in missing_hooks::find(config.scope, &names) {
+    // The tests show whether the filesystem makes up for the others.
+    let missing = missing_hooks::find(config.scope, &names);
+    for point in missing.filter(|point| !missing_hooks::is_left_to_filesystems(point)) {
         outcomes.push(("hooks", Err(anyhow!(missing_hooks::caveat(point)))));
     }
 
@@ -126,8 +132,7 @@ fn test_hooks(
     let mut block = Box::new(Block([1; SIZE]));
     let drop_cache = || Ok(posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?);
     // btrfs has device numbers of its own, like the filesystems that have no device.
-    let is_btrfs = nix::sys::statfs::fstatfs(&file)?.filesystem_type().0 as u32 == Magic::BTRFS.0;
-    let on_disk = match major(file.metadata()?.dev()) != 0 || is_btrfs {
+    let on_disk = match major(file.metadata()?.dev()) != 0 || magic == Magic::BTRFS {
         true => Ok(()),
         false => Err(format!("{} is not on a disk; use --directory", directory.display())),
     };
@@ -214,7 +219,8 @@ fn test_hooks(
     test("link", &[&call(CallKind::Link)], &mut || {
         fs::hard_link(&path, &renamed).and_then(|()| fs::remove_file(&renamed))
     });
-    test("truncate", &[&call(CallKind::Truncate)], &mut || file.set_len(0));
+    test("truncate", &[&call(CallKind::Truncate)], &mut || Ok(truncate(&path, 1)?));
+    test("ftruncate", &[&call(CallKind::Truncate)], &mut || file.set_len(0));
     test("fallocate", &[&call(CallKind::Fallocate)], &mut || {
         Ok(fallocate(&file, FallocateFlags::empty(), 0, SIZE as libc::off_t)?)
     });

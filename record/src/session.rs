@@ -113,7 +113,12 @@ impl Prepared {
         let mut scope = Scope::new(hooks, &plan)?;
         let mut names = scope.hooks.names();
         for point in missing_hooks::find(config.scope, &names) {
-            scope.caveats.add(missing_hooks::caveat(point));
+            let caveat = missing_hooks::caveat(point);
+            if missing_hooks::is_left_to_filesystems(point) {
+                scope.coverage.if_unlisted.push(caveat);
+            } else {
+                scope.caveats.add(caveat);
+            }
         }
 
         let mut levels = None;

@@ -13,11 +13,16 @@ use crate::support::{
 use io_uring::{IoUring, opcode, squeue::Flags, types};
 use libtest_mimic::Trial;
 use serde_json::Value;
-use std::{io::Write, os::fd::AsRawFd};
+use std::{
+    io::Write,
+    os::fd::AsRawFd,
+    time::{Duration, Instant},
+};
 
 pub(crate) fn trials() -> Vec<Trial> {
     trials![
         requests_lead_down_to_their_bios,
+        queues_have_their_depths_and_results_their_time_in_the_ring,
         functions_lead_down_to_their_writes,
         a_cancelled_thread_cleans_up,
         every_way_out_of_a_function_ends_it
@@ -147,6 +152,51 @@ fn requests_lead_down_to_their_bios() {
     let report = json(&format!("iotracectl report --json {file}"));
     assert_eq!(report["rings"][1]["routes"]["worker"], 256, "{}", report["rings"]);
     assert!(report["rings"][1]["workers"].as_u64() > Some(0));
+}
+
+fn queues_have_their_depths_and_results_their_time_in_the_ring() {
+    const PAUSE: Duration = Duration::from_millis(200);
+    let path = file(MIB);
+    let recorder = Recorder::start(&format!("--uring {path}"));
+    let (opened, mut ring) = (std::fs::File::open(&path).unwrap(), IoUring::new(4).unwrap());
+    let (nop, sync) =
+        (opcode::Nop::new().build(), opcode::Fsync::new(types::Fd(opened.as_raw_fd())).build());
+    let chain = [
+        sync.flags(Flags::IO_LINK).user_data(1),
+        nop.clone().flags(Flags::IO_LINK).user_data(2),
+        nop.clone().user_data(3),
+    ];
+    let began = Instant::now();
+    // SAFETY: The requests have no buffers.
+    unsafe { ring.submission().push_multiple(&chain) }.unwrap();
+    ring.submit_and_wait(3).unwrap();
+    // The first result is taken during the first pause, and the others during the second.
+    for (user_data, taken) in [(4, 1), (5, 3)] {
+        std::thread::sleep(PAUSE);
+        ring.completion().take(taken).for_each(drop);
+        // SAFETY: The request has no buffer.
+        unsafe { ring.submission().push(&nop.clone().user_data(user_data)) }.unwrap();
+        ring.submit().unwrap();
+    }
+    let (elapsed_ns, pause_ns) = (began.elapsed().as_nanos() as u64, PAUSE.as_nanos() as u64);
+    let trace = recorder.stop();
+
+    let requests: Vec<_> = trace.events.iter().filter(|event| event.has("route")).collect();
+    let numbers = |column| requests.iter().map(|it| it.number(column)).collect::<Vec<_>>();
+    assert_eq!(numbers("user_data"), [1, 2, 3, 4, 5]);
+    assert_eq!((numbers("sq_depth"), numbers("sq_entries")), (vec![3, 2, 1, 1, 1], vec![4; 5]));
+    assert_eq!((numbers("cq_depth"), numbers("cq_entries")), (vec![1, 2, 3, 3, 1], vec![8; 5]));
+    let links: Vec<_> = requests.iter().map(|it| it.0["linked_after"].as_u64()).collect();
+    let ids = numbers("id");
+    assert_eq!(links, [None, Some(ids[0]), Some(ids[1]), None, None]);
+
+    let reaps = trace.all("URING", "reap");
+    assert!(reaps.iter().map(|reap| reap.number("parent")).eq(ids[..4].iter().copied()));
+    for (reap, [least, most]) in reaps.iter().zip([[0, 1], [1, 2], [1, 2], [0, 1]]) {
+        let [min_ns, max_ns] = ["in_ring_min_ns", "in_ring_max_ns"].map(|it| reap.number(it));
+        assert!(min_ns >= least * pause_ns && max_ns >= most * pause_ns, "{reap:?}");
+        assert!(min_ns + pause_ns <= max_ns && max_ns <= elapsed_ns, "{reap:?}");
+    }
 }
 
 const PROGRAM: &str = r#"

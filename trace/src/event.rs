@@ -309,6 +309,13 @@ setters! {
     set_result(i64) = Result by i64::cast_unsigned, "UringRequest::result";
     set_count(u64) = Count, "UringRequest::count";
     set_completed(u64) = Completed, "UringRequest::completed";
+    set_sq_depth(u64) = SqDepth, "UringRequest::submission_queue";
+    set_sq_entries(u64) = SqEntries, "UringRequest::submission_queue";
+    set_cq_depth(u64) = CqDepth, "UringRequest::completion_queue";
+    set_cq_entries(u64) = CqEntries, "UringRequest::completion_queue";
+    set_in_ring_min_ns(u64) = InRingMin, "UringRequest::in_ring_ns";
+    set_in_ring_max_ns(u64) = InRingMax, "UringRequest::in_ring_ns";
+    set_linked_after(u64) = LinkedAfter, "UringRequest::linked_after";
     set_lost_count(u64) = Count, "Loss::count";
     set_lost_cause(TextId) = Name, "Loss::cause";
 }

@@ -84,5 +84,5 @@ pub use format::{Damage, Error, MAGIC, Reader, Sink, Skipped, Source, Unknown, V
 pub use metadata::{DeviceCheck, Header, Tally, Trailer};
 pub use names::{Definition, FileId, FileName, Names, Task, TaskId, TextId};
 pub use schema::{Cache, Cause, Field, FileKind, Level, Op, Operation, Route};
-pub use view::{Bio, Call, Loss, Typed, UringRequest, UserCall, View};
+pub use view::{Bio, Call, Loss, QueueFill, Typed, UringRequest, UserCall, View};
 pub use wait::{Blocker, Wait, WaitKind};

@@ -230,6 +230,13 @@ slots! {
         BlockerRead = "blocker_read_bytes",
         BlockerWritten = "blocker_write_bytes",
         VolatileCache = "volatile_cache",
+        SqDepth = "sq_depth",
+        SqEntries = "sq_entries",
+        CqDepth = "cq_depth",
+        CqEntries = "cq_entries",
+        InRingMin = "in_ring_min_ns",
+        InRingMax = "in_ring_max_ns",
+        LinkedAfter = "linked_after",
     }
 }
 

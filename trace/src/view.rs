@@ -4,7 +4,7 @@ use crate::{
     Cache, Cause, Event, Field, FileId, FileKind, FileName, Flags, Level, Names, Op, Route, Task,
     TextId, Wait, schema::Slot,
 };
-use std::ops::Deref;
+use std::ops::{Deref, RangeInclusive};
 
 /// An event of any kind, with the [`Names`] that its numbers refer to. It dereferences to the
 /// [`Event`], and [`View::typed`] gives what only its kind has.
@@ -320,6 +320,39 @@ impl UringRequest<'_> {
     pub fn completed(self) -> Option<u64> {
         self.get(Field::Completed)
     }
+
+    /// How full the submission queue was when the kernel took the request from it.
+    #[inline]
+    pub fn submission_queue(self) -> Option<QueueFill> {
+        Some(QueueFill { depth: self.slot(Slot::SqDepth)?, entries: self.slot(Slot::SqEntries)? })
+    }
+
+    /// How full the completion queue was once its result was posted.
+    #[inline]
+    pub fn completion_queue(self) -> Option<QueueFill> {
+        Some(QueueFill { depth: self.slot(Slot::CqDepth)?, entries: self.slot(Slot::CqEntries)? })
+    }
+
+    /// Of a `reap`: the least and the most time that the result can have lain in the completion queue.
+    #[inline]
+    pub fn in_ring_ns(self) -> Option<RangeInclusive<u64>> {
+        Some(self.slot(Slot::InRingMin)?..=self.slot(Slot::InRingMax)?)
+    }
+
+    /// The id of the request before it in its chain of links.
+    #[inline]
+    pub fn linked_after(self) -> Option<u64> {
+        self.slot(Slot::LinkedAfter)
+    }
+}
+
+/// How full one of an io_uring's queues is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueFill {
+    /// The entries in it, with the request's own.
+    pub depth: u64,
+    /// Those that it has room for.
+    pub entries: u64,
 }
 
 impl<'a> UserCall<'a> {

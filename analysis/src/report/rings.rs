@@ -5,10 +5,13 @@ use crate::{
     events::path_text,
 };
 use iotracer_display::units::printable;
-use iotracer_trace::{Route, UringRequest};
+use iotracer_trace::{QueueFill, Route, UringRequest};
 use rustc_hash::FxHashSet;
 use serde::{Serialize, Serializer};
-use std::{collections::BTreeMap, ops::Not};
+use std::{
+    collections::BTreeMap,
+    ops::{Not, RangeInclusive},
+};
 
 #[derive(Default)]
 pub(super) struct Rings {
@@ -40,11 +43,52 @@ pub(crate) struct Ring {
     pub submitting_ns: u64,
     /// The time that requests waited for a worker.
     pub worker_wait_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submission_queue: Option<Queue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_queue: Option<Queue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reaped: Option<Reaped>,
     /// It is the sum of minor rings.
     #[serde(skip_serializing_if = "Not::not")]
     pub folded: bool,
     #[serde(skip)]
     worker_tids: FxHashSet<u32>,
+}
+
+/// How full a queue was, each time that a request passed through it.
+#[derive(Default, Serialize)]
+pub(crate) struct Queue {
+    /// Its size, or the largest that it had.
+    pub entries: u64,
+    pub mean_depth: f64,
+    pub max_depth: u64,
+    #[serde(skip)]
+    samples: u64,
+}
+
+/// The results that were seen to be taken, and the bounds of the time that they lay there in all.
+#[derive(Default, Serialize)]
+pub(crate) struct Reaped {
+    pub results: u64,
+    pub in_ring_min_ns: u64,
+    pub in_ring_max_ns: u64,
+}
+
+impl Queue {
+    fn add(&mut self, QueueFill { depth, entries }: QueueFill) {
+        self.samples += 1;
+        self.mean_depth += (depth as f64 - self.mean_depth) / self.samples as f64;
+        (self.entries, self.max_depth) = (self.entries.max(entries), self.max_depth.max(depth));
+    }
+}
+
+impl Reaped {
+    fn add(&mut self, in_ring_ns: RangeInclusive<u64>) {
+        self.results += 1;
+        self.in_ring_min_ns = self.in_ring_min_ns.saturating_add(*in_ring_ns.start());
+        self.in_ring_max_ns = self.in_ring_max_ns.saturating_add(*in_ring_ns.end());
+    }
 }
 
 /// How many requests took each [`Route`].
@@ -93,6 +137,12 @@ impl Ring {
         }
         self.requests += 1;
         self.routes.0[route as usize] += 1;
+        if let Some(fill) = request.submission_queue() {
+            self.submission_queue.get_or_insert_default().add(fill);
+        }
+        if let Some(fill) = request.completion_queue() {
+            self.completion_queue.get_or_insert_default().add(fill);
+        }
     }
 
     fn add_batch(&mut self, requests: u64, duration_ns: u64) {
@@ -138,6 +188,9 @@ impl Rings {
                 ring.add_work(worker.map(|(_, tid, _)| tid), waited_ns);
             }
             _ => {}
+        }
+        if let Some(in_ring_ns) = event.in_ring_ns() {
+            ring.reaped.get_or_insert_default().add(in_ring_ns);
         }
     }
 

@@ -5,6 +5,7 @@ use super::{
     bursts,
     latency::Latency,
     model::{Report, SlowEvent},
+    rings::Queue,
     stacks,
 };
 use crate::waits::ByKind;
@@ -76,6 +77,10 @@ impl Report {
             ("Functions, with all that they call", self.function_table(limit)),
             ("Slowest bios, and the function that waited", self.waiter_table(limit.min(5))),
             ("io_uring", self.ring_table(limit)),
+            (
+                "How full io_uring's queues were, and how long a result lay there",
+                self.queue_table(limit),
+            ),
         ]
     }
 
@@ -288,6 +293,39 @@ impl Report {
             table.row([&[number, count(ring.requests)][..], &routes, &rest].concat());
         }
         table.note_more(more);
+        table
+    }
+
+    fn queue_table(&self, limit: usize) -> Table {
+        let mut table = Table::new(&[
+            "ring>",
+            "SQ mean>",
+            "SQ most>",
+            "CQ mean>",
+            "CQ most>",
+            "at least>",
+            "at most>",
+        ]);
+        let depths = |queue: &Option<Queue>| match queue {
+            Some(it) => {
+                [format!("{:.1}", it.mean_depth), format!("{}/{}", it.max_depth, it.entries)]
+            }
+            None => ["-".into(), "-".into()],
+        };
+        let known: Vec<_> =
+            self.single_rings().filter(|ring| ring.completion_queue.is_some()).collect();
+        for ring in known.iter().take(limit) {
+            let means = match &ring.reaped {
+                Some(it) => {
+                    [it.in_ring_min_ns, it.in_ring_max_ns].map(|ns| duration(ns / it.results))
+                }
+                None => ["-".into(), "-".into()],
+            };
+            let (submissions, completions) =
+                (depths(&ring.submission_queue), depths(&ring.completion_queue));
+            table.row([&[ring.ring.to_string()][..], &submissions, &completions, &means].concat());
+        }
+        table.note_more(known.len().saturating_sub(limit));
         table
     }
 }

@@ -48,3 +48,35 @@ fn a_ring_has_its_routes_batches_and_workers() {
     let rows = ["2 1 0% 0% 100% 0% 0 1.0 1 app 100", "7 4 25% 25% 0% 50% 2 2.0 3 app 100"];
     assert_eq!(section(&trace.text(), "io_uring")[1..], rows);
 }
+
+#[test]
+fn a_ring_has_the_depths_of_its_queues_and_the_time_that_results_lay_there() {
+    let mut scene = Scene::new();
+    let file = scene.file("/d/f");
+    for (submitted, posted) in [(4, 1), (1, 2)] {
+        let request = scene.request(7, file, Route::Inline).last();
+        request.set_sq_depth(submitted);
+        request.set_sq_entries(4);
+        request.set_cq_depth(posted);
+        request.set_cq_entries(8);
+        let reap = scene.named(Level::Uring, "reap").with(Field::Ring, 7).last();
+        reap.set_in_ring_min_ns(posted * MS);
+        reap.set_in_ring_max_ns(4 * posted * MS);
+    }
+    let trace = scene.end();
+
+    let ring = &trace.report()["rings"][0];
+    assert_eq!(
+        ring["submission_queue"],
+        json!({ "entries": 4, "mean_depth": 2.5, "max_depth": 4 })
+    );
+    assert_eq!(
+        ring["completion_queue"],
+        json!({ "entries": 8, "mean_depth": 1.5, "max_depth": 2 })
+    );
+    assert_eq!(
+        ring["reaped"],
+        json!({ "results": 2, "in_ring_min_ns": 3 * MS, "in_ring_max_ns": 12 * MS })
+    );
+    assert_eq!(section(&trace.text(), "How full")[1..], ["7 2.5 4/4 1.5 2/8 1.50 ms 6.00 ms"]);
+}

@@ -266,12 +266,21 @@ records! {
         ring: u64;
         /// The request's address, or 0.
         request: u64;
-        /// The request's `user_data`, or a result.
+        /// The request's `user_data`, a result, or the address of the request that it is linked to.
         value: u64;
         /// The thread's name.
         comm: TaskComm;
         /// The id of the thread's cgroup.
         cgroup: u64;
+        /// How many results the program has taken from the ring, modulo 2³².
+        cq_head: u32,
+        /// The size of the completion queue, or 0 if the queues have not been read.
+        cq_entries: u32 >> 32;
+        /// With a submission, the entries in the submission queue, its own among them. With a result,
+        /// those in the completion queue, likewise.
+        depth: u32,
+        /// The size of the submission queue.
+        sq_entries: u32 >> 32;
     }
     /// A program's function is called, or calls end.
     User {

@@ -3,12 +3,12 @@
 //! The hook at the submission of a bio.
 
 use super::{
-    AtomicWord, Kernel, Ptr,
+    Kernel, Ptr,
     abi::{self, Attribution, BioFlags, BioOp, DevT, FileKey, Magic, Options},
     attribution::{self, BioInfo, EndOfEntry, PageOwner},
     calls,
     filter::{self, Decide, FilterResult},
-    layout as f, neighbours, processes,
+    layout as f, markers, neighbours, processes,
     requests::{self, BioView, Direct},
     ring,
     subprograms::Function,
@@ -140,8 +140,7 @@ fn find_owner<K: Kernel>(k: K, bio: K::Trusted<Bio>, info: &BioInfo) -> Option<O
                 return page.is_opaque.then(|| Owner::of(Attribution::Filesystem, true));
             };
             let mut owner = Owner::of(Attribution::Call, false);
-            if let Some(offset) = next.load().checked_sub(1) {
-                next.store(0);
+            if let Some(offset) = markers::take_direct_offset(k, next, k.load(bio, f::BI_SECTOR)) {
                 (owner.offset, owner.end) = (offset, offset.wrapping_add(info.size.into()));
             }
             Some(owner)

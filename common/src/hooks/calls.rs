@@ -36,7 +36,7 @@ fn busy_entry(thread: PidTgid) -> u64 {
 }
 
 /// If the running thread is in a watched call that is direct or a sync, a word of its own: one more
-/// than the file offset of the bio that it is about to submit, or 0.
+/// than the file offset of the bio that it is about to submit, the address of its `iomap_iter`, or 0.
 #[inline(always)]
 pub(super) fn next_bio<K: Kernel>(k: &K) -> Option<&K::Word> {
     let State { busy, next_bios, .. } = k.state();
@@ -301,7 +301,7 @@ fn one_side(
     let is_direct = side.is_direct(k, kind);
     let record = || Begin {
         frame,
-        kind,
+        kind: if side.resizes { CallKind::Truncate } else { kind },
         flags: side.flags | CallFlags::DIRECT.when(is_direct),
         detail: side.detail,
         file: key,

@@ -131,6 +131,12 @@ layout! {
         RENAME_FROM: RenameData => Ptr<Dentry>, 8, "renamedata.old_dentry";
         RENAME_TO: RenameData => Ptr<Dentry>, 8, "renamedata.new_dentry";
         IA_VALID: Iattr => AttributeFlags, 4, "iattr.ia_valid";
+        IA_SIZE: Iattr => u64, 8, "iattr.ia_size";
+        IA_FILE: Iattr => Ptr<File>, 8, "iattr.ia_file";
+        IOMAP_FLAGS: IomapIter => u32, 4, "iomap_iter.flags|0";
+        IOMAP_ADDRESS: IomapIter => u64, 8, "iomap_iter.iomap.addr|0";
+        IOMAP_OFFSET: IomapIter => u64, 8, "iomap_iter.iomap.offset|0";
+        IOMAP_LENGTH: IomapIter => u64, 8, "iomap_iter.iomap.length|0";
         WALK_DENTRY: Nameidata => Ptr<Dentry>, 8, "nameidata.path.dentry";
         WALK_MOUNT: Nameidata => Ptr<VfsMount>, 8, "nameidata.path.mnt";
         WALK_LAST: Nameidata => Ptr<u64>, 8, "nameidata.last.name";
@@ -191,6 +197,13 @@ layout! {
         REQUEST_DATA: IoKiocb => u64, 8, "io_kiocb.cqe.user_data|0";
         REQUEST_RESULT: IoKiocb => u32, 4, "io_kiocb.cqe.res|0";
         REQUEST_WORK: IoKiocb => IoWqWork, 1, "io_kiocb.work+0|0";
+        URING_QUEUES: IoRingCtx => Ptr<IoRings>, 8, "io_ring_ctx.rings|0";
+        SQ_HEAD: IoRingCtx => u32, 4, "io_ring_ctx.cached_sq_head|0";
+        SQ_ENTRIES: IoRingCtx => u32, 4, "io_ring_ctx.sq_entries|0";
+        CQ_TAIL: IoRingCtx => u32, 4, "io_ring_ctx.cached_cq_tail|0";
+        CQ_ENTRIES: IoRingCtx => u32, 4, "io_ring_ctx.cq_entries|0";
+        SQ_TAIL: IoRings => u32, 4, "io_rings.sq.tail|0";
+        CQ_HEAD: IoRings => u32, 4, "io_rings.cq.head|0";
         // As on x86-64, riscv64 and arm64.
         STACK_REGISTER: PtRegs => u64, 8, "pt_regs.sp|0";
         PROGRAM_COUNTER: PtRegs => u64, 8, "pt_regs.ip|pt_regs.epc|pt_regs.pc|0";

@@ -8,8 +8,12 @@ use super::{
     calls,
     filter::{self, FilterResult},
     layout as f, processes, ring,
-    types::ReadaheadControl,
+    types::{IomapIter, ReadaheadControl},
 };
+
+/// In `iomap_iter.flags`.
+const IOMAP_DIRECT: u32 = 1 << 4;
+const SECTOR_SHIFT: u32 = 9;
 
 /// Writes a marker of the running thread's. Returns whether there was room.
 #[inline(always)]
@@ -40,8 +44,33 @@ pub fn on_cache_miss(k: impl Kernel, readahead: Ptr<ReadaheadControl>) {
 #[inline(always)]
 pub fn on_direct_bio(k: impl Kernel, offset: u64) {
     if let Some(word) = calls::next_bio(&k) {
-        word.store(offset.wrapping_add(1));
+        word.store(offset | 1);
     }
+}
+
+/// A call is about to get the next mapping of its file, which it keeps in `iteration`.
+#[inline(always)]
+pub fn on_mapping(k: impl Kernel, iteration: Ptr<IomapIter>) {
+    let is_direct = || k.read(iteration, f::IOMAP_FLAGS) & IOMAP_DIRECT != 0;
+    if let Some(word) = calls::next_bio(&k).filter(|_| is_direct()) {
+        word.store(iteration.address());
+    }
+}
+
+/// Where in its file a direct call's bio for `sector` begins, by the thread's word for
+/// [its next bio](calls::next_bio).
+#[inline(always)]
+pub(super) fn take_direct_offset<K: Kernel>(k: K, word: &K::Word, sector: u64) -> Option<u64> {
+    let value = word.load();
+    // A bio begins at an even offset, and a structure at an even address.
+    if value & 1 != 0 {
+        word.store(0);
+        return Some(value ^ 1);
+    }
+    let iteration = Some(Ptr::<IomapIter>::new(value)).filter(|it| !it.is_null())?;
+    let within = (sector << SECTOR_SHIFT).wrapping_sub(k.read(iteration, f::IOMAP_ADDRESS));
+    (within < k.read(iteration, f::IOMAP_LENGTH))
+        .then(|| k.read(iteration, f::IOMAP_OFFSET).wrapping_add(within))
 }
 
 /// The running thread begins to wait for the journal.

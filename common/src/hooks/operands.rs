@@ -4,14 +4,15 @@
 
 use super::{
     Memory, Ptr,
-    abi::{AttributeFlags, CallFlags, CallKind},
-    layout as f,
+    abi::{AttributeFlags, CallFlags, CallKind, Options, Scalar},
+    layout::{self as f, Constant},
     types::{
         Dentry, FMode, File, Iattr, Inode, IocbFlags, IovIter, Kiocb, Path, RenameData, SuperBlock,
         TaskFlags, VfsMount, VmFault, Void,
     },
 };
 
+const ATTR_FILE: u32 = 1 << 13;
 const O_PATH: u32 = 0o10_000_000;
 const REMAP_FILE_DEDUP: u32 = 1;
 
@@ -93,6 +94,8 @@ pub struct Operands {
     pub offset: u64,
     /// How many bytes.
     pub length: u64,
+    /// It changes the attribute that is the file's size, and so is a [`CallKind::Truncate`].
+    pub resizes: bool,
 }
 
 impl Operands {
@@ -220,12 +223,16 @@ pub(super) fn truncate(dentry: Ptr<Dentry>, file: Ptr<File>, size: u64) -> Opera
     Operands { dentry, ..range(file, size, 0, 0) }
 }
 
-/// A truncation is a call of its own, and the rest that the kernel does unasked is none.
+/// What the kernel does unasked is no call.
 #[inline(always)]
 pub(super) fn attributes(m: impl Memory, dentry: Ptr<Dentry>, new: Ptr<Iattr>) -> Option<Operands> {
     let changed = m.read(new, f::IA_VALID);
-    let is_asked = !changed.intersects(AttributeFlags::SIZE | AttributeFlags::FORCE);
-    is_asked.then(|| Operands { detail: changed.bits(), ..name(dentry) })
+    if changed.contains(AttributeFlags::SIZE) {
+        let file = if changed.bits() & ATTR_FILE == 0 { Ptr::NULL } else { m.read(new, f::IA_FILE) };
+        return Some(Operands { resizes: true, ..truncate(dentry, file, m.read(new, f::IA_SIZE)) });
+    }
+    let is_wanted = Options::from_word(m.constant(Constant::Options)).contains(Options::METADATA);
+    (is_wanted && !changed.contains(AttributeFlags::FORCE)).then(|| Operands { detail: changed.bits(), ..name(dentry) })
 }
 
 #[inline(always)]

@@ -26,6 +26,14 @@ pub fn on_request(k: impl Kernel, step: UringStep, request: Ptr<IoKiocb>, detail
     write(k, abi::Uring { step, ring, request: request.address(), detail, ..Default::default() });
 }
 
+/// A request is linked behind `target`, which in 6.1 is the first of the chain and not the last.
+#[inline(always)]
+pub fn on_link(k: impl Kernel, request: Ptr<IoKiocb>, target: Ptr<IoKiocb>) {
+    let (step, ring) = (UringStep::Link, k.read(request, f::REQUEST_RING).address());
+    let (request, value) = (request.address(), target.address());
+    write(k, abi::Uring { step, ring, request, value, ..Default::default() });
+}
+
 /// A result is posted, which need not be a request's.
 #[inline(always)]
 pub fn on_complete(k: impl Kernel, uring: Ptr<IoRingCtx>, request: Ptr<IoKiocb>) {
@@ -38,6 +46,26 @@ pub fn on_complete(k: impl Kernel, uring: Ptr<IoRingCtx>, request: Ptr<IoKiocb>)
 #[inline(always)]
 pub fn on_work(k: impl Kernel, work: Ptr<IoWqWork>) {
     on_request(k, UringStep::Work, work.container(k.offset(f::REQUEST_WORK)), 0);
+}
+
+/// Adds the state of its ring's queues to a record, if its step is one at which they are sure to exist.
+#[inline(always)]
+fn with_queues(k: impl Kernel, record: abi::Uring) -> abi::Uring {
+    use UringStep::{Batch, Complete, Submit, Wait};
+    if !matches!(record.step, Batch | Complete | Submit | Wait) || k.offset(f::CQ_ENTRIES) == 0 {
+        return record;
+    }
+    let uring = Ptr::<IoRingCtx>::new(record.ring);
+    let queues = k.read(uring, f::URING_QUEUES);
+    let cq_head = k.read(queues, f::CQ_HEAD);
+    // The kernel has already moved its own end of the queue past the entry.
+    let depth = match record.step {
+        Submit => k.read(queues, f::SQ_TAIL).wrapping_sub(k.read(uring, f::SQ_HEAD)).wrapping_add(1),
+        Complete => k.read(uring, f::CQ_TAIL).wrapping_sub(cq_head),
+        _ => 0,
+    };
+    let (sq_entries, cq_entries) = (k.read(uring, f::SQ_ENTRIES), k.read(uring, f::CQ_ENTRIES));
+    abi::Uring { cq_head, cq_entries, depth, sq_entries, ..record }
 }
 
 /// Completes a record and writes it, if its ring is of interest.
@@ -67,7 +95,7 @@ pub(crate) fn write(k: impl Kernel, record: abi::Uring) {
         _ => (record.detail, record.value),
     };
     let (thread, comm, cgroup) = (k.thread(), k.comm(k.current()), k.cgroup());
-    let record = abi::Uring { thread, followed, detail, value, comm, cgroup, ..record };
+    let record = with_queues(k, abi::Uring { thread, followed, detail, value, comm, cgroup, ..record });
     if matches!(step, UringStep::Complete | UringStep::Leave) {
         ring::end(k, || record);
     } else {

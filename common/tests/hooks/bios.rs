@@ -100,6 +100,33 @@ fn a_direct_bio_has_the_offset_that_was_given_for_it_alone() {
 }
 
 #[test]
+fn a_direct_bio_has_the_offset_that_its_calls_mapping_gives_its_sector() {
+    let Scene { m, file, .. } = Scene::new();
+    let offset = |sector| {
+        let bio = m.bio(READ, &[anonymous_page(&m)]);
+        m.set(bio, f::BI_SECTOR, sector);
+        m.submit(bio).map(|bio| (bio.offset, bio.end))
+    };
+    let [direct, buffered] = [1 << 4, 0].map(|flags| {
+        let iteration = m.allocate();
+        m.set(iteration, f::IOMAP_FLAGS, flags);
+        iteration
+    });
+    begin_direct(&m, file);
+    m.fire(Event::MappingBegun, &[direct.address(), 1]);
+    // The mapping is filled in after the hook, and a fault on the buffer makes one of its own.
+    for (field, value) in
+        [(f::IOMAP_ADDRESS, 512 * 80), (f::IOMAP_OFFSET, 1 << 20), (f::IOMAP_LENGTH, 8192)]
+    {
+        m.set(direct, field, value);
+    }
+    m.fire(Event::MappingBegun, &[buffered.address(), 1]);
+    let at = |offset: u64| Some((offset, offset + 4096));
+    assert_eq!([80, 88].map(offset), [at(1 << 20), at((1 << 20) + 4096)]);
+    assert_eq!([79, 96].map(offset), [Some((0, 0)); 2]);
+}
+
+#[test]
 fn a_pinned_bio_is_the_calls_whatever_its_pages_show() {
     let Scene { m, file, .. } = Scene::new();
     let bio = m.bio(READ, &[m.page(m.inode(file), 0, LOCKED)]);

@@ -244,16 +244,26 @@ fn a_new_directory_or_symbolic_link_is_recorded_by_where_it_is_made() {
 }
 
 #[test]
-fn attributes_that_another_call_changes_and_anonymous_mappings_are_no_calls() {
+fn attributes_that_the_kernel_changes_unasked_and_anonymous_mappings_are_no_calls() {
     let Scene { m, file, .. } = Scene::new();
     let change = |changed| {
         m.enter(CallKind::SetAttributes, &[1, file.dentry.address(), changing(&m, changed)])
     };
-    assert!(change(AttributeFlags::SIZE | AttributeFlags::TIMES).is_none());
     assert!(change(AttributeFlags::FORCE).is_none());
     assert!(m.enter(CallKind::Map, &[0, 0, 4096, 3, 0x22, 0]).is_none());
     assert_eq!(m.records(), []);
     assert!(change(AttributeFlags::TIMES).is_some());
+}
+
+#[test]
+fn a_change_of_size_is_a_truncation() {
+    let Scene { m, file, .. } = Scene::new();
+    let new = changing(&m, AttributeFlags::SIZE | AttributeFlags::FORCE);
+    m.set(Ptr::new(new), f::IA_SIZE, 10);
+    m.set(Ptr::new(new), f::IA_FILE, Ptr::new(0xbad));
+    m.enter(CallKind::SetAttributes, &[1, file.dentry.address(), new]);
+    let [begin] = only!(m, Begin)[..] else { panic!() };
+    assert_eq!((begin.kind, begin.offset, begin.handle), (CallKind::Truncate, 10, 0));
 }
 
 #[test]

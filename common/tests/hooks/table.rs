@@ -63,10 +63,21 @@ fn each_of_io_urings_functions_is_left_as_it_is_entered() {
 }
 
 #[test]
-fn filesystems_name_functions_only_for_their_own_operations_and_faults() {
+fn filesystems_name_functions_only_for_what_the_vfs_calls_through_a_pointer() {
+    let others = [CallKind::Fault, CallKind::MakeWritable, CallKind::ListXattr];
     for &(kind, _) in FILESYSTEMS.iter().flat_map(|filesystem| filesystem.functions) {
-        assert!(kind.point().attach == Attach::Operation || kind == CallKind::Fault, "{kind:?}");
+        assert!(kind.point().attach == Attach::Operation || others.contains(&kind), "{kind:?}");
     }
+}
+
+#[test]
+fn a_row_comes_after_the_one_that_it_is_instead_of() {
+    let at = |probe| TABLE.iter().position(|point| point.probe == probe);
+    let stand_ins = TABLE.iter().filter_map(|point| match point.group {
+        Group::Instead(event) => Some(at(Probe::Event(event)) < at(point.probe)),
+        _ => None,
+    });
+    assert_eq!(stand_ins.collect::<Vec<_>>(), [true]);
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn each_step_takes_its_fields_from_its_own_arguments() {
         (Event::UringFileGet, &[req, 7], (Step::FileGet, RING, req, 7, 0)),
         (Event::UringQueueWork, &[req, x], (Step::QueueWork, RING, req, 0, 0)),
         (Event::UringDefer, &[req], (Step::Defer, RING, req, 0, 0)),
-        (Event::UringLink, &[req, x], (Step::Link, RING, req, 0, 0)),
+        (Event::UringLink, &[req, 8], (Step::Link, RING, req, 0, 8)),
         (Event::UringWait, &[RING, 7], (Step::Wait, RING, 0, 7, 0)),
         (Event::UringFailLink, &[x, req], (Step::FailLink, RING, req, 0, 0)),
         (Event::UringComplete, &[x, req, x], (Step::Complete, RING, req, 512, 0)),
@@ -60,6 +60,29 @@ fn each_step_takes_its_fields_from_its_own_arguments() {
         assert_eq!((got.step, got.ring, got.request, got.detail, got.value), expected);
         assert_eq!((got.thread, got.followed, got.cgroup), (THREAD, true, CGROUP));
     }
+}
+
+#[test]
+fn the_depth_of_a_queue_counts_the_entry_itself_across_a_wrap() {
+    let m = followed();
+    let (ring, queues) = (m.allocate(), m.allocate());
+    m.set(ring, f::URING_QUEUES, queues);
+    for (field, value) in
+        [(f::SQ_HEAD, u32::MAX), (f::SQ_ENTRIES, 4), (f::CQ_TAIL, 3), (f::CQ_ENTRIES, 8)]
+    {
+        m.set(ring, field, value);
+    }
+    m.set(queues, f::SQ_TAIL, 1);
+    m.set(queues, f::CQ_HEAD, u32::MAX - 1);
+    let request = request(&m, ring.address());
+    m.fire(Event::UringSubmit, &[request]);
+    m.fire(Event::UringComplete, &[0, request]);
+    m.fire(Event::UringWait, &[ring.address(), 1]);
+    let records = only!(m, Uring);
+    assert!(records.iter().map(|it| it.depth).eq([3, 5, 0]));
+    assert!(
+        records.iter().all(|it| (it.cq_head, it.sq_entries, it.cq_entries) == (u32::MAX - 1, 4, 8))
+    );
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The events of the URING level.
 
 use super::{Emitter, Span, definitions::TextKey};
+use crate::pair::Reaped;
 use iotracer_common::abi::{Begin, Uring, UringStep};
 use iotracer_trace::{Event, FileId, Level, Route, Sink, TaskId};
 
@@ -78,7 +79,13 @@ pub(crate) fn begin(
         event.set_task(source.task);
         event.set_ring(source.ring);
         match record.step {
-            UringStep::Submit => event.set_user_data(record.value),
+            UringStep::Submit => {
+                event.set_user_data(record.value);
+                if (1..=record.sq_entries).contains(&record.depth) {
+                    event.set_sq_depth(u64::from(record.depth));
+                    event.set_sq_entries(u64::from(record.sq_entries));
+                }
+            }
             UringStep::Overflow => {
                 event.set_user_data(record.value);
                 set_result(event, record.detail.cast_signed());
@@ -117,13 +124,32 @@ pub(crate) fn complete_request(
     time_ns: u64,
     span: Span,
     route: Route,
-    result: i32,
+    record: &Uring,
 ) {
+    let result = record.detail.cast_signed();
     emit.update(span, time_ns, |event| {
+        if (1..=record.cq_entries).contains(&record.depth) {
+            event.set_cq_depth(u64::from(record.depth));
+            event.set_cq_entries(u64::from(record.cq_entries));
+        }
         event.set_route(route);
         set_result(event, result);
         if event.requested().is_some() {
             event.set_size(u64::try_from(result).ok());
         }
     });
+}
+
+/// Writes that a result is seen to have been taken from its completion queue.
+pub(crate) fn reap(emit: &mut Emitter<impl Sink>, time_ns: u64, reaped: &Reaped, source: Source) {
+    let (op, result) =
+        ((Level::Uring, TextKey::UringOp(UringStep::Complete, 1), "reap"), reaped.result);
+    let span = emit.begin_named(time_ns, op, result.request, |event| {
+        event.set_task(source.task);
+        event.set_ring(source.ring);
+        event.set_user_data(result.user_data);
+        event.set_in_ring_min_ns(reaped.min_ns);
+        event.set_in_ring_max_ns(time_ns.saturating_sub(result.time_ns));
+    });
+    emit.release(span);
 }

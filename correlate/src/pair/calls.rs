@@ -246,6 +246,10 @@ impl CallStack {
         }
         let outer = match self.calls.last() {
             _ if call.kind == CallKind::Close && is_layer => return Nesting::PartOf(Span::DROPPED),
+            // The filesystem's own function, inside the VFS's.
+            Some(outer) if [outer.kind, call.kind] == [CallKind::MakeWritable; 2] => {
+                return Nesting::PartOf(outer.access.span);
+            }
             _ if call.kind == CallKind::Close || call.kind.is_fault() => return Nesting::Own,
             None => return Nesting::Outermost,
             Some(&outer) => outer,

@@ -14,6 +14,7 @@
 
 mod bios;
 mod calls;
+mod completion_queue;
 mod functions;
 mod syncs;
 mod transfers;
@@ -27,6 +28,7 @@ pub(crate) use bios::{BioKey, InflightBio};
 use bios::{InflightBios, NowaitBio};
 use calls::Nesting;
 pub(crate) use calls::{Access, Call, CallStack, Role, has_fault_failed};
+pub(crate) use completion_queue::Reaped;
 pub(crate) use functions::FunctionStack;
 use iotracer_common::{
     abi::{Begin, CallFlags, CallKind, Completion, DevT, FileKey, PidTgid, Return},

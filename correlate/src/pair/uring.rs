@@ -13,7 +13,10 @@
 //! The hooks can see every ring on the machine. The events of one that is not [kept](Ring::is_kept)
 //! are cancelled when they end, or after [`KEEP_TIMEOUT_NS`].
 
-use super::Call;
+use super::{
+    Call,
+    completion_queue::{CompletionQueue, Posted},
+};
 use crate::emit::{
     Emitter, Span,
     uring::{self as events, Source},
@@ -22,7 +25,7 @@ use iotracer_common::abi::{Begin, PidTgid, Uring, UringStep};
 use iotracer_trace::{FileId, Route, Sink, TaskId};
 use rustc_hash::FxHashMap;
 
-/// The most requests that are followed at once, and the most rings. Beyond that all are abandoned.
+/// The most requests that are followed at once, and the most rings and results. Beyond that all are abandoned.
 const MAX_ENTRIES: usize = 1 << 17;
 /// How long an event waits for its ring to touch a watched file.
 pub(crate) const KEEP_TIMEOUT_NS: u64 = 250_000_000;
@@ -40,10 +43,20 @@ struct Request {
     span: Span,
     /// The address of its ring.
     ring: u64,
+    task: TaskId,
     user_data: u64,
     route: Option<Route>,
     /// The thread that submitted it, and which of its batches it was in.
     batch: (PidTgid, u64),
+}
+
+/// The requests that a thread has submitted last, of which a link ties the second to the first.
+#[derive(Clone, Copy, Default)]
+struct Chain {
+    /// The address that the last link has named. In 6.1 all of a chain's name its first request.
+    first: u64,
+    /// The address and the event's id of the request before the last, and of the last.
+    last: [(u64, u64); 2],
 }
 
 struct Slice {
@@ -66,6 +79,17 @@ pub(crate) struct Submitter {
     batch: u64,
     /// The address of the ring that it has last had to do with.
     last_ring: u64,
+    chain: Chain,
+}
+
+impl Chain {
+    /// The id of the request that `record` links its own behind, unless a record of either is missing.
+    fn link(&mut self, record: &Uring) -> Option<u64> {
+        let [(earlier, id), (own, _)] = self.last;
+        let fits = own == record.request && [earlier, self.first].contains(&record.value);
+        self.first = record.value;
+        (fits && id != 0).then_some(id)
+    }
 }
 
 impl Submitter {
@@ -92,6 +116,9 @@ pub(crate) struct Actor<'a> {
 pub(crate) struct Urings {
     rings: FxHashMap<u64, Ring>,
     requests: FxHashMap<u64, Request>,
+    /// Those of the rings that are kept, and how many results are in them all.
+    queues: FxHashMap<u64, CompletionQueue>,
+    unreaped: usize,
     last_number: u64,
 }
 
@@ -104,6 +131,7 @@ impl Urings {
         emit: &mut Emitter<impl Sink>,
     ) {
         let ring = self.note_ring(record, actor.submitter);
+        self.reap(time_ns, record, ring, emit);
         match record.step {
             UringStep::Submit => self.submit(time_ns, record, ring, actor, emit),
             UringStep::Complete if record.request != 0 => {
@@ -117,6 +145,36 @@ impl Urings {
             UringStep::Leave => self.end_slice(time_ns, record, actor.submitter, emit),
             _ => self.pass_tracepoint(time_ns, record, ring, actor, emit),
         }
+    }
+
+    /// Makes an event of each result that the program is now seen to have taken.
+    fn reap(
+        &mut self,
+        time_ns: u64,
+        record: &Uring,
+        ring: Option<Ring>,
+        emit: &mut Emitter<impl Sink>,
+    ) {
+        let Some(queue) = self.queues.get_mut(&record.ring) else { return };
+        self.unreaped -= queue.len();
+        queue.observe(time_ns, record, |reaped| {
+            events::reap(emit, time_ns, &reaped, source(reaped.result.task, ring));
+        });
+        if queue.len() == 0 || record.step == UringStep::Create {
+            self.queues.remove(&record.ring);
+        } else {
+            self.unreaped += queue.len();
+        }
+    }
+
+    fn await_reaping(&mut self, record: &Uring, result: Posted) {
+        if self.unreaped == MAX_ENTRIES {
+            (self.queues, self.unreaped) = Default::default();
+        }
+        let queue = self.queues.entry(record.ring).or_default();
+        self.unreaped -= queue.len();
+        queue.post(record, result);
+        self.unreaped += queue.len();
     }
 
     fn ring(&mut self, address: u64) -> &mut Ring {
@@ -170,9 +228,10 @@ impl Urings {
             self.requests.drain().for_each(|(_, request)| emit.abandon(request.span));
         }
         submitter.request = Some((record.request, span));
+        submitter.chain.last = [submitter.chain.last[1], (record.request, span.id)];
         submitter.slices.iter_mut().for_each(|slice| slice.submitted += 1);
         let (user_data, batch) = (record.value, (record.thread, submitter.batch));
-        let request = Request { span, ring: record.ring, user_data, route: None, batch };
+        let request = Request { span, ring: record.ring, task, user_data, route: None, batch };
         // A request that succeeds may have been told to post nothing.
         if let Some(earlier) = self.requests.insert(record.request, request) {
             self.settle(earlier.span, earlier.ring, emit);
@@ -193,7 +252,11 @@ impl Urings {
         submitter.request.take_if(|&mut (own, _)| own == address);
         let is_inline = request.batch == (record.thread, submitter.batch);
         let route = request.route.unwrap_or(if is_inline { Route::Inline } else { Route::Queued });
-        events::complete_request(emit, time_ns, request.span, route, record.detail.cast_signed());
+        events::complete_request(emit, time_ns, request.span, route, record);
+        if record.step == UringStep::Complete && self.is_kept(request.ring) {
+            let Request { span, task, user_data, .. } = request;
+            self.await_reaping(record, Posted { request: span, task, user_data, time_ns });
+        }
         self.settle(request.span, request.ring, emit);
     }
 
@@ -270,6 +333,11 @@ impl Urings {
             }
             request.span
         });
+        if step == UringStep::Link
+            && let Some(event) = request.and_then(|span| emit.event(span))
+        {
+            event.set_linked_after(submitter.chain.link(record));
+        }
         let mut overflowed = None;
         match step {
             // The request is handed on, unless this is the worker that has it.

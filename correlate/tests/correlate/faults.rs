@@ -46,6 +46,14 @@ fn a_store_is_a_fault_and_the_origin_of_its_page() {
 }
 
 #[test]
+fn a_filesystems_own_part_of_a_store_is_no_second_fault() {
+    let mut script = Script::new();
+    script.begin(store(CallKind::MakeWritable, 4096));
+    script.call(store(CallKind::MakeWritable, 4096), VM_FAULT_LOCKED).ret(VM_FAULT_LOCKED);
+    script.run().expect(&["VFS fault flags=WRITE duration_ns=3000"]);
+}
+
+#[test]
 fn a_fault_that_fails_has_an_errno() {
     let mut script = Script::new();
     script.call(store(CallKind::Fault, 0), VM_FAULT_SIGBUS).run().expect(&["VFS fault errno=14"]);

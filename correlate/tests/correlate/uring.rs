@@ -197,3 +197,76 @@ fn a_function_is_the_parent_of_the_requests_that_it_submits() {
     script.push(user(UserStep::Returned, 0, 0, 0));
     script.run().expect(&["USER save", "URING io_uring_enter parent=0", "URING nop parent=0"]);
 }
+
+/// A record with queues of 4 and 8 entries.
+fn with_queues(record: Uring, cq_head: u32, depth: u32) -> Uring {
+    Uring { cq_head, depth, sq_entries: 4, cq_entries: 8, ..record }
+}
+
+#[test]
+fn a_result_is_reaped_between_the_hooks_that_find_it_there_and_gone() {
+    let (mut script, head) = (Script::new(), u32::MAX);
+    let requests = [(REQUEST, 1), (2 * REQUEST, 2)];
+    for (request, nth) in requests {
+        script.push(with_queues(uring(Submit, request, NOP, nth.into()), head, 3 - nth));
+    }
+    for (request, nth) in requests {
+        script.push(with_queues(uring(Complete, request, 0, 0), head, nth));
+    }
+    for head in [head, 0, 0, 1] {
+        script.push(with_queues(uring(Wait, 0, 1, 0), head, 0));
+    }
+    script.run().expect(&[
+        "URING nop sq=2/4 cq=1/8",
+        "URING nop sq=1/4 cq=2/8",
+        "URING cqring_wait",
+        "URING reap parent=0 user_data=1 ring=1 in_ring_ns=2000..=3000",
+        "URING cqring_wait",
+        "URING cqring_wait",
+        "URING reap parent=1 user_data=2 in_ring_ns=3000..=4000",
+        "URING cqring_wait",
+    ]);
+}
+
+#[test]
+fn a_depth_that_no_queue_can_have_is_left_out() {
+    for depth in [0, 9, u32::MAX] {
+        let mut script = Script::new();
+        script.push(with_queues(uring(Submit, REQUEST, NOP, 1), 0, depth));
+        script.push(with_queues(post(0), 0, depth)).push(with_queues(uring(Wait, 0, 1, 0), 9, 0));
+        script.run().expect(&["URING nop !sq !cq", "URING cqring_wait"]);
+    }
+}
+
+#[test]
+fn a_new_ring_at_the_same_address_reaps_nothing_of_the_old() {
+    let mut script = Script::new();
+    script.push(uring(Submit, REQUEST, NOP, 1)).push(with_queues(post(0), 0, 1));
+    script.push(uring(Create, 0, 0, 0)).push(with_queues(uring(Wait, 0, 1, 0), 1, 0));
+    script.run().expect(&["URING nop", "URING create", "URING cqring_wait"]);
+}
+
+#[test]
+fn a_link_leads_from_the_request_before_whichever_the_kernel_names() {
+    let [first, second, third, unseen] = [1, 2, 3, 4].map(|nth| nth * REQUEST);
+    for (named, last) in
+        [(first, "linked_after=1"), (second, "linked_after=1"), (unseen, "!linked_after")]
+    {
+        let mut script = Script::new();
+        script.push(uring(Submit, first, NOP, 1));
+        script.push(uring(Submit, second, NOP, 2)).push(uring(Link, second, 0, first));
+        script.push(uring(Submit, third, NOP, 3)).push(uring(Link, third, 0, named));
+        for request in [first, second, third] {
+            script.push(uring(Complete, request, 0, 0));
+        }
+        let last = format!("URING nop {last}");
+        let link = "URING link";
+        script.run().expect(&[
+            "URING nop !linked_after",
+            "URING nop linked_after=0",
+            link,
+            &last,
+            link,
+        ]);
+    }
+}

@@ -28,6 +28,8 @@ pub(crate) struct History {
     time_ns: u64,
     /// By level. A field that the last event lacked keeps its older value.
     last: [Event; LEVELS],
+    /// By level: the bytes beyond one that the last mask of differing fields took, when encoding.
+    longer_masks: [u8; LEVELS],
 }
 
 /// Decodes the events of one chunk.
@@ -112,6 +114,8 @@ macro_rules! each_field {
             each_field!(@ $mask, $field, $body, [DeviceNumber]);
             each_field!(@any $mask, $field, $body,
                 [Cpu Stack Source Function Limit Blocker BlockerFile BlockerRead BlockerWritten VolatileCache]);
+            each_field!(@any $mask, $field, $body,
+                [SqDepth SqEntries CqDepth CqEntries InRingMin InRingMax LinkedAfter]);
         }
     };
     (@any $mask:expr, $field:ident, $body:expr, [$($name:ident)*]) => {
@@ -135,7 +139,7 @@ impl Default for History {
             event.is_wait = number == WAIT_LEVEL;
             event
         };
-        Self { id: 0, time_ns: 0, last: std::array::from_fn(first) }
+        Self { id: 0, time_ns: 0, last: std::array::from_fn(first), longer_masks: [0; LEVELS] }
     }
 }
 
@@ -184,9 +188,9 @@ impl History {
         (last.id, last.present, self.id, self.time_ns) = (id, present, id, time_ns);
 
         // The mask of the fields that differ from their prediction comes before them. It is usually
-        // one byte long, so that much room is left for it.
-        let (mask_at, mut differing) = (at, 0u64);
-        at += 1;
+        // as long as the last one, so that much room is left for it.
+        let (mask_at, room, mut differing) = (at, usize::from(self.longer_masks[level]), 0u64);
+        at += 1 + room;
         each_field!(present, |field| {
             let value = event.values[field as usize];
             let predicted = self.predict(level, field, gap);
@@ -205,10 +209,12 @@ impl History {
                 };
             }
         });
-        if differing >= 0x80 {
-            let more = differing.ilog2() as usize / 7;
-            bytes.copy_within(mask_at + 1..at, mask_at + 1 + more);
-            at += more;
+        if (differing >> 7) | room as u64 != 0 {
+            let more = (differing | 1).ilog2() as usize / 7;
+            if more != room {
+                bytes.copy_within(mask_at + 1 + room..at, mask_at + 1 + more);
+                (at, self.longer_masks[level]) = (at + more - room, more as u8);
+            }
         }
         store(bytes, mask_at, differing);
         out.length += at;

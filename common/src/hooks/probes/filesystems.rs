@@ -5,9 +5,12 @@
 //! With these, a filesystem is hooked without being looked into, which could hang, and before it has
 //! any file. They need not be complete: a recording compares each watched file's own operations
 //! with what is hooked, and hooks what is missing.
+//!
+//! `page_mkwrite` and `listxattr` are here as well, because a compiler may inline the VFS's own
+//! functions for those. Where both are hooked, the inner call is a part of the outer.
 
 use super::super::abi::{
-    CallKind::{self, Copy, Fault, Read, Remap, Seek, SpliceRead, SpliceWrite, Sync, Write},
+    CallKind::{self, Copy, Fault, ListXattr, MakeWritable, Read, Remap, Seek, SpliceRead, SpliceWrite, Sync, Write},
     Magic,
 };
 use core::ffi::CStr;
@@ -50,6 +53,8 @@ filesystems! {
         Sync: c"ext4_sync_file",
         Seek: c"ext4_llseek",
         Seek: c"ext4_dir_llseek",
+        MakeWritable: c"ext4_page_mkwrite",
+        ListXattr: c"ext4_listxattr",
     }
     [c"xfs"] in c"xfs", Magic::XFS, local: true {
         Read: c"xfs_file_read_iter",
@@ -60,6 +65,8 @@ filesystems! {
         Sync: c"xfs_dir_fsync",
         Seek: c"xfs_file_llseek",
         Seek: c"generic_file_llseek",
+        MakeWritable: c"xfs_filemap_page_mkwrite",
+        ListXattr: c"xfs_vn_listxattr",
     }
     [c"btrfs"] in c"btrfs", Magic::BTRFS, local: true {
         Read: c"btrfs_file_read_iter",
@@ -72,6 +79,8 @@ filesystems! {
         Sync: c"btrfs_sync_file",
         Seek: c"btrfs_file_llseek",
         Seek: c"btrfs_dir_llseek" | c"generic_file_llseek",
+        MakeWritable: c"btrfs_page_mkwrite",
+        ListXattr: c"btrfs_listxattr",
     }
     [c"f2fs"] in c"f2fs", Magic(0xf2f5_2010), local: true {
         Read: c"f2fs_file_read_iter",
@@ -80,6 +89,8 @@ filesystems! {
         Sync: c"f2fs_sync_file",
         Seek: c"f2fs_llseek",
         Seek: c"generic_file_llseek",
+        MakeWritable: c"f2fs_vm_page_mkwrite",
+        ListXattr: c"f2fs_listxattr",
     }
     [c"tmpfs", c"devtmpfs"] in c"", Magic::TMPFS, local: true {
         Read: c"shmem_file_read_iter",
@@ -90,6 +101,7 @@ filesystems! {
         Seek: c"offset_dir_llseek" | c"dcache_dir_lseek",
         // Its faults do not pass through `filemap_fault`.
         Fault: c"shmem_fault",
+        ListXattr: c"shmem_listxattr",
     }
     [c"bdev"] in c"", Magic::BDEV, local: true {
         Read: c"blkdev_read_iter",
@@ -97,6 +109,7 @@ filesystems! {
         SpliceRead: c"filemap_splice_read",
         Sync: c"blkdev_fsync",
         Seek: c"blkdev_llseek",
+        MakeWritable: c"filemap_page_mkwrite",
     }
     [c"ramfs"] in c"", Magic(0x8584_58f6), local: false {
         Read: c"generic_file_read_iter",
@@ -104,6 +117,7 @@ filesystems! {
         SpliceRead: c"filemap_splice_read",
         Sync: c"noop_fsync",
         Seek: c"generic_file_llseek",
+        MakeWritable: c"filemap_page_mkwrite",
     }
     [c"overlay"] in c"overlay", Magic::OVERLAY, local: false {
         Read: c"ovl_read_iter",
@@ -116,6 +130,7 @@ filesystems! {
         Sync: c"ovl_dir_fsync",
         Seek: c"ovl_llseek",
         Seek: c"ovl_dir_llseek",
+        ListXattr: c"ovl_listxattr",
     }
     [c"vfat", c"msdos"] in c"fat", Magic(0x4d44), local: false {
         Read: c"generic_file_read_iter",
@@ -123,16 +138,19 @@ filesystems! {
         SpliceRead: c"filemap_splice_read",
         Sync: c"fat_file_fsync",
         Seek: c"generic_file_llseek",
+        MakeWritable: c"filemap_page_mkwrite",
     }
     [c"squashfs"] in c"squashfs", Magic(0x7371_7368), local: false {
         Read: c"generic_file_read_iter",
         SpliceRead: c"filemap_splice_read",
         Seek: c"squashfs_llseek" | c"generic_file_llseek",
+        ListXattr: c"squashfs_listxattr",
     }
     [c"erofs"] in c"erofs", Magic::EROFS, local: false {
         Read: c"erofs_file_read_iter",
         SpliceRead: c"filemap_splice_read",
         Seek: c"erofs_file_llseek" | c"generic_file_llseek",
+        ListXattr: c"erofs_listxattr",
     }
     [c"nfs", c"nfs4"] in c"nfs", Magic(0x6969), local: false {
         Read: c"nfs_file_read",
@@ -141,6 +159,7 @@ filesystems! {
         Sync: c"nfs_file_fsync",
         Sync: c"nfs_fsync_dir",
         Seek: c"nfs_file_llseek",
+        MakeWritable: c"nfs_vm_page_mkwrite",
     }
     [c"fuse", c"fuseblk", c"virtiofs"] in c"fuse", Magic(0x6573_5546), local: false {
         Read: c"fuse_file_read_iter",
@@ -151,6 +170,8 @@ filesystems! {
         Sync: c"fuse_fsync",
         Sync: c"fuse_dir_fsync",
         Seek: c"fuse_file_llseek",
+        MakeWritable: c"fuse_page_mkwrite",
+        ListXattr: c"fuse_listxattr",
     }
     [c"9p"] in c"9p", Magic(0x0102_1997), local: false {
         Read: c"v9fs_file_read_iter",
@@ -161,5 +182,7 @@ filesystems! {
         SpliceRead: c"v9fs_file_splice_read",
         Sync: c"v9fs_file_fsync_dotl",
         Seek: c"generic_file_llseek",
+        MakeWritable: c"v9fs_vm_page_mkwrite",
+        ListXattr: c"v9fs_listxattr",
     }
 }

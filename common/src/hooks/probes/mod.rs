@@ -58,7 +58,9 @@ pub enum Group {
     /// Wherever processes are followed: by every recording, and by its upper levels.
     Processes,
     /// By a recording, with that filesystem, which keeps the symbols' module loaded.
-    Journal(Magic),
+    Filesystem(Magic),
+    /// By a recording on a kernel that has no function for that event, which is earlier in the table.
+    Instead(Event),
     /// By the module's file tree, with overlayfs.
     Overlay,
     /// By a recording of the calls that move no data.

@@ -18,7 +18,7 @@ use super::{
         waits,
     },
     Attach, Expected,
-    Group::{self, Always, Journal, Metadata, Overlay, Processes, Recording, Uring, Waits},
+    Group::{self, Always, Filesystem, Instead, Metadata, Overlay, Processes, Recording, Uring, Waits},
     Need::{Optional, Required, Wanted},
     Parameter, Probe, ProbePoint, Symbol, Trusted,
     generate::{c_string, expected, handle, point, probe_points},
@@ -78,7 +78,8 @@ probe_points! {
         Rmdir: Metadata, Function vfs_rmdir(_, _, dentry: Ptr<Dentry>, _) => on::name(dentry);
         Symlink: Metadata, Function vfs_symlink(_, _, dentry: Ptr<Dentry>, _, _) => on::name(dentry);
         Readlink: Metadata, Function vfs_readlink(dentry: Ptr<Dentry>, _, _) => on::name(dentry);
-        SetAttributes: Metadata, Function notify_change(_, dentry: Ptr<Dentry>, new: Ptr<Iattr>, _)
+        // A recording without metadata takes only truncations from this, in case `do_truncate` is inlined.
+        SetAttributes: Record, Function notify_change(_, dentry: Ptr<Dentry>, new: Ptr<Iattr>, _)
             => on::attributes(m, dentry, new);
         Map: Metadata, Function vm_mmap_pgoff(
             file: Ptr<File>, _, length: u64, protection: u64, flags: u64, page: u64
@@ -147,6 +148,13 @@ probe_points! {
         /// A direct call is about to submit a bio for that offset in its file.
         DirectBioMade: Recording, Wanted Function iomap_dio_submit_bio, (_, _, _, offset: u64)
             => markers::on_direct_bio(k, offset);
+        /// A call is about to map a part of its file to the device.
+        MappingBegun: Instead(Event::DirectBioMade), Optional Function iomap_iter,
+            (iteration: Ptr<IomapIter>, _) => markers::on_mapping(k, iteration);
+        /// As [`Event::DirectBioMade`] on btrfs, whose mappings are to no device.
+        BtrfsDirectBioMade: Filesystem(Magic::BTRFS), Optional Function
+            btrfs_dio_submit_io in btrfs | btrfs_submit_direct in btrfs, (_, _, offset: u64)
+            => markers::on_direct_bio(k, offset);
         /// A filesystem submits a bio. This runs in the submitting task, before throttling, splitting
         /// and the addition of a partition's start, and stacking drivers pass their clones on without
         /// it.
@@ -154,10 +162,10 @@ probe_points! {
             => bios::on_submit(k, bio);
 
         /// A sync waits for ext4's journal.
-        Jbd2Awaited: Journal(Magic::EXT), Optional Function jbd2_log_wait_commit in jbd2, (_, _)
+        Jbd2Awaited: Filesystem(Magic::EXT), Optional Function jbd2_log_wait_commit in jbd2, (_, _)
             => markers::on_journal_wait(k);
         /// A sync waits for XFS's log.
-        XfsLogAwaited: Journal(Magic::XFS), Optional Function
+        XfsLogAwaited: Filesystem(Magic::XFS), Optional Function
             xfs_log_force_seq in xfs | xfs_log_force in xfs, () => markers::on_journal_wait(k);
         /// A file on an overlay has been copied up. Its handler is the file tree's.
         CopiedUp: Overlay, Required Function ovl_inode_update in overlay,
@@ -216,8 +224,8 @@ probe_points! {
         UringFileGet: Uring, Required Tracepoint io_uring_file_get, (request: Ptr<IoKiocb>, fd: u32)
             => uring::on_request(k, Step::FileGet, request, fd);
         /// A request is linked behind another.
-        UringLink: Uring, Required Tracepoint io_uring_link, (request: Ptr<IoKiocb>, _)
-            => uring::on_request(k, Step::Link, request, 0);
+        UringLink: Uring, Required Tracepoint io_uring_link,
+            (request: Ptr<IoKiocb>, target: Ptr<IoKiocb>) => uring::on_link(k, request, target);
         /// A thread has done a ring's deferred work.
         UringLocalWork: Uring, Required Tracepoint io_uring_local_work_run,
             (ring: Ptr<IoRingCtx>, count: u32, _) => uring::on_ring(k, Step::LocalWork, ring, count, 0);

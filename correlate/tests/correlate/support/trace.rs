@@ -78,13 +78,21 @@ impl Collector {
         }
         let view = View::new(event, &self.names);
         let (call, wait) = (view.as_call(), view.as_wait());
-        let blocker = view.blocker();
+        let (blocker, uring) = (view.blocker(), view.as_uring());
+        let fill = |it: iotracer_trace::QueueFill| format!("{}/{}", it.depth, it.entries);
         let later = [
             ("cpu_ns", event.cpu_ns().map(|ns| ns.to_string())),
             ("stack", call.and_then(|call| call.stack()).map(text)),
             ("source", call.and_then(|call| call.source()).map(text)),
             ("function", wait.and_then(|wait| wait.function()).map(text)),
             ("limit", wait.and_then(|wait| wait.limit()).map(text)),
+            ("sq", uring.and_then(|it| it.submission_queue()).map(fill)),
+            ("cq", uring.and_then(|it| it.completion_queue()).map(fill)),
+            ("in_ring_ns", uring.and_then(|it| it.in_ring_ns()).map(|it| format!("{it:?}"))),
+            (
+                "linked_after",
+                uring.and_then(|it| self.index(it.linked_after()?)).map(|it| it.to_string()),
+            ),
             ("blocker", blocker.map(|it| format!("{}:{}", text(it.comm), it.pid))),
             (
                 "blocker_path",

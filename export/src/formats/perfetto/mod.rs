@@ -6,7 +6,7 @@ use crate::rows::{COLUMNS, Column, Row, Value, each_row};
 use anyhow::Result;
 use iotracer_display::units::printable;
 use iotracer_trace::{
-    Bio, Event, Level, Op, Task, TextId, Typed, View,
+    Bio, Event, Level, Op, Task, TextId, Typed, UringRequest, View,
     input::{Input, Summary},
     open_events::OpenEvents,
 };
@@ -20,6 +20,8 @@ use std::io::{self, Write};
 
 /// The most flows, which the viewer draws as arrows, from one slice.
 const MAX_FLOWS: usize = 4096;
+/// A flow has the id of the event that it leads to, and this bit too if it is from a linked request.
+const LINK_FLOW: u64 = 1 << 63;
 /// The columns that a slice shows in other ways.
 const NOT_ANNOTATED: [&str; 7] = ["time_ns", "duration_ns", "level", "op", "pid", "tid", "comm"];
 
@@ -230,6 +232,11 @@ pub(super) fn write(input: Input, out: &mut (dyn Write + Send)) -> Result<Summar
         {
             parent.flow_ids.push(event.id);
             start.terminating_flow_ids.push(event.id);
+        }
+        let linked_after = event.as_uring().and_then(UringRequest::linked_after);
+        if let Some(Slice { start: earlier, .. }) = linked_after.and_then(|id| open.get(id)) {
+            earlier.flow_ids.push(event.id | LINK_FLOW);
+            start.terminating_flow_ids.push(event.id | LINK_FLOW);
         }
         open.insert(event.id, event.end_ns(), Slice { start, time_ns, end_ns });
         Ok(())

@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-.PHONY: help demo tool static install deb test lint test-host test-guest test-kernels test-stalls test-crashes test-tools test-install coverage bench stress format module clean
+.PHONY: help demo tool static install deb deb-arm64 test lint test-host test-guest test-kernels test-arm64 test-clang test-stalls test-crashes test-tools test-install coverage bench stress format module clean
 .NOTPARALLEL:
 
 help:
@@ -12,9 +12,12 @@ help:
 	@echo 'make static        build it as target/static/iotracectl, which needs no library'
 	@echo 'make install       install it in PREFIX, with its manual and the source of the module'
 	@echo 'make deb           make a Debian package of the same in target/debian'
+	@echo 'make deb-arm64     cross-build one for arm64'
 	@echo 'make module        build target/module/local/iotracer.ko for the kernel in KDIR'
 	@echo 'make test          run the linters, the host tests and the guest tests'
 	@echo 'make test-kernels  run the whole suite on the kernels where make test runs a sample'
+	@echo 'make test-arm64    run the tests of recording and of the tree in arm64 guests'
+	@echo 'make test-clang    run those of recording on a kernel that clang builds here at -O2'
 	@echo 'make test-stalls   stage each kind of wait, dozens of culprits and hung disks'
 	@echo 'make test-crashes  hold durability against 400 power cuts, and against PostgreSQL'
 	@echo 'make test-tools    check the exports with their own readers'
@@ -44,6 +47,9 @@ install:
 deb:
 	@scripts/make-deb
 
+deb-arm64:
+	@scripts/make-deb arm64
+
 test: lint test-host test-guest
 
 lint:
@@ -58,6 +64,12 @@ test-guest:
 
 test-kernels:
 	@tests/run-all kernels
+
+test-arm64:
+	@tests/run-all arm64
+
+test-clang:
+	@tests/run-all clang
 
 test-stalls:
 	@tests/run-all stalls

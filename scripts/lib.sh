@@ -68,5 +68,10 @@ show_progress() {
     done
 }
 
+# programs_for ARCH: the directory in the checkout that scripts/build puts that architecture's programs in.
+programs_for() {
+    if [[ $1 == arm64* ]]; then echo target/tree/aarch64-unknown-linux-gnu/release; else echo target/tree/release; fi
+}
+
 # inside TREE COMMAND...: see scripts/enter.
 inside() { "$PROJECT/scripts/enter" "$@"; }

@@ -21,6 +21,10 @@ pub trait Resolver {
     fn device_name(&mut self, device: DevT) -> String;
     /// How a block device makes a write durable.
     fn write_cache(&mut self, device: DevT) -> WriteCache;
+    /// The size of the machine's pages, unless that is 4 KiB.
+    fn unusual_page_bytes(&self) -> Option<u64> {
+        None
+    }
     /// Whether `upper` passes its bios on to `lower`, directly or not.
     fn is_stacked_on(&mut self, upper: DevT, lower: DevT) -> bool;
     /// Whether a device may have a bio in flight.

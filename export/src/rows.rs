@@ -59,7 +59,7 @@ fn known(text: &[u8]) -> Option<&[u8]> {
 
 /// New ones go at the end. A column is the same at every level, so a field that has no accessor
 /// for all of them is read by its slot.
-pub(crate) const COLUMNS: [Column; 57] = columns! {
+pub(crate) const COLUMNS: [Column; 58] = columns! {
     "id": Unsigned = |r| Some(r.event.id);
     "parent": Unsigned = |r| r.event.parent();
     "time_ns": Unsigned = |r| Some(r.event.time_ns);
@@ -120,6 +120,7 @@ pub(crate) const COLUMNS: [Column; 57] = columns! {
     "in_ring_min_ns": Unsigned = |r| r.event.as_uring().and_then(UringRequest::in_ring_ns).map(|it| *it.start());
     "in_ring_max_ns": Unsigned = |r| r.event.as_uring().and_then(UringRequest::in_ring_ns).map(|it| *it.end());
     "linked_after": Unsigned = |r| r.event.as_uring().and_then(UringRequest::linked_after);
+    "page_bytes": Unsigned = |r| r.event.as_bio().and_then(Bio::page_bytes);
 };
 
 /// A time since 1970 as RFC 3339 has it.

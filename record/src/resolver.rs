@@ -14,6 +14,7 @@ use iotracer_common::abi::{Command, Completion, DevT, PidTgid};
 use iotracer_correlate::{
     BlockedCall, FileUse, Limited, Location, ResolvedPath, Resolver, WriteCache,
 };
+use nix::unistd::{SysconfVar, sysconf};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::unix::ffi::OsStringExt;
 
@@ -102,6 +103,11 @@ impl Resolver for SystemResolver {
 
     fn device_name(&mut self, device: DevT) -> String {
         BlockDevice(device).name()
+    }
+
+    fn unusual_page_bytes(&self) -> Option<u64> {
+        let bytes = sysconf(SysconfVar::PAGE_SIZE).ok()??;
+        u64::try_from(bytes).ok().filter(|&bytes| bytes != 4096)
     }
 
     fn write_cache(&mut self, device: DevT) -> WriteCache {

@@ -303,6 +303,7 @@ setters! {
     set_origin_pid(u32) = Origin, "Bio::origin_pid";
     set_flushes(u64) = Count, "Bio::flushes";
     set_volatile_cache(bool) = VolatileCache, "Bio::has_volatile_cache";
+    set_page_bytes(u64) = PageBytes, "Bio::page_bytes";
     set_ring(u64) = Ring, "UringRequest::ring";
     set_user_data(u64) = UserData, "UringRequest::user_data";
     set_route(Route) = Route, "UringRequest::route";

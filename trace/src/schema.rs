@@ -237,6 +237,7 @@ slots! {
         InRingMin = "in_ring_min_ns",
         InRingMax = "in_ring_max_ns",
         LinkedAfter = "linked_after",
+        PageBytes = "page_bytes",
     }
 }
 

@@ -282,6 +282,12 @@ impl<'a> Bio<'a> {
     pub fn has_volatile_cache(self) -> bool {
         self.slot(Slot::VolatileCache).is_some_and(|value| value != 0)
     }
+
+    /// Of a read into the page cache: the size of the machine's pages, unless that is 4 KiB.
+    #[inline]
+    pub fn page_bytes(self) -> Option<u64> {
+        self.slot(Slot::PageBytes)
+    }
 }
 
 impl UringRequest<'_> {

@@ -273,6 +273,7 @@ impl Files {
                 row.reads_for_writes.add(size, times.breakdown().total_ns());
             }
             let readahead = inode.readahead_under(path);
+            readahead.page_bytes = bio.page_bytes();
             let before = readahead.len();
             readahead.fetch(
                 (offset, offset.saturating_add(size)),

@@ -15,6 +15,9 @@ pub(crate) struct Readahead {
     /// How many extents the unused bytes of read calls lie in.
     #[serde(skip)]
     pub unused_extents: u64,
+    /// The size of the machine's pages, if a bio has told it.
+    #[serde(skip)]
+    pub(super) page_bytes: Option<u64>,
     /// By start: what has not been used yet.
     #[serde(skip)]
     unused: BTreeMap<u64, Extent>,
@@ -31,16 +34,24 @@ struct Extent {
 /// The start and the end of a part of a file.
 pub(super) type ByteRange = (u64, u64);
 
-/// A range, widened to whole pages.
+/// A range, widened to whole pages of the smallest size that there is.
 #[inline]
 pub(super) fn page_aligned(offset: u64, length: u64) -> ByteRange {
-    (
-        offset & !(PAGE_BYTES - 1),
-        offset.saturating_add(length).saturating_add(PAGE_BYTES - 1) & !(PAGE_BYTES - 1),
-    )
+    widened((offset, offset.saturating_add(length)), PAGE_BYTES)
+}
+
+#[inline]
+fn widened((start, end): ByteRange, page_bytes: u64) -> ByteRange {
+    (start & !(page_bytes - 1), end.saturating_add(page_bytes - 1) & !(page_bytes - 1))
 }
 
 impl Readahead {
+    /// The pages that the machine has to read for a range.
+    fn pages_of(&self, range: ByteRange) -> ByteRange {
+        let page_bytes = self.page_bytes.filter(|bytes| bytes.is_power_of_two());
+        page_bytes.map_or(range, |bytes| widened(range, bytes))
+    }
+
     /// How many extents are being remembered.
     #[inline]
     pub(super) fn len(&self) -> usize {
@@ -82,6 +93,7 @@ impl Readahead {
     ) {
         // What is read again had been evicted.
         self.take(range, Self::waste);
+        let requested = self.pages_of(requested);
         for (start, end) in
             [(range.0, range.1.min(requested.0)), (range.0.max(requested.1), range.1)]
         {
@@ -95,7 +107,7 @@ impl Readahead {
     /// A call uses a range. `read_by` gets the bios that had read it ahead.
     pub(super) fn consume(&mut self, range: ByteRange, mut read_by: impl FnMut(BioTimes)) {
         let mut bios = smallvec::SmallVec::<[BioTimes; 4]>::new();
-        self.take(range, |_, _, extent| bios.push(extent.bio));
+        self.take(self.pages_of(range), |_, _, extent| bios.push(extent.bio));
         bios.into_iter().rev().for_each(&mut read_by);
     }
 

@@ -311,3 +311,16 @@ fn a_log_says_what_it_cannot_tell() {
     assert_eq!(section(&text, "Amplification")[1], "write 4 KiB 8 KiB 2.00 ? ?");
     assert!(trace.report()["amplification"].get("unwritten_bytes").is_none());
 }
+
+#[test]
+fn the_rest_of_a_large_page_is_no_readahead() {
+    for (page_bytes, ahead, unused) in [(None, 44, 40), (Some(16 * KIB), 32, 16)] {
+        let mut scene = Scene::new();
+        let file = scene.file("/d/f");
+        scene.read(file, 4 * KIB, 100).takes(2 * MS).fill(file, 0, 48 * KIB).takes(MS);
+        scene.last().set_page_bytes(page_bytes);
+        let trace = scene.at(10 * MS).read(file, 20 * KIB, 100).end();
+        let expected = json!({ "bytes": ahead * KIB, "unused_bytes": unused * KIB });
+        assert_eq!(trace.report()["files"][0]["readahead"], expected);
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::{Emitter, Span, definitions::TextKey, flags};
 use crate::{Resolver, WriteCache};
-use iotracer_common::abi::{Bio, BioFlags, BioOp};
+use iotracer_common::abi::{Attribution, Bio, BioFlags, BioOp};
 use iotracer_trace::{Cause, FileId, Level, Op, Sink, TaskId};
 
 /// What the earlier stages have found out about a bio when it is submitted.
@@ -113,6 +113,9 @@ pub(crate) fn begin(
                 {
                     event.set_flushes(flushes(cache, bio.flags, bio.size));
                 }
+            }
+            if (known.op, bio.attribution) == (Op::Read, Attribution::File) {
+                event.set_page_bytes(resolver.unusual_page_bytes());
             }
             if known.op != Op::Flush {
                 event.set_sector(bio.sector);

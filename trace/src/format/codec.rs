@@ -115,7 +115,7 @@ macro_rules! each_field {
             each_field!(@any $mask, $field, $body,
                 [Cpu Stack Source Function Limit Blocker BlockerFile BlockerRead BlockerWritten VolatileCache]);
             each_field!(@any $mask, $field, $body,
-                [SqDepth SqEntries CqDepth CqEntries InRingMin InRingMax LinkedAfter]);
+                [SqDepth SqEntries CqDepth CqEntries InRingMin InRingMax LinkedAfter PageBytes]);
         }
     };
     (@any $mask:expr, $field:ident, $body:expr, [$($name:ident)*]) => {

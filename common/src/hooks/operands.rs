@@ -228,11 +228,13 @@ pub(super) fn truncate(dentry: Ptr<Dentry>, file: Ptr<File>, size: u64) -> Opera
 pub(super) fn attributes(m: impl Memory, dentry: Ptr<Dentry>, new: Ptr<Iattr>) -> Option<Operands> {
     let changed = m.read(new, f::IA_VALID);
     if changed.contains(AttributeFlags::SIZE) {
-        let file = if changed.bits() & ATTR_FILE == 0 { Ptr::NULL } else { m.read(new, f::IA_FILE) };
+        let file =
+            if changed.bits() & ATTR_FILE == 0 { Ptr::NULL } else { m.read(new, f::IA_FILE) };
         return Some(Operands { resizes: true, ..truncate(dentry, file, m.read(new, f::IA_SIZE)) });
     }
     let is_wanted = Options::from_word(m.constant(Constant::Options)).contains(Options::METADATA);
-    (is_wanted && !changed.contains(AttributeFlags::FORCE)).then(|| Operands { detail: changed.bits(), ..name(dentry) })
+    (is_wanted && !changed.contains(AttributeFlags::FORCE))
+        .then(|| Operands { detail: changed.bits(), ..name(dentry) })
 }
 
 #[inline(always)]

@@ -60,7 +60,9 @@ fn with_queues(k: impl Kernel, record: abi::Uring) -> abi::Uring {
     let cq_head = k.read(queues, f::CQ_HEAD);
     // The kernel has already moved its own end of the queue past the entry.
     let depth = match record.step {
-        Submit => k.read(queues, f::SQ_TAIL).wrapping_sub(k.read(uring, f::SQ_HEAD)).wrapping_add(1),
+        Submit => {
+            k.read(queues, f::SQ_TAIL).wrapping_sub(k.read(uring, f::SQ_HEAD)).wrapping_add(1)
+        }
         Complete => k.read(uring, f::CQ_TAIL).wrapping_sub(cq_head),
         _ => 0,
     };
@@ -95,7 +97,8 @@ pub(crate) fn write(k: impl Kernel, record: abi::Uring) {
         _ => (record.detail, record.value),
     };
     let (thread, comm, cgroup) = (k.thread(), k.comm(k.current()), k.cgroup());
-    let record = with_queues(k, abi::Uring { thread, followed, detail, value, comm, cgroup, ..record });
+    let record =
+        with_queues(k, abi::Uring { thread, followed, detail, value, comm, cgroup, ..record });
     if matches!(step, UringStep::Complete | UringStep::Leave) {
         ring::end(k, || record);
     } else {

@@ -18,12 +18,14 @@ pub(super) struct ReorderBuffer {
     slots: Vec<(Event, State)>,
     first: u64,
     next: u64,
-    /// By id: those that were written unfinished, and are still open.
-    late: BTreeMap<u64, Event>,
+    /// By id: those that were written unfinished, and are still open. They are boxed because half of
+    /// the tree's room is empty, and so that no second copy is made of those that end.
+    late: BTreeMap<u64, Box<Event>>,
     /// The ids of those that are not to be written yet, whether or not they have ended.
     held: BTreeSet<u64>,
     /// Late events that have ended.
-    amended: Vec<Event>,
+    #[expect(clippy::vec_box, reason = "they come boxed")]
+    amended: Vec<Box<Event>>,
     /// How many events have been written.
     pub written: u64,
     /// How many there was no room to await.
@@ -56,6 +58,10 @@ impl ReorderBuffer {
     fn slot(&mut self, id: u64) -> &mut (Event, State) {
         let mask = self.slots.len() - 1;
         &mut self.slots[id as usize & mask]
+    }
+
+    fn late(&mut self, id: u64) -> Option<&mut Event> {
+        self.late.get_mut(&id).map(Box::as_mut)
     }
 
     /// Begins an event. No earlier one may have a later time.
@@ -98,7 +104,7 @@ impl ReorderBuffer {
     #[inline]
     pub(super) fn get(&mut self, id: u64) -> Option<&mut Event> {
         if id < self.first {
-            return self.late.get_mut(&id);
+            return self.late(id);
         }
         let (event, state) = self.slot(id);
         (*state == State::Open).then_some(event)
@@ -106,7 +112,7 @@ impl ReorderBuffer {
 
     /// An event that has not been written in its final form, whether or not it has ended.
     pub(super) fn unwritten(&mut self, id: u64) -> Option<&mut Event> {
-        if id < self.first { self.late.get_mut(&id) } else { Some(&mut self.slot(id).0) }
+        if id < self.first { self.late(id) } else { Some(&mut self.slot(id).0) }
     }
 
     /// Lets an event be written, as the caller leaves it.
@@ -133,7 +139,7 @@ impl ReorderBuffer {
     #[inline(never)]
     fn close_late(&mut self, id: u64) -> Option<&mut Event> {
         self.amended.push(self.late.remove(&id)?);
-        self.amended.last_mut()
+        self.amended.last_mut().map(Box::as_mut)
     }
 
     /// Keeps an event, and so all after it, from being written for up to [`MAX_HOLD_NS`].
@@ -143,7 +149,7 @@ impl ReorderBuffer {
 
     /// Undoes [`ReorderBuffer::hold`], and gives the event if it can still change.
     pub(super) fn take_held(&mut self, id: u64) -> Option<&mut Event> {
-        if self.held.remove(&id) { Some(&mut self.slot(id).0) } else { self.late.get_mut(&id) }
+        if self.held.remove(&id) { Some(&mut self.slot(id).0) } else { self.late(id) }
     }
 
     pub(super) fn is_written(&self, id: u64) -> bool {
@@ -154,7 +160,7 @@ impl ReorderBuffer {
     pub(super) fn events(&self) -> impl Iterator<Item = &Event> {
         let waiting =
             (self.first..self.next).map(|id| &self.slots[id as usize % self.slots.len()].0);
-        waiting.chain(self.late.values()).chain(&self.amended)
+        waiting.chain(self.late.values().chain(&self.amended).map(Box::as_ref))
     }
 
     /// Whether an event has not ended.
@@ -190,7 +196,7 @@ impl ReorderBuffer {
                 self.written += 1;
             }
             if is_awaited {
-                self.late.insert(event.id, *event);
+                self.late.insert(event.id, Box::new(*event));
             } else if is_open {
                 self.evicted += 1;
             }

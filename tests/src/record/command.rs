@@ -96,6 +96,8 @@ fn bad_arguments_change_nothing() {
     fails(1, "--force", &format!("{record} -o {kept} /mnt"));
     fails(1, "No such file", &format!("{record} -o {kept} --force /mnt/missing"));
     assert_eq!(fs::metadata(&kept).unwrap().len(), 5);
+    let no_probe =
+        if cfg!(target_arch = "x86_64") { "no function nothing" } else { "only in x86-64" };
     for (status, words, arguments) in [
         (2, "required", ""),
         (2, "--duration", "/mnt --duration soon"),
@@ -106,7 +108,7 @@ fn bad_arguments_change_nothing() {
         (1, "only 16,384", "$(yes /mnt | head -n 16385)"),
         (1, "no process", "--pid 4000000"),
         (1, "no user", "--run-as nemo -- true"),
-        (1, "no function nothing", "--probe /usr/bin/fio:nothing -- true"),
+        (1, no_probe, "--probe /usr/bin/fio:nothing -- true"),
     ] {
         fails(status, words, &format!("{record} -o {output} {arguments}"));
     }

@@ -7,6 +7,7 @@ use crate::support::{
     eventually,
     files::{self, directory, file, file_in},
     fio::FIO,
+    preempt_fully,
     shell::{Undo, run, sh},
     trace::{Trace, await_mount, end_shared, record, recorded, with_shared},
     trials,
@@ -52,14 +53,6 @@ fn many_sleeping_callers_are_all_seen() {
     assert_eq!(sorted(calls), (0..64).map(|block| (block * 4096, 4096)).collect::<Vec<_>>());
 }
 
-/// Lets a task be preempted inside a hook on any kernel, until the result is dropped.
-fn preempt_fully() -> Undo {
-    let setting = "/sys/kernel/debug/sched/preempt";
-    let before = fs::read_to_string(setting).unwrap();
-    fs::write(setting, "full").unwrap();
-    Undo(format!("echo {} > {setting}", before.split(['(', ')']).nth(1).unwrap()))
-}
-
 fn preempted_callers_do_not_mix() {
     let _undo = preempt_fully();
     let path = file(100);
@@ -88,7 +81,7 @@ fn preempted_callers_do_not_mix() {
 
 /// While the cached reader is preempted in an eBPF program, the direct one's calls skip that.
 fn skipped_returns_fill_no_table() {
-    let _undo = preempt_fully();
+    let preemption = preempt_fully();
     let [cached, direct, idle] = [file(MIB), file(MIB), file(1)];
     with_shared(|recorder| {
         let selection = recorder.select(|| {
@@ -103,7 +96,8 @@ fn skipped_returns_fill_no_table() {
         }
         let [_, bios, all_lost] = counts(&selection, &direct);
         assert!(bios > 0 && all_lost == lost.values().sum::<u64>(), "{bios} bios, {lost:?}");
-        assert!(backend() == Backend::Module || lost.contains_key("skipped"), "none was skipped");
+        let must_skip = backend() == Backend::Bpf && preemption.is_some();
+        assert!(!must_skip || lost.contains_key("skipped"), "none was skipped");
         let is_of_no_table =
             |cause: &String| ["skipped", "unpaired", "buffer-full", "end-lost"].contains(&&**cause);
         assert!(lost.keys().all(is_of_no_table), "{lost:?}");

@@ -55,6 +55,18 @@ pub(crate) fn kernel() -> String {
     release.split('.').take(2).collect::<Vec<_>>().join(".")
 }
 
+/// Lets a task be preempted inside a hook, until the result is dropped. A kernel that was built for one
+/// model of preemption keeps that.
+pub(crate) fn preempt_fully() -> Option<shell::Undo> {
+    let setting = "/sys/kernel/debug/sched/preempt";
+    let Ok(before) = std::fs::read_to_string(setting) else {
+        print!("preemption is fixed, ");
+        return None;
+    };
+    std::fs::write(setting, "full").unwrap();
+    Some(shell::Undo(format!("echo {} > {setting}", before.split(['(', ')']).nth(1).unwrap())))
+}
+
 pub(crate) fn set_up(backend: Backend) {
     backend::choose(backend);
     files::set_up();

@@ -27,7 +27,7 @@ impl Fuse {
 pub(crate) fn mount_nfs(exported: &Mount, top: &str) -> Undo {
     sh!(
         "modprobe -a nfsd nfsv4; mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
-         mkdir -p {top} /var/lib/nfs/v4recovery; touch /var/lib/nfs/etab
+         mkdir -p {top} /var/lib/nfs/v4recovery; touch /var/lib/nfs/etab /etc/exports
          exportfs -o rw,no_root_squash,no_subtree_check,fsid=0 127.0.0.1:{}
          rpc.mountd -N 3 > /dev/null 2>&1; rpc.nfsd -N 3 --grace-time 10 --lease-time 10 -H 127.0.0.1 2
          mount -t nfs4 127.0.0.1:/ {top}",

@@ -5,6 +5,7 @@ use crate::support::{
     disk::{Device, NVME},
     files::{self, Extents, file, file_in},
     fio::FIO,
+    preempt_fully,
     shell::{Undo, sh},
     trials,
     watch::{Watch, sorted},
@@ -83,10 +84,7 @@ fn more_in_flight_than_a_table_holds_is_counted() {
 
 fn preempted_callers_do_not_mix() {
     const WRITES: u64 = 10_000;
-    let setting = "/sys/kernel/debug/sched/preempt";
-    let before = fs::read_to_string(setting).unwrap();
-    let _undo = Undo(format!("echo {} > {setting}", before.split(['(', ')']).nth(1).unwrap()));
-    fs::write(setting, "full").unwrap();
+    let _undo = preempt_fully();
 
     let path = file_in("/tmp", "preempted", 100);
     let (watch, file) = (Watch::with_capacity(&path, 2 * WRITES), &files::open(&path, 0));

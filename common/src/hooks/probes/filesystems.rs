@@ -10,7 +10,10 @@
 //! functions for those. Where both are hooked, the inner call is a part of the outer.
 
 use super::super::abi::{
-    CallKind::{self, Copy, Fault, ListXattr, MakeWritable, Read, Remap, Seek, SpliceRead, SpliceWrite, Sync, Write},
+    CallKind::{
+        self, Copy, Fault, ListXattr, MakeWritable, Read, Remap, Seek, SpliceRead, SpliceWrite,
+        Sync, Write,
+    },
     Magic,
 };
 use core::ffi::CStr;

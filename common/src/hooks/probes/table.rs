@@ -18,7 +18,9 @@ use super::{
         waits,
     },
     Attach, Expected,
-    Group::{self, Always, Filesystem, Instead, Metadata, Overlay, Processes, Recording, Uring, Waits},
+    Group::{
+        self, Always, Filesystem, Instead, Metadata, Overlay, Processes, Recording, Uring, Waits,
+    },
     Need::{Optional, Required, Wanted},
     Parameter, Probe, ProbePoint, Symbol, Trusted,
     generate::{c_string, expected, handle, point, probe_points},
@@ -46,7 +48,8 @@ probe_points! {
             => on::sync(m, file, first, last, datasync);
         SyncRange: Record, Function sync_file_range(file: Ptr<File>, at: u64, length: u64, flags: u32)
             => on::range(file, at, length, flags);
-        SyncAll: Record, Function ksys_sync();
+        // The first may be inlined into the system call, which has a name on each architecture.
+        SyncAll: Record, Function ksys_sync | __do_sys_sync | __arm64_sys_sync();
         SyncFilesystem: Record, Function sync_filesystem(superblock: Ptr<SuperBlock>)
             => on::filesystem(superblock);
         Open: Record, Function do_dentry_open(file: Ptr<File>, _) => on::open(m, file, || argument(1));

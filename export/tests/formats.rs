@@ -126,7 +126,7 @@ fn csv_has_the_same_but_no_formula() {
     let mut reader = csv::Reader::from_reader(&table[..]);
     let header = reader.headers().unwrap().clone();
     let records: Vec<_> = reader.records().map(Result::unwrap).collect();
-    assert_eq!((header.len(), records.len()), (50, objects.len()));
+    assert_eq!((header.len(), records.len()), (58, objects.len()));
     // Scripts count on the places of the columns, so new ones go at the end.
     assert_eq!([&header[0], &header[37], &header[38]], ["id", "sample", "pending_ns"]);
     for (record, object) in records.iter().zip(objects) {

@@ -59,7 +59,7 @@ fn a_ring_has_the_depths_of_its_queues_and_the_time_that_results_lay_there() {
         request.set_sq_entries(4);
         request.set_cq_depth(posted);
         request.set_cq_entries(8);
-        let reap = scene.named(Level::Uring, "reap").with(Field::Ring, 7).last();
+        let reap = scene.named(Level::Uring, "reap").with(Field::Ring, 7u64).last();
         reap.set_in_ring_min_ns(posted * MS);
         reap.set_in_ring_max_ns(4 * posted * MS);
     }

@@ -117,7 +117,7 @@ fn each_call_takes_its_operands_from_its_own_arguments() {
     let special = [Read, Write, Copy, Remap, Rename, Link, Mkdir, Symlink, SyncAll, SyncFilesystem];
     let is_plain =
         |&&kind: &&CallKind| !(special.contains(&kind) || kind == LockFile || kind.is_by_name());
-    let Scene { m, file, other, .. } = Scene::new();
+    let Scene { m, file, other, .. } = Scene::with_metadata();
     for &kind in CallKind::ALL.iter().filter(is_plain) {
         assert!(m.enter(kind, &call_on(&m, kind, other).0).is_none(), "{kind:?}");
         assert_eq!(m.records(), []);
@@ -245,7 +245,7 @@ fn a_new_directory_or_symbolic_link_is_recorded_by_where_it_is_made() {
 
 #[test]
 fn attributes_that_the_kernel_changes_unasked_and_anonymous_mappings_are_no_calls() {
-    let Scene { m, file, .. } = Scene::new();
+    let Scene { m, file, .. } = Scene::with_metadata();
     let change = |changed| {
         m.enter(CallKind::SetAttributes, &[1, file.dentry.address(), changing(&m, changed)])
     };
@@ -256,8 +256,12 @@ fn attributes_that_the_kernel_changes_unasked_and_anonymous_mappings_are_no_call
 }
 
 #[test]
-fn a_change_of_size_is_a_truncation() {
+fn a_change_of_size_is_a_truncation_and_no_other_change_is_a_call_without_metadata() {
     let Scene { m, file, .. } = Scene::new();
+    m.enter(
+        CallKind::SetAttributes,
+        &[1, file.dentry.address(), changing(&m, AttributeFlags::MODE)],
+    );
     let new = changing(&m, AttributeFlags::SIZE | AttributeFlags::FORCE);
     m.set(Ptr::new(new), f::IA_SIZE, 10);
     m.set(Ptr::new(new), f::IA_FILE, Ptr::new(0xbad));

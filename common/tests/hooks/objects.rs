@@ -42,6 +42,10 @@ impl Scene {
         Self::on(Machine::new(Options::RECORD), Magic::EXT)
     }
 
+    pub(crate) fn with_metadata() -> Self {
+        Self::on(Machine::new(Options::RECORD | Options::METADATA), Magic::EXT)
+    }
+
     pub(crate) fn on(m: Machine, magic: Magic) -> Self {
         let root = m.mount(None, m.filesystem(magic, DISK));
         let data = m.mkdir(root, "data");

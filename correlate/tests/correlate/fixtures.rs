@@ -145,6 +145,9 @@ fn each_io_uring_read_is_a_request_a_call_and_a_bio() {
     assert_inside(&trace, &bios, "VFS read");
     let enters = trace.select("URING io_uring_enter");
     assert_eq!(enters.iter().map(|enter| enter.number("count").unwrap()).sum::<u64>(), BLOCKS);
+    // Nothing looks at the ring after fio has taken its last results.
+    let reaps = trace.select("URING reap");
+    assert!((BLOCKS as usize / 2..BLOCKS as usize).contains(&reaps.len()), "{}", reaps.len());
 }
 
 #[test]

@@ -15,7 +15,7 @@ use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
-use std::{fs, io::Read, os::unix::fs::FileExt, thread};
+use std::{io::Read, os::unix::fs::FileExt, thread};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![

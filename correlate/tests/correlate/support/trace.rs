@@ -131,6 +131,7 @@ impl Row {
             Field::ALL.iter().any(|field| field.name() == column)
                 || ["path", "pid", "pending", "cpu_ns", "blocker", "limit", "source"]
                     .contains(&column)
+                || ["sq", "cq", "linked_after"].contains(&column)
         };
         pattern.split_whitespace().enumerate().all(|(index, word)| match word.split_once('=') {
             Some((column, value)) => self.get(column) == Some(value),

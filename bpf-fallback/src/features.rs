@@ -20,6 +20,8 @@ const HELPERS: [bpf_func_id; 8] = [
 // The opcodes, from `Documentation/bpf/standardization/instruction-set.rst`.
 pub(crate) const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
+const ADD_IMMEDIATE: u8 = 0x07;
+const MOVE: u8 = 0xbf;
 const MOVE_IMMEDIATE: u8 = 0xb7;
 const LOAD: u8 = 0x79;
 const STORE_IMMEDIATE: u8 = 0x7a;
@@ -62,17 +64,21 @@ pub(crate) fn missing() -> Vec<String> {
 /// in lockdown, the cast is not used in its place.
 pub(crate) fn can_cast(cast: Cast) -> bool {
     let set = |register, value| instruction(MOVE_IMMEDIATE, register, 0, value);
-    let probe_read = bpf_func_id::BPF_FUNC_probe_read_kernel as i32;
+    let mut take_frame = instruction(MOVE, 1, 0, 0);
+    take_frame.set_src_reg(FRAME_POINTER);
     let program = [
-        [set(1, 0), set(2, 0), set(3, 0), instruction(CALL, 0, 0, probe_read)],
-        [
-            set(1, 0),
-            set(2, cast.structure.cast_signed()),
-            cast.bind(instruction(CALL, 0, 0, 0)),
-            instruction(LOAD, 0, 0, 0),
-        ],
+        take_frame,
+        instruction(ADD_IMMEDIATE, 1, 0, -8),
+        set(2, 8),
+        set(3, 0),
+        instruction(CALL, 0, 0, bpf_func_id::BPF_FUNC_probe_read_kernel as i32),
+        set(1, 0),
+        set(2, cast.structure.cast_signed()),
+        cast.bind(instruction(CALL, 0, 0, 0)),
+        instruction(LOAD, 0, 0, 0),
+        instruction(EXIT, 0, 0, 0),
     ];
-    sys::verify(&[program.as_flattened(), &[instruction(EXIT, 0, 0, 0)]].concat()).is_ok()
+    sys::verify(&program).is_ok()
 }
 
 #[cfg(test)]

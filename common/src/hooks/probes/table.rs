@@ -49,7 +49,7 @@ probe_points! {
         SyncRange: Record, Function sync_file_range(file: Ptr<File>, at: u64, length: u64, flags: u32)
             => on::range(file, at, length, flags);
         // The first may be inlined into the system call, which has a name on each architecture.
-        SyncAll: Record, Function ksys_sync | __do_sys_sync | __arm64_sys_sync();
+        SyncAll: Record, Function ksys_sync | __do_sys_sync | __x64_sys_sync | __arm64_sys_sync();
         SyncFilesystem: Record, Function sync_filesystem(superblock: Ptr<SuperBlock>)
             => on::filesystem(superblock);
         Open: Record, Function do_dentry_open(file: Ptr<File>, _) => on::open(m, file, || argument(1));

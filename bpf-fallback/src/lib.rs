@@ -13,7 +13,6 @@
 //! | [`requirements`] | What a machine must have |
 
 mod btf;
-mod cast;
 mod compat;
 mod features;
 mod hooks;

@@ -5,7 +5,6 @@
 //! The verifier checks every access, and the kernel turns a load from a bad address into 0. So what
 //! is `unsafe` here can make a program fail to load, but cannot harm the machine.
 
-use crate::probe_read;
 use aya_ebpf::{
     helpers::generated as helpers,
     macros::map,
@@ -247,7 +246,22 @@ impl Memory for Bpf {
 
     #[inline(always)]
     fn probe_read(self, address: u64, bytes: u8) -> u64 {
-        probe_read::read(address, bytes)
+        #[inline(always)]
+        fn read<T: Into<u64>>(address: u64) -> u64 {
+            let mut value = mem::MaybeUninit::<T>::uninit();
+            let (into, size) = (value.as_mut_ptr().cast(), size_of::<T>() as u32);
+            // SAFETY: The helper fills all of `value`, with zeroes if the address is bad.
+            unsafe {
+                helpers::bpf_probe_read_kernel(into, size, address as *const c_void);
+                value.assume_init().into()
+            }
+        }
+        match bytes {
+            1 => read::<u8>(address),
+            2 => read::<u16>(address),
+            4 => read::<u32>(address),
+            _ => read::<u64>(address),
+        }
     }
 
     #[inline(always)]

@@ -15,7 +15,6 @@ mod calls;
 mod commands;
 mod compat;
 mod kernel;
-mod probe_read;
 mod probes;
 mod user;
 

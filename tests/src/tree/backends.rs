@@ -27,7 +27,6 @@ pub(super) fn trials() -> Vec<Trial> {
             a_killed_server_leaves_nothing_attached,
             a_server_that_falls_behind_counts_what_it_loses,
             what_the_machine_lacks_is_named,
-            memory_is_read_without_the_helper_from_linux_6_2_on,
             an_old_version_and_a_missing_function_do_not_stop_a_recording,
         ]),
     }
@@ -41,13 +40,6 @@ pub(crate) fn last_trials() -> Vec<Trial> {
 
 fn hooked() -> String {
     fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap()
-}
-
-fn memory_is_read_without_the_helper_from_linux_6_2_on() {
-    let _watch = Watch::add(&file(1));
-    let code = sh!("bpftool prog dump xlated name enter_read");
-    assert!(code.contains("read_u64"), "{code}");
-    assert_eq!(code.contains("call bpf_probe_read_kernel"), kernel() == "6.1");
 }
 
 fn the_doctor_tries_each_hook() {

@@ -5,6 +5,7 @@
  * Kbuild takes the marked lines as Rust.
  */
 
+#include <linux/backing-dev-defs.h>
 #include <linux/blk-mq.h>
 #include <linux/filelock.h>
 #include <linux/fs.h>
@@ -188,5 +189,6 @@ static void __used layout(void)
 	VALUE(ZoneAppend, REQ_OP_ZONE_APPEND);
 	VALUE(ZonePlugging, BIO_ZONE_WRITE_PLUGGING);
 	VALUE(FlushSequence, __RQF_FLUSH_SEQ);
+	VALUE(ReasonSync, WB_REASON_SYNC);
 	VALUE(PageShift, PAGE_SHIFT);
 }

@@ -47,7 +47,7 @@ impl BpfHooks {
         let records = config.options.contains(Options::RECORD);
         let is_wanted = |point: &&&ProbePoint| match point.group {
             Group::Always => true,
-            Group::Recording | Group::Processes | Group::Instead(_) => records,
+            Group::Recording | Group::Processes => records,
             Group::Metadata => config.options.contains(Options::METADATA),
             Group::Waits => config.options.contains(Options::WAITS),
             Group::Calls(scope) => {
@@ -56,11 +56,10 @@ impl BpfHooks {
             _ => false,
         };
         for &point in TABLE.iter().filter(is_wanted) {
-            if matches!(point.group, Group::Instead(event) if hooks.programs.has(Probe::Event(event)))
-            {
-                continue;
-            }
             let absent = hooks.programs.attach_point(point)?.into_iter();
+            if !hooks.programs.has(point.probe) {
+                hooks.programs.attach_group(Group::Instead(point.probe))?;
+            }
             let in_modules = absent.filter(|symbol| !symbol.module.is_empty());
             hooks.awaited.extend(in_modules.map(|symbol| (point, symbol)));
         }

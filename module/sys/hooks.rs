@@ -193,7 +193,12 @@ impl<H: Handlers> Hooks<H> {
         let handlers = self.handlers.clone();
         for point in TABLE.iter().filter(|point| due(point.group) && handlers.wants(point.group)) {
             let Probe::Event(event) = point.probe else { continue };
-            let is_spare = matches!(point.group, Group::Instead(other) if self.has(other.point()));
+            let is_spare = match point.group {
+                Group::Instead(Probe::Event(other)) => self.has(other.point()),
+                // These are for a function that BTF lacks. kallsyms has it.
+                Group::Instead(Probe::Call(_)) => true,
+                _ => false,
+            };
             if !completions::EVENTS.contains(&event) && !is_spare {
                 let handler = event_handler::<H>(event).ok_or(EINVAL)?;
                 // SAFETY: The handler is the one that was made for this row.

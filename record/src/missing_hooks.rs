@@ -16,14 +16,9 @@ pub(crate) fn find(scope: Scope, hooked: &[String]) -> impl Iterator<Item = &'st
     };
     let is_hooked = move |point: &ProbePoint| {
         has(point)
-            || match point.probe {
-                Probe::Call(kind) => {
-                    kind == CallKind::Truncate && has(CallKind::SetAttributes.point())
-                }
-                Probe::Event(event) => {
-                    TABLE.iter().any(|it| it.group == Group::Instead(event) && has(it))
-                }
-            }
+            || point.stand_ins().map(has).reduce(|all, one| all && one) == Some(true)
+            || (point.probe == Probe::Call(CallKind::Truncate)
+                && has(CallKind::SetAttributes.point()))
     };
     TABLE.iter().copied().filter(move |point| {
         (point.need, point.attach) == (Need::Wanted, Attach::Function)
@@ -87,6 +82,16 @@ mod tests {
         for pair in [["do_truncate", "notify_change"], ["iomap_dio_submit_bio", "iomap_iter"]] {
             assert_eq!(caveats(Scope::Record, &pair[..1]), [""; 0]);
             assert!(caveats(Scope::Record, &pair)[0].contains(pair[0]));
+        }
+    }
+
+    #[test]
+    fn sync_needs_both_of_its_stand_ins() {
+        let symbols = CallKind::SyncAll.point().symbols.iter();
+        let own: Vec<_> = symbols.map(|symbol| symbol.name.to_str().unwrap()).collect();
+        assert_eq!(caveats(Scope::Record, &own), [""; 0]);
+        for stand_in in ["wakeup_flusher_threads", "sync_bdevs"] {
+            assert!(caveats(Scope::Record, &[&own[..], &[stand_in]].concat())[0].contains(own[0]));
         }
     }
 

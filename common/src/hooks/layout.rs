@@ -240,6 +240,7 @@ layout! {
         ZonePlugging = "BIO_ZONE_WRITE_PLUGGING|0";
         // Before the request's flags became an enum, this was bit 4.
         FlushSequence = "__RQF_FLUSH_SEQ|4";
+        ReasonSync = "WB_REASON_SYNC";
     }
     settings {
         /// The recording's [`Options`](super::abi::Options).

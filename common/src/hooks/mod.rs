@@ -45,6 +45,7 @@ pub mod set;
 pub mod stacks;
 mod state;
 pub mod subprograms;
+pub mod sync;
 pub mod types;
 pub mod uring;
 pub mod user;

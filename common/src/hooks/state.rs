@@ -34,6 +34,8 @@ pub struct State<W> {
     pub(super) lookups: Set<W, 8, { 1 << 11 }>,
     /// A word for each slot of `lookups`.
     pub(super) lookup_words: [W; 8 << 11],
+    /// The threads in a `sync` that its stand-ins follow.
+    pub(super) syncs: Set<W, 8, { 1 << 9 }>,
     /// The kiocbs of watched asynchronous calls.
     pub(super) kiocbs: Set<W, 8, { 1 << 14 }>,
     /// The watched bios: the vector of each that has its own, and else its address.

@@ -22,16 +22,19 @@ pub fn on_ring(k: impl Kernel, step: UringStep, uring: Ptr<IoRingCtx>, detail: u
 /// Something happens to a request.
 #[inline(always)]
 pub fn on_request(k: impl Kernel, step: UringStep, request: Ptr<IoKiocb>, detail: u32) {
+    write(k, abi::Uring { detail, ..about(k, step, request) });
+}
+
+#[inline(always)]
+fn about(k: impl Kernel, step: UringStep, request: Ptr<IoKiocb>) -> abi::Uring {
     let ring = k.read(request, f::REQUEST_RING).address();
-    write(k, abi::Uring { step, ring, request: request.address(), detail, ..Default::default() });
+    abi::Uring { step, ring, request: request.address(), ..Default::default() }
 }
 
 /// A request is linked behind `target`, which in 6.1 is the first of the chain and not the last.
 #[inline(always)]
 pub fn on_link(k: impl Kernel, request: Ptr<IoKiocb>, target: Ptr<IoKiocb>) {
-    let (step, ring) = (UringStep::Link, k.read(request, f::REQUEST_RING).address());
-    let (request, value) = (request.address(), target.address());
-    write(k, abi::Uring { step, ring, request, value, ..Default::default() });
+    write(k, abi::Uring { value: target.address(), ..about(k, UringStep::Link, request) });
 }
 
 /// A result is posted, which need not be a request's.

@@ -89,6 +89,7 @@ impl Machine {
             (Constant::ZoneAppend, 7),
             (Constant::ZonePlugging, 13),
             (Constant::FlushSequence, 1),
+            (Constant::ReasonSync, 2),
             (Constant::Options, options.bits()),
             (Constant::RingMask, RING_WORDS as u64 - 1),
             (Constant::Salt, SALT),

@@ -47,6 +47,7 @@ fn what_ends_io_is_attached_before_what_begins_it() {
     let at = |event| TABLE.iter().position(|point| point.probe == Probe::Event(event));
     assert!(at(Event::RequestDone) < at(Event::RequestIssued));
     assert!(at(Event::RequestIssued) < at(Event::BioSubmitted));
+    assert!(at(Event::DevicesSynced) < at(Event::WakingFlushers));
     assert!(at(Event::UringComplete) < at(Event::UringSubmit));
     assert!(at(Event::UringLeave) < at(Event::UringBatch));
 }
@@ -71,10 +72,10 @@ fn filesystems_name_functions_only_for_what_the_vfs_calls_through_a_pointer() {
 }
 
 #[test]
-fn a_row_comes_after_the_one_that_it_is_instead_of() {
+fn a_row_comes_after_the_event_that_it_is_instead_of() {
     let at = |probe| TABLE.iter().position(|point| point.probe == probe);
     let stand_ins = TABLE.iter().filter_map(|point| match point.group {
-        Group::Instead(event) => Some(at(Probe::Event(event)) < at(point.probe)),
+        Group::Instead(event @ Probe::Event(_)) => Some(at(event) < at(point.probe)),
         _ => None,
     });
     assert_eq!(stand_ins.collect::<Vec<_>>(), [true]);

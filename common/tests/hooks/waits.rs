@@ -8,7 +8,8 @@ use iotracer_common::{
         TrafficKind,
     },
     hooks::{
-        Memory, Ptr, calls, layout as f,
+        Memory, Ptr, calls,
+        layout::{self as f, Constant},
         probes::Event,
         types::{ContentionFlags, IocbFlags},
     },
@@ -59,6 +60,28 @@ fn switches_are_written_only_during_a_watched_call() {
     calls::on_return(&m, pending, FRAME, 0, 0);
     sleep(&m, 0);
     assert_eq!(steps(&m), []);
+}
+
+#[test]
+fn the_stand_ins_of_sync_make_one_call_with_its_waits() {
+    let Scene { m, .. } = scene(Options::WAITS);
+    let reason = m.constant(Constant::ReasonSync);
+    let sleeps_in_call = || (sleep(&m, 0), steps(&m).len() == 3).1;
+    // Reclaim wakes the flushers too, and a `sync` may have begun before the recording.
+    m.fire(Event::WakingFlushers, &[reason - 1]);
+    m.fire(Event::DevicesSynced, &[1]);
+    assert!(m.records().is_empty() && !sleeps_in_call());
+
+    // The end of the first is skipped.
+    (0..2).for_each(|_| m.fire(Event::WakingFlushers, &[reason]));
+    let [_, begin] = only!(m, Begin)[..] else { panic!() };
+    assert_eq!(begin.kind, CallKind::SyncAll);
+    m.fire(Event::DevicesSynced, &[0]);
+    assert!(sleeps_in_call());
+    m.fire(Event::DevicesSynced, &[1]);
+    let [end] = only!(m, Return)[..] else { panic!() };
+    assert_eq!((end.thread, end.frame), (begin.thread, begin.frame));
+    assert!(!sleeps_in_call());
 }
 
 #[test]

@@ -59,8 +59,8 @@ pub enum Group {
     Processes,
     /// By a recording, with that filesystem, which keeps the symbols' module loaded.
     Filesystem(Magic),
-    /// By a recording on a kernel that has no function for that event, which is earlier in the table.
-    Instead(Event),
+    /// By a recording on a kernel that has no function for that probe. Such rows are its *stand-ins*.
+    Instead(Probe),
     /// By the module's file tree, with overlayfs.
     Overlay,
     /// By a recording of the calls that move no data.
@@ -114,6 +114,11 @@ impl ProbePoint {
             expected.accepts(declared.get(index).copied().unwrap_or(Declared::Other))
         };
         self.prototype.iter().copied().enumerate().find(|parameter| !fits(parameter))
+    }
+
+    /// The rows that together do its work where the kernel has no function for it.
+    pub fn stand_ins(&self) -> impl Iterator<Item = &'static Self> + '_ {
+        TABLE.iter().copied().filter(|point| point.group == Group::Instead(self.probe))
     }
 
     /// The kind of call, if it is one that `scope` includes.

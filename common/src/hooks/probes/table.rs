@@ -11,7 +11,7 @@ use super::{
         abi::{CallFlags, CallKind, Magic, Scalar, Scope, UringStep as Step},
         bios, calls, file_locks, filter, layout as f, lookups, markers, mounts,
         operands::{self as on, Operands},
-        processes, requests,
+        processes, requests, sync,
         types::*,
         uring,
         user::{self, UserSpace},
@@ -48,8 +48,8 @@ probe_points! {
             => on::sync(m, file, first, last, datasync);
         SyncRange: Record, Function sync_file_range(file: Ptr<File>, at: u64, length: u64, flags: u32)
             => on::range(file, at, length, flags);
-        // The first may be inlined into the system call, which has a name on each architecture.
-        SyncAll: Record, Function ksys_sync | __do_sys_sync | __x64_sys_sync | __arm64_sys_sync();
+        // `ksys_sync` may be inlined into this. On x86-64 it has three names, of which any may be kept.
+        SyncAll: Record, Function __do_sys_sync | __x64_sys_sync | __ia32_sys_sync | __arm64_sys_sync();
         SyncFilesystem: Record, Function sync_filesystem(superblock: Ptr<SuperBlock>)
             => on::filesystem(superblock);
         Open: Record, Function do_dentry_open(file: Ptr<File>, _) => on::open(m, file, || argument(1));
@@ -152,7 +152,7 @@ probe_points! {
         DirectBioMade: Recording, Wanted Function iomap_dio_submit_bio, (_, _, _, offset: u64)
             => markers::on_direct_bio(k, offset);
         /// A call is about to map a part of its file to the device.
-        MappingBegun: Instead(Event::DirectBioMade), Optional Function iomap_iter,
+        MappingBegun: Instead(Probe::Event(Event::DirectBioMade)), Optional Function iomap_iter,
             (iteration: Ptr<IomapIter>, _) => markers::on_mapping(k, iteration);
         /// As [`Event::DirectBioMade`] on btrfs, whose mappings are to no device.
         BtrfsDirectBioMade: Filesystem(Magic::BTRFS), Optional Function
@@ -164,6 +164,12 @@ probe_points! {
         BioSubmitted: Always, Required Function submit_bio, (bio: Trusted<Bio>)
             => bios::on_submit(k, bio);
 
+        /// A `sync` has taken its last step, or the one before.
+        DevicesSynced: Instead(Probe::Call(CallKind::SyncAll)), Optional Exit sync_bdevs, (waits: u8)
+            => sync::on_devices_synced(k, waits != 0);
+        /// A `sync` may be taking its first step.
+        WakingFlushers: Instead(Probe::Call(CallKind::SyncAll)), Optional Function
+            wakeup_flusher_threads, (reason: u32) => sync::on_waking_flushers(k, reason);
         /// A sync waits for ext4's journal.
         Jbd2Awaited: Filesystem(Magic::EXT), Optional Function jbd2_log_wait_commit in jbd2, (_, _)
             => markers::on_journal_wait(k);

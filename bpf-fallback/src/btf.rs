@@ -127,6 +127,16 @@ impl Types {
         layout::find(names, 0, &mut |name| self.look_up(name)).ok_or_else(|| missing(names))
     }
 
+    /// The id of a function of the core kernel.
+    pub(crate) fn function_id(&self, name: &str) -> Option<u32> {
+        self.kernel.named(name).find(|it| matches!(it.1, Type::Func(_))).map(|it| it.0)
+    }
+
+    /// The id of a structure of the core kernel.
+    pub(crate) fn structure_id(&self, name: &str) -> Option<u32> {
+        self.kernel.named(name).find(|it| matches!(it.1, Type::Struct(_))).map(|it| it.0)
+    }
+
     fn structure(&self, name: &str) -> Option<Struct> {
         self.kernel.named(name).find_map(|(_, found)| match found {
             Type::Struct(structure) => Some(structure),

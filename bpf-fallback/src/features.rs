@@ -2,7 +2,7 @@
 //!
 //! A version says little, since distributions backport most of eBPF into older kernels.
 
-use crate::sys;
+use crate::{cast::Cast, sys};
 use aya_obj::generated::{bpf_func_id, bpf_insn};
 
 /// The helpers that the programs call, and that are younger than fentry programs themselves.
@@ -18,9 +18,12 @@ const HELPERS: [bpf_func_id; 8] = [
 ];
 
 // The opcodes, from `Documentation/bpf/standardization/instruction-set.rst`.
-const CALL: u8 = 0x85;
+pub(crate) const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
+const ADD_IMMEDIATE: u8 = 0x07;
+const MOVE: u8 = 0xbf;
 const MOVE_IMMEDIATE: u8 = 0xb7;
+const LOAD: u8 = 0x79;
 const STORE_IMMEDIATE: u8 = 0x7a;
 const ATOMIC: u8 = 0xdb;
 /// The immediate that makes an [`ATOMIC`] a compare-and-exchange.
@@ -57,6 +60,27 @@ pub(crate) fn missing() -> Vec<String> {
     helpers.chain(atomics.then(|| "atomic instructions".into())).collect()
 }
 
+/// Whether a program may read memory through a cast. Where the helper for that is forbidden, as it is
+/// in lockdown, the cast is not used in its place.
+pub(crate) fn can_cast(cast: Cast) -> bool {
+    let set = |register, value| instruction(MOVE_IMMEDIATE, register, 0, value);
+    let mut take_frame = instruction(MOVE, 1, 0, 0);
+    take_frame.set_src_reg(FRAME_POINTER);
+    let program = [
+        take_frame,
+        instruction(ADD_IMMEDIATE, 1, 0, -8),
+        set(2, 8),
+        set(3, 0),
+        instruction(CALL, 0, 0, bpf_func_id::BPF_FUNC_probe_read_kernel as i32),
+        set(1, 0),
+        set(2, cast.structure.cast_signed()),
+        cast.bind(instruction(CALL, 0, 0, 0)),
+        instruction(LOAD, 0, 0, 0),
+        instruction(EXIT, 0, 0, 0),
+    ];
+    sys::verify(&program).is_ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -68,8 +92,8 @@ mod tests {
         let instructions = object.functions.values().flat_map(|function| &function.instructions);
         let calls = instructions.filter(|it| it.code == CALL && it.src_reg() == 0);
         let last_of_old = bpf_func_id::BPF_FUNC_probe_read_kernel_str as i32;
-        let young: BTreeSet<_> =
-            calls.map(|call| call.imm).filter(|&id| id > last_of_old).collect();
+        let is_young = |&id: &i32| id > last_of_old && id != crate::cast::PLACEHOLDER;
+        let young: BTreeSet<_> = calls.map(|call| call.imm).filter(is_young).collect();
         assert_eq!(young, HELPERS.iter().map(|&helper| helper as i32).collect());
     }
 }

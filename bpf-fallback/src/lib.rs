@@ -13,6 +13,7 @@
 //! | [`requirements`] | What a machine must have |
 
 mod btf;
+mod cast;
 mod compat;
 mod features;
 mod hooks;

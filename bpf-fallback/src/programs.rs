@@ -2,6 +2,7 @@
 
 use crate::{
     btf::{self, Target, Types},
+    cast::Cast,
     requirements,
     sys::{self, Map, MapShape, Purpose, Refusal},
 };
@@ -120,7 +121,10 @@ impl Programs {
         let layout: Vec<u8> = layout.0.iter().flat_map(|constant| constant.to_ne_bytes()).collect();
 
         let mut object = parse()?;
-        object.patch_map_data(HashMap::from([("LAYOUT", (&layout[..], true))]))?;
+        let cast = Cast::find(&types).inspect(|cast| cast.patch(&mut object));
+        let cast_type = cast.map_or(0, |cast| cast.structure).to_ne_bytes();
+        let constants = [("LAYOUT", (&layout[..], true)), ("CAST_TYPE", (&cast_type[..], true))];
+        object.patch_map_data(HashMap::from(constants))?;
         let features = BtfFeatures::new(true, true, true, true, true, true, true, true);
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the programs have no BTF")?;
         let btf = sys::load_btf(&btf.to_bytes()).context("the kernel does not allow eBPF")?;

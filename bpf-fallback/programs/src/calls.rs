@@ -2,7 +2,7 @@
 
 //! Matching a call's return with its entry.
 
-use crate::kernel::{Bpf, Cell, Context, scalar};
+use crate::kernel::{BPF, Cell, Context, scalar};
 use iotracer_common::{
     abi::{CallKind, ring::Loss},
     hooks::{
@@ -32,14 +32,14 @@ pub fn enter(context: &Context, kind: CallKind) {
     if kind.has_return()
         && let Some(skipped) = take(frame)
     {
-        calls::abandon(Bpf, skipped);
+        calls::abandon(BPF, skipped);
     }
-    if let Some(pending) = calls::on_entry(Bpf, kind, frame, context)
+    if let Some(pending) = calls::on_entry(BPF, kind, frame, context)
         && kind.has_return()
         && !FRAMES.push(frame | u64::from(pending.busy))
     {
-        calls::abandon(Bpf, pending);
-        ring::lose(Bpf, Loss::Table);
+        calls::abandon(BPF, pending);
+        ring::lose(BPF, Loss::Table);
     }
 }
 
@@ -47,13 +47,13 @@ pub fn enter(context: &Context, kind: CallKind) {
 #[inline(always)]
 pub fn leave(context: &Context, kind: CallKind) {
     if kind.is_rename_or_link() {
-        calls::on_moved(Bpf, Moved::of(Bpf, kind, |index| context.word(index)));
+        calls::on_moved(BPF, Moved::of(BPF, kind, |index| context.word(index)));
     }
     let frame = scalar(context.0 as u64);
     let Some(pending) = take(frame) else { return };
     let result = context.result().unwrap_or(0);
     // The kiocb of a call that was queued may be gone, but then its position is not used.
     let position =
-        if kind == CallKind::Write { Bpf.load(context.trusted::<Kiocb>(0), KI_POS) } else { 0 };
-    calls::on_return(Bpf, pending, frame, result, position);
+        if kind == CallKind::Write { BPF.load(context.trusted::<Kiocb>(0), KI_POS) } else { 0 };
+    calls::on_return(BPF, pending, frame, result, position);
 }

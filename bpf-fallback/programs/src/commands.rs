@@ -2,7 +2,7 @@
 
 //! The programs that the loader runs itself. They are attached to nothing, and answer in a map.
 
-use crate::kernel::{Bpf, Context};
+use crate::kernel::{BPF, Context};
 use aya_ebpf::{
     EbpfContext,
     helpers::generated::bpf_snprintf,
@@ -39,7 +39,7 @@ fn run_command(context: RawTracePointContext) {
     let [opcode, subject, value] =
         [argument(&context, 0), argument(&context, 1), argument(&context, 2)];
     if let Some(command) = Command::decode(RawCommand { opcode, subject, value }) {
-        answer(commands::run(Bpf, command));
+        answer(commands::run(BPF, command));
     }
 }
 
@@ -47,8 +47,8 @@ fn run_command(context: RawTracePointContext) {
 #[raw_tracepoint]
 fn probe_read(context: RawTracePointContext) {
     answer(match argument(&context, 0) {
-        0 => Bpf.address::<Task>(Bpf.current()).address(),
-        address => Bpf.probe_read(address, 8),
+        0 => BPF.address::<Task>(BPF.current()).address(),
+        address => BPF.probe_read(address, 8),
     });
 }
 

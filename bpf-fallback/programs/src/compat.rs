@@ -4,7 +4,7 @@
 
 #![expect(deprecated, reason = "so is the method that attaches them")]
 
-use crate::kernel::{Bpf, scalar};
+use crate::kernel::{BPF, scalar};
 use aya_ebpf::{
     EbpfContext,
     helpers::generated::bpf_get_attach_cookie,
@@ -16,7 +16,7 @@ use aya_ebpf::{
 fn user(context: &impl EbpfContext, returns: bool) -> u32 {
     // SAFETY: This is the program's context.
     let probe = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
-    iotracer_common::capture::levels::on_user(Bpf, probe, returns, scalar(context.as_ptr() as u64));
+    iotracer_common::capture::levels::on_user(BPF, probe, returns, scalar(context.as_ptr() as u64));
     0
 }
 

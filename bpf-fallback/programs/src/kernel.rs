@@ -5,6 +5,7 @@
 //! The verifier checks every access, and the kernel turns a load from a bad address into 0. So what
 //! is `unsafe` here can make a program fail to load, but cannot harm the machine.
 
+use crate::probe_read;
 use aya_ebpf::{
     helpers::generated as helpers,
     macros::map,
@@ -45,8 +46,14 @@ static FILES: HashMap<u64, u64> = HashMap::with_max_entries(1, 0);
 static PROCESSES: HashMap<u64, u64> = HashMap::with_max_entries(1, 0);
 
 /// The running kernel.
+///
+/// The verifier allows a chain of calls 512 bytes of stack, and before 6.9 counts each frame as at least
+/// 32. The deepest chains end in the body of a loop, which so has no room to call a function for a read.
 #[derive(Clone, Copy)]
-pub struct Bpf;
+pub struct Bpf<const IN_LOOP: bool = false>;
+
+/// The kernel outside the body of a loop.
+pub const BPF: Bpf = Bpf;
 
 /// A word in a map.
 #[repr(transparent)]
@@ -155,14 +162,14 @@ impl Ring for CpuRing {
     fn record(&self, position: u64) -> &[Cell; MAX_RECORD_WORDS] {
         // SAFETY: The mask keeps the start inside the data, which is followed by enough slack.
         unsafe {
-            &*self.0.add(DATA + (position & Bpf.constant(Constant::RingMask)) as usize).cast()
+            &*self.0.add(DATA + (position & BPF.constant(Constant::RingMask)) as usize).cast()
         }
     }
 
     #[inline(always)]
     fn copy_from_user(&self, position: u64, address: u64) -> bool {
         let start =
-            DATA + STACK_CHUNK_DATA + (position & Bpf.constant(Constant::RingMask)) as usize;
+            DATA + STACK_CHUNK_DATA + (position & BPF.constant(Constant::RingMask)) as usize;
         let (into, size) = (self.0.wrapping_add(start).cast_mut().cast(), STACK_CHUNK_BYTES as u32);
         // SAFETY: The slack after the data is as long as a chunk, and a bad address only fails.
         unsafe { helpers::bpf_probe_read_user(into, size, address as *const c_void) == 0 }
@@ -184,7 +191,8 @@ macro_rules! subprograms {
             #[inline(never)]
             extern "C" fn $name(words: *mut Words) -> u64 {
                 // SAFETY: It is only called with a `&mut Words`.
-                unsafe { words.as_mut() }.map_or(0, |words| Subprogram::$name.run(Bpf, words))
+                let Some(words) = (unsafe { words.as_mut() }) else { return 0 };
+                Subprogram::$name.run(Bpf::<{ Subprogram::$name.is_loop() }>, words)
             }
         )*
 
@@ -209,7 +217,7 @@ macro_rules! subprograms {
 
 for_each_subprogram!(subprograms);
 
-impl Memory for Bpf {
+impl<const IN_LOOP: bool> Memory for Bpf<IN_LOOP> {
     type Trusted<T> = *const u8;
 
     #[inline(always)]
@@ -246,22 +254,7 @@ impl Memory for Bpf {
 
     #[inline(always)]
     fn probe_read(self, address: u64, bytes: u8) -> u64 {
-        #[inline(always)]
-        fn read<T: Into<u64>>(address: u64) -> u64 {
-            let mut value = mem::MaybeUninit::<T>::uninit();
-            let (into, size) = (value.as_mut_ptr().cast(), size_of::<T>() as u32);
-            // SAFETY: The helper fills all of `value`, with zeroes if the address is bad.
-            unsafe {
-                helpers::bpf_probe_read_kernel(into, size, address as *const c_void);
-                value.assume_init().into()
-            }
-        }
-        match bytes {
-            1 => read::<u8>(address),
-            2 => read::<u16>(address),
-            4 => read::<u32>(address),
-            _ => read::<u64>(address),
-        }
+        if IN_LOOP { probe_read::inlined(address, bytes) } else { probe_read::read(address, bytes) }
     }
 
     #[inline(always)]
@@ -277,7 +270,7 @@ impl Memory for Bpf {
     }
 }
 
-impl Kernel for Bpf {
+impl<const IN_LOOP: bool> Kernel for Bpf<IN_LOOP> {
     type Word = Cell;
 
     #[inline(always)]

@@ -15,6 +15,7 @@ mod calls;
 mod commands;
 mod compat;
 mod kernel;
+mod probe_read;
 mod probes;
 mod user;
 

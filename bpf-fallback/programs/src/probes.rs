@@ -6,7 +6,7 @@
 
 use crate::{
     calls,
-    kernel::{Bpf, Context},
+    kernel::{BPF, Context},
 };
 use core::ffi::c_void;
 use iotracer_common::{
@@ -35,13 +35,13 @@ macro_rules! row {
         program!("fexit", "leave_", $kind, |context| calls::leave(context, CallKind::$kind));
     };
     (Event $event:ident Function) => {
-        program!("fentry", "on_", $event, |context| Event::$event.fire_any(Bpf, context));
+        program!("fentry", "on_", $event, |context| Event::$event.fire_any(BPF, context));
     };
     (Event $event:ident Exit) => {
-        program!("fexit", "on_", $event, |context| Event::$event.fire_any(Bpf, context));
+        program!("fexit", "on_", $event, |context| Event::$event.fire_any(BPF, context));
     };
     (Event $event:ident Tracepoint) => {
-        program!("tp_btf", "on_", $event, |context| Event::$event.fire_any(Bpf, context));
+        program!("tp_btf", "on_", $event, |context| Event::$event.fire_any(BPF, context));
     };
 }
 

@@ -2,7 +2,7 @@
 
 //! The program at the USER level's uprobes, and the shadow stacks.
 
-use crate::kernel::{Bpf, Cell, scalar};
+use crate::kernel::{BPF, Bpf, Cell, scalar};
 use aya_ebpf::{
     EbpfContext,
     bindings::BPF_F_NO_PREALLOC,
@@ -67,6 +67,6 @@ impl UserSpace for Bpf {
 fn probe_hit(context: ProbeContext) -> u32 {
     // SAFETY: This is the program's context.
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
-    user::on_probe(Bpf, UprobeCookie::from_word(cookie), Ptr::new(scalar(context.as_ptr() as u64)));
+    user::on_probe(BPF, UprobeCookie::from_word(cookie), Ptr::new(scalar(context.as_ptr() as u64)));
     0
 }

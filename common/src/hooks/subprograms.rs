@@ -75,6 +75,8 @@ pub(super) trait Numbered: Registers {
 
 /// A subprogram that is called once.
 pub(super) trait Function: Numbered {
+    const IS_LOOP: bool = false;
+
     type Output: Registers;
 
     fn body(self, k: impl Kernel) -> Self::Output;
@@ -96,6 +98,8 @@ pub(super) trait Function: Numbered {
 
 /// The variables of a loop.
 pub(super) trait Loop: Numbered {
+    const IS_LOOP: bool = true;
+
     /// Returns whether to go on.
     fn step(&mut self, k: impl Kernel) -> bool;
 
@@ -124,6 +128,11 @@ macro_rules! subprograms {
         pub enum Subprogram { $($(#[$doc])* $name,)* }
 
         impl Subprogram {
+            /// Whether it is the body of a loop.
+            pub const fn is_loop(self) -> bool {
+                match self { $(Self::$name => $module::$name::IS_LOOP,)* }
+            }
+
             /// What [`Kernel::call`] has to call. The body of a loop gives 0 to end it.
             #[inline(always)]
             pub fn run(self, k: impl Kernel, words: &mut Words) -> u64 {

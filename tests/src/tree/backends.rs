@@ -27,6 +27,7 @@ pub(super) fn trials() -> Vec<Trial> {
             a_killed_server_leaves_nothing_attached,
             a_server_that_falls_behind_counts_what_it_loses,
             what_the_machine_lacks_is_named,
+            memory_is_read_without_the_helper_from_linux_6_2_on,
             an_old_version_and_a_missing_function_do_not_stop_a_recording,
         ]),
     }
@@ -40,6 +41,17 @@ pub(crate) fn last_trials() -> Vec<Trial> {
 
 fn hooked() -> String {
     fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap()
+}
+
+fn memory_is_read_without_the_helper_from_linux_6_2_on() {
+    let _watch = Watch::add(&file(1));
+    let code = sh!("bpftool prog dump xlated name enter_read");
+    let is_heading = |line: &str| !line.starts_with(';') && line.ends_with("):");
+    let lines = code.lines().skip_while(|line| !(is_heading(line) && line.contains(" read_u64(")));
+    let body: Vec<_> = lines.skip(1).take_while(|line| !is_heading(line)).collect();
+    assert!(!body.is_empty(), "{code}");
+    let calls_helper = body.iter().any(|line| line.contains("call bpf_probe_read_kernel"));
+    assert_eq!(calls_helper, kernel() == "6.1", "{body:#?}");
 }
 
 fn the_doctor_tries_each_hook() {

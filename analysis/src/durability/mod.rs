@@ -231,7 +231,8 @@ fn caveats(summary: &Summary, replay: &Replay, rows: &[Exposure]) -> Vec<String>
             "A lost write makes a file look safer than it was, and a lost sync less safe.",
         ),
         (
-            !header.hooks.is_empty() && !header.hooks.iter().any(|hook| hook.contains("sync_filesystem")),
+            !header.hooks.is_empty()
+                && !header.hooks.iter().any(|hook| hook.contains("sync_filesystem")),
             "This trace is from before sync and syncfs were recorded, so what they covered counts as at risk.",
         ),
         (

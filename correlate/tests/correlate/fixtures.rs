@@ -4,53 +4,18 @@
 use crate::support::*;
 use iotracer_correlate::Correlator;
 use proptest::{collection::vec, prelude::*};
-use std::{fs, path::Path};
 
 const BLOCK: u64 = 4096;
 const BLOCKS: u64 = 16;
-const NAMES: [&str; 4] = ["write-fsync", "cold-read", "uring-read", "aio-write"];
-
-#[derive(Default)]
-struct Fixture {
-    /// The bytes that the device counted as read and as written.
-    traffic: Vec<u64>,
-    /// By block of the file.
-    sectors: Vec<u64>,
-    callbacks: Vec<(u64, Completion)>,
-    rings: Vec<Ring>,
-}
-
-fn numbers(words: &[&str], radix: u32) -> Vec<u64> {
-    words.iter().map(|word| u64::from_str_radix(word, radix).unwrap()).collect()
-}
 
 impl Fixture {
-    fn load(name: &str) -> Self {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{name}.raw"));
-        let mut fixture = Self::default();
-        for line in fs::read_to_string(path).unwrap().lines().filter(|line| !line.starts_with('#'))
-        {
-            match &line.split(' ').collect::<Vec<_>>()[..] {
-                // It must be the disk that `System` knows.
-                ["device", facts @ ..] => {
-                    assert_eq!(facts, [&DISK.to_string(), "vda", "back", "0"]);
-                }
-                ["traffic", bytes @ ..] => fixture.traffic = numbers(bytes, 10),
-                ["sectors", sectors @ ..] => fixture.sectors = numbers(sectors, 10),
-                &["symbol", address, name] => {
-                    let is_aio = name.starts_with("aio_");
-                    let completion = if is_aio { Completion::Hooked } else { Completion::Uring };
-                    fixture.callbacks.push((numbers(&[address], 16)[0], completion));
-                }
-                ["ring"] => fixture.rings.push(Ring::new()),
-                words => {
-                    let (words, ring) = (numbers(words, 16), fixture.rings.last_mut().unwrap());
-                    Record::parse(words[0] as u8, &words[2..], |r| ring.push_back((words[1], r)))
-                        .expect("the records have changed: run tests/fixtures/regenerate");
-                }
-            }
-        }
-        fixture
+    fn parsed_rings(&self) -> Vec<Ring> {
+        let parse = |raw: &Vec<RawRecord>| {
+            let mut ring = Ring::new();
+            raw.iter().for_each(|raw| raw.parse(|record| ring.push_back((raw.time_ns, record))));
+            ring
+        };
+        self.rings.iter().map(parse).collect()
     }
 
     /// Replays these rings, reading them at those times. The device's counters must agree.
@@ -65,7 +30,7 @@ impl Fixture {
 
     /// Also checks what holds for all: nothing is missing, and each bio is where its data is.
     fn replay(&self) -> Trace {
-        let trace = self.replay_rings(self.rings.clone(), &[]);
+        let trace = self.replay_rings(self.parsed_rings(), &[]);
         assert_eq!((trace.unpaired, &trace.caveats[..]), (0, &[][..]));
         assert!(trace.select("pending=yes").is_empty(), "{trace:#?}");
         for bio in trace.select("BLK path=/data/file") {
@@ -164,12 +129,12 @@ proptest! {
 
     #[test]
     fn the_events_are_the_same_on_whichever_cpus_the_records_were_written(
-        name in prop::sample::select(&NAMES[..]),
+        name in prop::sample::select(&FIXTURES[..]),
         cpus in vec(0..8usize, 1..50),
         polls in vec(any::<prop::sample::Index>(), 0..10),
     ) {
         let fixture = Fixture::load(name);
-        let mut records: Vec<_> = fixture.rings.iter().flatten().copied().collect();
+        let mut records: Vec<_> = fixture.parsed_rings().into_iter().flatten().collect();
         records.sort_by_key(|&(time_ns, _)| time_ns);
         let polls: Vec<_> = polls.iter().map(|index| index.get(&records).0).collect();
         let on_one_cpu = fixture.replay_rings(vec![records.clone().into()], &polls);

@@ -1,11 +1,13 @@
 //! Scripts of raw records, a fake system to run them on, and the events that come out.
 
+mod fixture;
 mod records;
 mod rings;
 mod script;
 mod system;
 mod trace;
 
+pub(crate) use fixture::{FIXTURES, Fixture, RawRecord};
 pub(crate) use iotracer_common::abi::*;
 pub(crate) use iotracer_correlate::Filter;
 use proptest::test_runner::{Config, RngSeed};

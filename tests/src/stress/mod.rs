@@ -145,7 +145,10 @@ pub(crate) fn run(seed: u64, amount: Amount) {
     let verified = job["read"]["total_ios"].as_u64().unwrap();
     assert!(job["error"] == 0 && verified > 0 && logs > 0, "{job}");
     eventually("nothing is attached", || hooked() == hooked_before);
-    eventually("no eBPF program is left", || sh!("bpftool prog").is_empty());
+    // The debug kernel has no bpf(2), and so neither this setting nor any program.
+    if backend().name() == "bpf" || fs::exists("/proc/sys/kernel/bpf_stats_enabled").unwrap() {
+        eventually("no eBPF program is left", || sh!("bpftool prog").is_empty());
+    }
     faults::assert_no_leak();
     println!("fio verified {verified} blocks, and nothing is left behind");
 }

@@ -10,7 +10,9 @@ use super::{
     layout as f, lookups, mix, mounts, neighbours,
     operands::{IterCall, Operands},
     paths::{self, Place},
-    probes, processes, quick, ring, stacks,
+    probes, processes, quick, ring,
+    set::thread_entry,
+    stacks,
     subprograms::Function,
     types::{Dentry, IoKiocb, IovIter, Kiocb, SuperBlock},
     waits,
@@ -30,17 +32,12 @@ pub struct Moved {
     directory: bool,
 }
 
-#[inline(always)]
-fn busy_entry(thread: PidTgid) -> u64 {
-    thread.0 << 1
-}
-
 /// If the running thread is in a watched call that is direct or a sync, a word of its own: one more
 /// than the file offset of the bio that it is about to submit, the address of its `iomap_iter`, or 0.
 #[inline(always)]
 pub(super) fn next_bio<K: Kernel>(k: &K) -> Option<&K::Word> {
     let State { busy, next_bios, .. } = k.state();
-    Some(&next_bios[busy.place(busy_entry(k.thread()))? % next_bios.len()])
+    Some(&next_bios[busy.place(thread_entry(k.thread()))? % next_bios.len()])
 }
 
 /// Fills in who makes a call and writes its record.
@@ -84,7 +81,7 @@ fn begin(
 /// Marks a thread as busy. Returns whether that took a slot, which [`abandon`] must give back.
 #[inline(always)]
 fn enter_busy(k: impl Kernel, thread: PidTgid) -> bool {
-    let (busy, entry) = (&k.state().busy, busy_entry(thread));
+    let (busy, entry) = (&k.state().busy, thread_entry(thread));
     let is_added = busy.push(entry);
     // Calls whose returns were skipped can fill the bucket, but then they keep the thread marked.
     ring::expect_room(k, is_added || busy.contains(entry));
@@ -343,7 +340,7 @@ pub fn abandon(k: impl Kernel, pending: Pending) {
     }
     if pending.busy {
         let State { busy, next_bios, .. } = k.state();
-        if let Some(slot) = busy.place(busy_entry(k.thread())) {
+        if let Some(slot) = busy.place(thread_entry(k.thread())) {
             next_bios[slot % next_bios.len()].store(0);
             busy.vacate(slot);
         }

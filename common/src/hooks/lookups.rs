@@ -11,7 +11,9 @@ use super::{
     AtomicWord, Kernel, Ptr, State,
     abi::{self, CallFlags, CallKind, Options, Scalar, Walked, ring::Loss},
     filter::{self, Decide, FilterResult},
-    layout as f, mounts, ring, stacks,
+    layout as f, mounts, ring,
+    set::thread_entry,
+    stacks,
     subprograms::{Loop, Registers, Words, registers},
     types::Nameidata,
 };
@@ -31,22 +33,17 @@ const REPORTS_SUCCESS: u64 = 1 << 1;
 const HAS_REPORTED: u64 = 1 << 2;
 const FRAME_SHIFT: u32 = 3;
 
-#[inline(always)]
-fn entry(k: impl Kernel) -> u64 {
-    k.thread().0 << 1
-}
-
 /// The running thread's word, if it is in a call by name.
 #[inline(always)]
 fn word<K: Kernel>(k: &K) -> Option<&K::Word> {
     let State { lookups, lookup_words, .. } = k.state();
-    Some(&lookup_words[lookups.place(entry(*k))? % lookup_words.len()])
+    Some(&lookup_words[lookups.place(thread_entry(k.thread()))? % lookup_words.len()])
 }
 
 /// The running thread has just written the beginning of a call by name.
 #[inline(always)]
 pub(super) fn note_begin(k: impl Kernel, kind: CallKind, frame: u64) {
-    ring::expect_room(k, k.state().lookups.insert(entry(k)));
+    ring::expect_room(k, k.state().lookups.insert(thread_entry(k.thread())));
     let reports = match kind {
         CallKind::Access => REPORTS_FAILURE | REPORTS_SUCCESS,
         CallKind::OpenByName | CallKind::StatByName => REPORTS_FAILURE,
@@ -62,7 +59,7 @@ pub(super) fn note_begin(k: impl Kernel, kind: CallKind, frame: u64) {
 pub(super) fn end(k: impl Kernel, frame: u64) -> bool {
     let is_own =
         word(&k).is_some_and(|it| (it.load() ^ (frame << FRAME_SHIFT)) >> FRAME_SHIFT == 0);
-    is_own && k.state().lookups.take(entry(k)).is_some()
+    is_own && k.state().lookups.take(thread_entry(k.thread())).is_some()
 }
 
 /// The running thread opens a file, so its walk has not failed.

@@ -2,7 +2,13 @@
 
 //! A set of addresses without a lock.
 
-use super::{AtomicWord, mix};
+use super::{AtomicWord, abi::PidTgid, mix};
+
+/// A thread's number in a [`Set`], which ignores the lowest bit in choosing a bucket.
+#[inline(always)]
+pub(super) fn thread_entry(thread: PidTgid) -> u64 {
+    thread.0 << 1
+}
 
 /// Numbers other than 0, in `BUCKETS` buckets of `WAYS` each. `BUCKETS` is a power of two.
 ///

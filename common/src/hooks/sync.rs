@@ -11,20 +11,16 @@ use super::{
     calls::{self, Pending},
     layout::Constant,
     ring,
+    set::thread_entry,
 };
 
 /// The two hooks have no frame in common, but a system call is inside no other call.
 const OUTERMOST_FRAME: u64 = u64::MAX;
 
-#[inline(always)]
-fn entry(k: impl Kernel) -> u64 {
-    k.thread().0 << 1
-}
-
 /// The running thread's `sync`, if its beginning was written and its end has not been seen.
 #[inline(always)]
 fn take(k: impl Kernel) -> Option<Pending> {
-    k.state().syncs.take(entry(k)).map(|_| Pending { busy: false })
+    k.state().syncs.take(thread_entry(k.thread())).map(|_| Pending { busy: false })
 }
 
 /// The running thread wakes the flusher threads.
@@ -37,7 +33,7 @@ pub fn on_waking_flushers(k: impl Kernel, reason: u32) {
         calls::abandon(k, skipped);
     }
     if let Some(pending) = calls::on_call(k, CallKind::SyncAll, OUTERMOST_FRAME, |_| 0) {
-        let has_room = k.state().syncs.push(entry(k));
+        let has_room = k.state().syncs.push(thread_entry(k.thread()));
         ring::expect_room(k, has_room);
         if !has_room {
             calls::abandon(k, pending);

@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 obj-m := iotracer.o
-iotracer-y := module/iotracer_main.o module/glue.o module/probes.o
+iotracer-y := module/iotracer_main.o module/glue.o module/probes.o module/redirect.o
 
 # glue.c says why a kernel is not supported, so it goes before anything that would only fail.
-$(obj)/module/layout.s $(obj)/module/probes.o: | $(obj)/module/glue.o
+$(obj)/module/layout.s $(obj)/module/probes.o $(obj)/module/redirect.o: | $(obj)/module/glue.o
 
 # The offsets in layout.c become constants in Rust.
 export IOTRACER_LAYOUT := $(abspath $(obj))/module/layout.rs

@@ -2,7 +2,7 @@
 /*
  * Bindings for what the kernel crate lacks: structures that bindgen is not shown, macros and
  * inline functions. Nothing is decided here. sys/glue.rs declares these functions, and those
- * of probes.c, for Rust and must be kept in step.
+ * of probes.c and redirect.c, for Rust and must be kept in step.
  */
 
 #include <linux/bio.h>

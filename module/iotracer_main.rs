@@ -22,7 +22,7 @@ mod sys;
 mod tree;
 
 use kernel::prelude::*;
-use sys::device::Device;
+use sys::{RedirectBarrier, device::Device};
 use tree::Tree;
 
 module! {
@@ -33,10 +33,11 @@ module! {
     license: "GPL",
 }
 
-/// An open or mapped `/dev/iotracer` keeps the module loaded.
+/// An open or mapped `/dev/iotracer` keeps the module loaded, and so does a redirected call.
 struct IoTracer {
     _device: Device,
     _tree: Tree,
+    _barrier: RedirectBarrier,
 }
 
 impl kernel::Module for IoTracer {
@@ -44,6 +45,7 @@ impl kernel::Module for IoTracer {
         Ok(Self {
             _tree: Tree::new()?,
             _device: Device::register::<record::Recorder>(c"iotracer", module)?,
+            _barrier: RedirectBarrier,
         })
     }
 }

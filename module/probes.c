@@ -23,23 +23,40 @@
 #include <trace/events/lock.h>
 #include <trace/events/sched.h>
 
+#include "probes.h"
+
 /* Only Rust calls these functions, so no header declares them. */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
 
 /* Functions */
 
-/* Modules cannot call kallsyms_lookup_name(), but a kprobe that is never enabled can. */
-int iotracer_find_function(const char *name, unsigned long *address)
+/*
+ * Modules cannot call kallsyms_lookup_name(), but a kprobe that is never enabled can. Unregistering one
+ * waits for a grace period, so they stay until iotracer_forget_functions() takes them all.
+ */
+int iotracer_find_function(const char *name, unsigned long *address, struct kprobe **result)
 {
-	struct kprobe probe = { .symbol_name = name, .flags = KPROBE_FLAG_DISABLED };
-	int error = register_kprobe(&probe);
+	struct kprobe *probe __free(kfree) = kzalloc(sizeof(*probe), GFP_KERNEL);
+	int error;
 
+	if (!probe)
+		return -ENOMEM;
+	probe->symbol_name = name;
+	probe->flags = KPROBE_FLAG_DISABLED;
+	error = register_kprobe(probe);
 	if (error)
 		return error;
-	*address = (unsigned long)probe.addr;
-	unregister_kprobe(&probe);
+	*address = (unsigned long)probe->addr;
+	*result = no_free_ptr(probe);
 	return 0;
+}
+
+void iotracer_forget_functions(struct kprobe **probes, int count)
+{
+	unregister_kprobes(probes, count);
+	for (int index = 0; index < count; index++)
+		kfree(probes[index]);
 }
 
 void iotracer_function_name(unsigned long address, char *name, size_t size)
@@ -52,15 +69,9 @@ unsigned long iotracer_argument(struct ftrace_regs *regs, unsigned int index)
 	return ftrace_regs_get_argument(regs, index);
 }
 
-/* ftrace's call site can come after a landing pad, but no traceable function is shorter than this. */
-static __always_inline bool is_call_site_of(unsigned long ip, unsigned long function)
-{
-	return ip - function < 16;
-}
-
 /* The entries of functions */
 
-#define MAX_ENTRY_TARGETS 20
+#define MAX_ENTRY_TARGETS 32
 
 typedef void (*entry_handler)(const void *context, unsigned long, unsigned long, unsigned long,
 			      unsigned long);
@@ -76,17 +87,26 @@ struct entry_probe {
 	struct ftrace_ops ops;
 	const void *context;
 	unsigned int count;
+	bool is_registered;
 	struct entry_target targets[MAX_ENTRY_TARGETS];
 };
+
+/* The nth slot in which to look for a function. The first is nearly always the one. */
+static __always_inline struct entry_target *entry_slot(struct entry_probe *probe,
+						       unsigned long address, unsigned int nth)
+{
+	return &probe->targets[((address >> 4) + nth) % MAX_ENTRY_TARGETS];
+}
 
 static void notrace on_entry(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			     struct ftrace_regs *regs)
 {
 	struct entry_probe *probe = container_of(ops, struct entry_probe, ops);
-	struct entry_target *target;
 
 	preempt_disable_notrace();
-	for (target = probe->targets; target < probe->targets + MAX_ENTRY_TARGETS; target++) {
+	for (unsigned int nth = 0; nth < MAX_ENTRY_TARGETS; nth++) {
+		struct entry_target *target = entry_slot(probe, ip, nth);
+
 		/* Pairs with the release in iotracer_entry_probe_add(). */
 		if (!is_call_site_of(ip, smp_load_acquire(&target->address)))
 			continue;
@@ -114,11 +134,13 @@ struct entry_probe *iotracer_entry_probe_new(const void *context)
 	return probe;
 }
 
-static struct entry_target *find_entry_target(struct entry_probe *probe, unsigned long address)
+/* The first of the slots for `address` that holds `wanted`. */
+static struct entry_target *find_entry_target(struct entry_probe *probe, unsigned long address,
+					      unsigned long wanted)
 {
-	for (int index = 0; index < MAX_ENTRY_TARGETS; index++) {
-		if (probe->targets[index].address == address)
-			return &probe->targets[index];
+	for (unsigned int nth = 0; nth < MAX_ENTRY_TARGETS; nth++) {
+		if (entry_slot(probe, address, nth)->address == wanted)
+			return entry_slot(probe, address, nth);
 	}
 	return NULL;
 }
@@ -126,14 +148,12 @@ static struct entry_target *find_entry_target(struct entry_probe *probe, unsigne
 int iotracer_entry_probe_add(struct entry_probe *probe, unsigned long address,
 			     entry_handler handler)
 {
-	struct entry_target *target = find_entry_target(probe, 0);
+	struct entry_target *target = find_entry_target(probe, address, 0);
 	int error;
 
 	if (!target)
 		return -ENOSPC;
 	error = ftrace_set_filter_ip(&probe->ops, address, 0, !probe->count);
-	if (!error && !probe->count)
-		error = register_ftrace_function(&probe->ops);
 	if (error)
 		return error;
 	probe->count++;
@@ -143,9 +163,27 @@ int iotracer_entry_probe_add(struct entry_probe *probe, unsigned long address,
 	return 0;
 }
 
+int iotracer_entry_probe_start(struct entry_probe *probe)
+{
+	int error;
+
+	if (probe->is_registered || !probe->count)
+		return 0;
+	error = register_ftrace_function(&probe->ops);
+	probe->is_registered = !error;
+	return error;
+}
+
+static void stop_entry_probe(struct entry_probe *probe)
+{
+	if (probe->is_registered)
+		unregister_ftrace_function(&probe->ops);
+	probe->is_registered = false;
+}
+
 void iotracer_entry_probe_remove(struct entry_probe *probe, unsigned long address)
 {
-	struct entry_target *target = find_entry_target(probe, address);
+	struct entry_target *target = find_entry_target(probe, address, address);
 
 	if (!address || !target)
 		return;
@@ -154,30 +192,19 @@ void iotracer_entry_probe_remove(struct entry_probe *probe, unsigned long addres
 	if (--probe->count)
 		ftrace_set_filter_ip(&probe->ops, address, 1, 0);
 	else
-		unregister_ftrace_function(&probe->ops);
+		stop_entry_probe(probe);
 	/* The slot may get another handler once nobody is about to call this one. */
 	synchronize_rcu();
 }
 
 void iotracer_entry_probe_free(struct entry_probe *probe)
 {
-	if (probe->count)
-		unregister_ftrace_function(&probe->ops);
+	stop_entry_probe(probe);
 	ftrace_free_filter(&probe->ops);
 	kfree(probe);
 }
 
 /* The calls of functions, from beginning to end */
-
-typedef bool (*begin_handler)(const void *context, void *regs, void *data, unsigned long first,
-			      unsigned long second);
-typedef void (*end_handler)(const void *context, long result, void *data);
-
-struct call_target {
-	unsigned long address;
-	begin_handler begin;
-	const void *context;
-};
 
 struct call_probe {
 	struct fprobe fprobe;
@@ -206,7 +233,8 @@ static int on_begin(struct fprobe *fprobe, unsigned long ip, unsigned long retur
 
 	return !target || !target->begin(target->context, regs, data,
 					 ftrace_regs_get_argument(regs, 0),
-					 ftrace_regs_get_argument(regs, 1));
+					 ftrace_regs_get_argument(regs, 1),
+					 ftrace_regs_get_stack_pointer(regs));
 }
 
 static void on_end(struct fprobe *fprobe, unsigned long ip, unsigned long return_ip,

@@ -18,7 +18,7 @@ use std::{
     ops::Deref,
     os::fd::{AsRawFd, OwnedFd},
     path::Path,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
 };
 
 pub(crate) const DIRECTORY: &str = "/sys/kernel/btf";
@@ -27,14 +27,14 @@ pub(crate) const DIRECTORY: &str = "/sys/kernel/btf";
 pub(crate) struct Types {
     kernel: &'static Vmlinux,
     enumerators: OnceCell<FxHashMap<String, u64>>,
-    modules: FxHashMap<String, (Btf, OwnedFd)>,
+    modules: FxHashMap<String, (Btf, Arc<OwnedFd>)>,
 }
 
 /// Something that a program can be attached to.
-pub(crate) struct Target<'a> {
+pub(crate) struct Target {
     pub id: u32,
     /// The BTF of the module that has it.
-    pub module: Option<&'a OwnedFd>,
+    pub module: Option<Arc<OwnedFd>>,
 }
 
 /// The core kernel's BTF. It is mapped, since parsed it would take 60 MiB for as long as a monitor runs.
@@ -198,12 +198,12 @@ impl Types {
         point: &ProbePoint,
         module: &str,
         name: &str,
-    ) -> Result<Option<Target<'_>>> {
+    ) -> Result<Option<Target>> {
         let kernel = self.kernel;
         let (btf, fd) = if module.is_empty() || !is_loaded(module) {
             (&kernel.btf, None)
         } else {
-            self.module(module).map(|(btf, fd)| (btf, Some(fd)))?
+            self.module(module).map(|(btf, fd)| (btf, Some(fd.clone())))?
         };
         let is_tracepoint = point.attach == Attach::Tracepoint;
         let symbol = if is_tracepoint { format!("btf_trace_{name}") } else { name.into() };
@@ -221,7 +221,7 @@ impl Types {
         Ok(Some(Target { id, module: fd.filter(|_| kernel.resolve_type_by_id(id).is_err()) }))
     }
 
-    fn module(&mut self, module: &str) -> Result<&(Btf, OwnedFd)> {
+    fn module(&mut self, module: &str) -> Result<&(Btf, Arc<OwnedFd>)> {
         Ok(match self.modules.entry(module.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
@@ -229,7 +229,7 @@ impl Types {
                 // Given the file itself, the parser would make a system call for each type.
                 let bytes = read(module).with_context(failure)?;
                 let btf = Btf::from_split_bytes(&bytes, self.kernel).with_context(failure)?;
-                place.insert((btf, sys::module_btf(module).with_context(failure)?))
+                place.insert((btf, sys::module_btf(module).with_context(failure)?.into()))
             }
         })
     }

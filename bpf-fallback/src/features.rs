@@ -2,8 +2,12 @@
 //!
 //! A version says little, since distributions backport most of eBPF into older kernels.
 
-use crate::{cast::Cast, sys};
+use crate::{
+    kfuncs::{Cast, Sessions},
+    sys::{self, Purpose},
+};
 use aya_obj::generated::{bpf_func_id, bpf_insn};
+use iotracer_common::abi::relocation::{CAST, SESSION_COOKIE};
 
 /// The helpers that the programs call, and that are younger than fentry programs themselves.
 const HELPERS: [bpf_func_id; 8] = [
@@ -39,7 +43,7 @@ fn instruction(code: u8, destination: u8, off: i16, imm: i32) -> bpf_insn {
 /// Whether the verifier refuses the instructions, followed by an exit, with those words.
 fn is_refused_with(words: &str, instructions: &[bpf_insn]) -> bool {
     let program = [instructions, &[instruction(EXIT, 0, 0, 0)]].concat();
-    sys::verify(&program).is_err_and(|refusal| refusal.log.contains(words))
+    sys::verify(&program, Purpose::runnable()).is_err_and(|refusal| refusal.log.contains(words))
 }
 
 /// The names of what the programs need and this kernel does not have. Without root the
@@ -66,7 +70,7 @@ pub(crate) fn can_cast(cast: Cast) -> bool {
     let set = |register, value| instruction(MOVE_IMMEDIATE, register, 0, value);
     let mut take_frame = instruction(MOVE, 1, 0, 0);
     take_frame.set_src_reg(FRAME_POINTER);
-    let program = [
+    let mut program = [
         take_frame,
         instruction(ADD_IMMEDIATE, 1, 0, -8),
         set(2, 8),
@@ -74,11 +78,24 @@ pub(crate) fn can_cast(cast: Cast) -> bool {
         instruction(CALL, 0, 0, bpf_func_id::BPF_FUNC_probe_read_kernel as i32),
         set(1, 0),
         set(2, cast.structure.cast_signed()),
-        cast.bind(instruction(CALL, 0, 0, 0)),
+        instruction(CALL, 0, 0, CAST),
         instruction(LOAD, 0, 0, 0),
         instruction(EXIT, 0, 0, 0),
     ];
-    sys::verify(&program).is_ok()
+    cast.bind(&mut program);
+    sys::verify(&program, Purpose::runnable()).is_ok()
+}
+
+/// Whether a program can be attached to both ends of the function with that BTF id. Not every
+/// architecture can.
+pub(crate) fn has_sessions(sessions: Sessions, function: u32) -> bool {
+    let mut program = [
+        instruction(CALL, 0, 0, SESSION_COOKIE),
+        instruction(MOVE_IMMEDIATE, 0, 0, 0),
+        instruction(EXIT, 0, 0, 0),
+    ];
+    sessions.bind(&mut program);
+    sys::verify(&program, Purpose::tracing(sessions.attach_type, function)).is_ok()
 }
 
 #[cfg(test)]
@@ -92,7 +109,7 @@ mod tests {
         let instructions = object.functions.values().flat_map(|function| &function.instructions);
         let calls = instructions.filter(|it| it.code == CALL && it.src_reg() == 0);
         let last_of_old = bpf_func_id::BPF_FUNC_probe_read_kernel_str as i32;
-        let is_young = |&id: &i32| id > last_of_old && id != crate::cast::PLACEHOLDER;
+        let is_young = |&id: &i32| id > last_of_old && id < SESSION_COOKIE;
         let young: BTreeSet<_> = calls.map(|call| call.imm).filter(is_young).collect();
         assert_eq!(young, HELPERS.iter().map(|&helper| helper as i32).collect());
     }

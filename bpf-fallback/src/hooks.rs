@@ -1,6 +1,7 @@
 //! The hooks of a tree or a recording: which rows of the table of probe points are attached when.
 
 use crate::{
+    attachments::{Attachments, Batch},
     btf,
     operations::{Inspector, Symbol},
     programs::{Programs, Runnable, text},
@@ -9,9 +10,7 @@ use anyhow::{Context, Result};
 use iotracer_capture::{Config, Geometry, Rings, backend::Backend};
 use iotracer_common::{
     abi::{CallKind, Command, Completion, Magic, Options, Scope, ioctl::Descriptor},
-    hooks::probes::{
-        self, Attach, Event, Group, Probe, ProbePoint, TABLE, filesystems::FILESYSTEMS,
-    },
+    hooks::probes::{self, Attach, Event, Group, ProbePoint, TABLE, filesystems::FILESYSTEMS},
 };
 use rustc_hash::FxHashMap;
 use std::os::fd::BorrowedFd;
@@ -23,6 +22,7 @@ const ADAPTERS: [&str; 3] =
 /// The eBPF programs of one tree or recording.
 pub struct BpfHooks {
     programs: Programs,
+    attachments: Attachments,
     inspector: Inspector,
     run_command: Runnable,
     scope: Scope,
@@ -39,6 +39,7 @@ impl BpfHooks {
         let mut hooks = Self {
             inspector: Inspector::new(&programs)?,
             run_command: programs.runnable("run_command")?,
+            attachments: Attachments::new(&programs)?,
             programs,
             scope: config.scope,
             awaited: Vec::new(),
@@ -55,14 +56,16 @@ impl BpfHooks {
             }
             _ => false,
         };
+        let mut batch = hooks.attachments.batch(&mut hooks.programs);
         for &point in TABLE.iter().filter(is_wanted) {
-            let absent = hooks.programs.attach_point(point)?.into_iter();
-            if !hooks.programs.has(point.probe) {
-                hooks.programs.attach_group(Group::Instead(point.probe))?;
+            let absent = batch.add_point(point)?.into_iter();
+            if !batch.has(point.probe) {
+                batch.add_group(Group::Instead(point.probe))?;
             }
             let in_modules = absent.filter(|symbol| !symbol.module.is_empty());
             hooks.awaited.extend(in_modules.map(|symbol| (point, symbol)));
         }
+        batch.attach()?;
         Ok((hooks, rings))
     }
 
@@ -74,9 +77,15 @@ impl BpfHooks {
         Programs::new(&config)?.0.runnable("run_command").map(drop)
     }
 
+    fn batch(&mut self) -> Batch<'_> {
+        self.attachments.batch(&mut self.programs)
+    }
+
     /// Hooks a call whose function is in the core kernel, whatever the scope.
     pub(crate) fn attach_call(&mut self, kind: CallKind) -> Result<()> {
-        self.programs.attach_point(kind.point()).map(drop)
+        let mut batch = self.batch();
+        batch.add_point(kind.point())?;
+        batch.attach()
     }
 
     /// The functions in a `struct file_operations` that are to be hooked.
@@ -95,13 +104,6 @@ impl BpfHooks {
         Ok(wanted)
     }
 
-    fn attach_own_events(&mut self, magic: Magic) -> Result<()> {
-        if self.scope < Scope::Record {
-            return Ok(());
-        }
-        self.programs.attach_group(Group::Filesystem(magic))
-    }
-
     /// Whether the file can be read through `read_iter`, as all but some pseudo-files can.
     pub(crate) fn is_traceable(&self, file: BorrowedFd<'_>) -> Result<bool> {
         let table = self.inspector.table(&self.programs, file)?;
@@ -113,6 +115,11 @@ impl BpfHooks {
     }
 }
 
+/// Adds the events that come with a filesystem.
+fn add_own_events(batch: &mut Batch<'_>, magic: Magic, scope: Scope) -> Result<()> {
+    if scope < Scope::Record { Ok(()) } else { batch.add_group(Group::Filesystem(magic)) }
+}
+
 impl Backend for BpfHooks {
     fn command(&self, command: Command<Descriptor>) -> Result<u64> {
         let command = command.try_map(|file| self.inspector.file(&self.programs, file))?;
@@ -121,41 +128,49 @@ impl Backend for BpfHooks {
 
     fn attach_file(&mut self, file: BorrowedFd<'_>) -> Result<()> {
         let table = self.inspector.table(&self.programs, file)?;
-        for (point, Symbol { name, module }) in self.wanted_of(table)? {
-            if !self.programs.attach_symbol(point, &module, &name)? {
+        let (wanted, magic) = (self.wanted_of(table)?, self.inspector.magic(&self.programs, file)?);
+        let (scope, mut batch) = (self.scope, self.batch());
+        for (point, Symbol { name, module }) in wanted {
+            if !batch.add_symbol(point, &module, &name)? {
                 return Err(btf::missing_target(point, &name));
             }
         }
-        self.attach_own_events(self.inspector.magic(&self.programs, file)?)
+        add_own_events(&mut batch, magic, scope)?;
+        batch.attach()
     }
 
-    fn attach_filesystem(&mut self, index: usize) -> Result<()> {
-        let filesystem = FILESYSTEMS.get(index).context("there is no such filesystem")?;
-        let (module, scope) = (text(filesystem.module), self.scope);
-        let calls = filesystem.functions.iter().map(|&(kind, names)| (kind.point(), names));
-        for (point, names) in calls.filter(|(point, _)| point.call_in(scope).is_some()) {
-            for &name in names {
-                if self.programs.attach_symbol(point, module, text(name))? {
-                    break;
+    fn attach_filesystems(&mut self, indices: &[usize]) -> Result<()> {
+        let (scope, mut batch) = (self.scope, self.batch());
+        for &index in indices {
+            let filesystem = FILESYSTEMS.get(index).context("there is no such filesystem")?;
+            let calls = filesystem.functions.iter().map(|&(kind, names)| (kind.point(), names));
+            for (point, names) in calls.filter(|(point, _)| point.call_in(scope).is_some()) {
+                for &name in names {
+                    if batch.add_symbol(point, text(filesystem.module), text(name))? {
+                        break;
+                    }
                 }
             }
+            add_own_events(&mut batch, filesystem.magic, scope)?;
         }
-        self.attach_own_events(filesystem.magic)
+        batch.attach()
     }
 
     fn is_attached(&self, operations: u64) -> Result<bool> {
         let wanted = self.wanted_of(operations)?;
         Ok(wanted
             .iter()
-            .all(|(point, symbol)| self.programs.is_attached(point.probe, &symbol.name)))
+            .all(|(point, symbol)| self.attachments.is_attached(point.probe, &symbol.name)))
     }
 
     fn catch_up(&mut self) -> Result<()> {
         let is_loaded = |(_, symbol): &mut (_, probes::Symbol)| btf::is_loaded(text(symbol.module));
+        let mut batch = self.attachments.batch(&mut self.programs);
         for (point, symbol) in self.awaited.extract_if(.., is_loaded) {
-            self.programs.attach_symbol(point, text(symbol.module), text(symbol.name))?;
+            batch.add_symbol(point, text(symbol.module), text(symbol.name))?;
         }
-        Ok(())
+        batch.attach()?;
+        self.attachments.tend_spares(&self.programs)
     }
 
     fn classify(&mut self, callback: u64, time_ns: u64) -> Completion {
@@ -165,7 +180,7 @@ impl Backend for BpfHooks {
         let name = self.callbacks.entry(callback).or_insert_with(|| {
             self.inspector.symbol(&self.programs, callback).map(|s| s.name).unwrap_or_default()
         });
-        match self.programs.attached_to(name) {
+        match self.attachments.attached_to(name) {
             Some((probe, since_ns)) if since_ns <= time_ns => {
                 let is_uring = probe == Event::AttemptCompleted.point().probe;
                 if is_uring { Completion::Uring } else { Completion::Hooked }
@@ -175,9 +190,7 @@ impl Backend for BpfHooks {
     }
 
     fn skipped(&self) -> Result<u64> {
-        // An interrupt can find a spinlock taken while these run, which is of no interest.
-        let at_locks = [Event::ContentionBegun, Event::ContentionEnded].map(Probe::Event);
-        self.programs.recursion_misses(|probe| !at_locks.contains(&probe))
+        self.attachments.skipped(&self.programs)
     }
 
     fn function_name(&self, address: u64) -> Result<String> {
@@ -185,11 +198,11 @@ impl Backend for BpfHooks {
     }
 
     fn detach(&mut self) -> Result<()> {
-        self.programs.detach();
+        self.attachments.detach();
         Ok(())
     }
 
     fn names(&self) -> Vec<String> {
-        self.programs.targets()
+        self.attachments.targets()
     }
 }

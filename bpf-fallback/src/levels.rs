@@ -1,6 +1,7 @@
 //! The URING and USER levels, which are attached beside either backend.
 
 use crate::{
+    attachments::{Attachments, close_all},
     programs::{Programs, Runnable},
     sys,
 };
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use iotracer_capture::{Config, Rings};
 use iotracer_common::{
     abi::{Command, Scalar, UprobeCookie},
-    hooks::probes::{Event, Group, Probe},
+    hooks::probes::Group,
 };
 use std::{
     convert::Infallible,
@@ -19,7 +20,6 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::Path,
-    thread,
 };
 
 const UPROBES: &str = "/sys/bus/event_source/devices/uprobe";
@@ -34,6 +34,7 @@ pub(crate) fn uprobe_setting(name: &str) -> Result<u32> {
 /// The programs of the upper levels, with maps and rings of their own.
 pub struct Levels {
     pub(crate) programs: Programs,
+    attachments: Attachments,
     pub(crate) run_command: Runnable,
     /// The program of [`Levels::hook_instructions`].
     probe_hit: Option<OwnedFd>,
@@ -43,10 +44,13 @@ pub struct Levels {
 impl Levels {
     /// Attaches only what follows processes.
     pub fn attach(config: &Config) -> Result<(Self, Rings)> {
-        let (mut programs, rings) = Programs::new(config)?;
-        programs.attach_group(Group::Processes)?;
-        let run_command = programs.runnable("run_command")?;
-        Ok((Self { run_command, programs, probe_hit: None, probes: Vec::new() }, rings))
+        let (programs, rings) = Programs::new(config)?;
+        let (attachments, run_command) =
+            (Attachments::new(&programs)?, programs.runnable("run_command")?);
+        let mut levels =
+            Self { programs, attachments, run_command, probe_hit: None, probes: Vec::new() };
+        levels.attachments.attach_group(&mut levels.programs, Group::Processes)?;
+        Ok((levels, rings))
     }
 
     /// Has the hooks carry out a command that takes no file.
@@ -61,7 +65,7 @@ impl Levels {
         for field in ["ctx", "opcode", "cqe.user_data", "cqe.res", "work"] {
             programs.types.offset(&format!("io_kiocb.{field}"))?;
         }
-        programs.attach_group(Group::Uring)
+        self.attachments.attach_group(programs, Group::Uring)
     }
 
     /// Attaches the USER level to instructions of the file `binary`. Each is given by the offset of
@@ -78,7 +82,7 @@ impl Levels {
             none => {
                 programs.types.offset("pt_regs.sp")?;
                 programs.types.offset("pt_regs.ax")?;
-                programs.attach_group(Group::User)?;
+                self.attachments.attach_group(programs, Group::User)?;
                 let load = if has_multi { Programs::multi_uprobe } else { Programs::uprobe };
                 none.insert(load(programs, "probe_hit")?)
             }
@@ -99,23 +103,17 @@ impl Levels {
 
     /// How often the kernel has skipped a program.
     pub fn skipped(&self) -> Result<u64> {
-        // That one finds the calls that a thread has left. If it is skipped, its next run does.
-        self.programs.recursion_misses(|probe| probe != Probe::Event(Event::SystemCalled))
+        self.attachments.skipped(&self.programs)
     }
 
     /// The kernel's functions and tracepoints that are hooked.
     pub fn names(&self) -> Vec<String> {
-        self.programs.targets()
+        self.attachments.targets()
     }
 }
 
 impl Drop for Levels {
-    /// Each probe waits for grace periods when it goes, so they wait together.
     fn drop(&mut self) {
-        thread::scope(|scope| {
-            for probe in self.probes.drain(..) {
-                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(probe));
-            }
-        });
+        close_all(self.probes.drain(..));
     }
 }

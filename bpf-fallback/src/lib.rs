@@ -12,17 +12,20 @@
 //! | [`serve`] | The file tree, over FUSE |
 //! | [`requirements`] | What a machine must have |
 
+mod attachments;
 mod btf;
-mod cast;
 mod compat;
 mod features;
 mod hooks;
+mod kfuncs;
 mod levels;
 mod operations;
 mod programs;
 mod prototypes;
+mod relocation;
 pub mod requirements;
 pub mod serve;
+mod spares;
 mod sys;
 
 pub use hooks::BpfHooks;

@@ -1,9 +1,9 @@
-//! The embedded programs: their maps, and loading and attaching them.
+//! The embedded programs: their maps, and loading them.
 
 use crate::{
     btf::{self, Target, Types},
-    cast::Cast,
-    requirements,
+    kfuncs::{Cast, Sessions},
+    relocation, requirements,
     sys::{self, Map, MapShape, Purpose, Refusal},
 };
 use anyhow::{Context, Result, anyhow};
@@ -12,23 +12,30 @@ use aya_obj::{
     btf::BtfFeatures,
     generated::{BPF_F_MMAPABLE, BPF_F_RDONLY_PROG, bpf_attach_type, bpf_prog_type},
 };
-use iotracer_capture::{Config, Rings, monotonic_ns};
+use iotracer_capture::{Config, Rings};
 use iotracer_common::{
-    abi::{Command, Options, RawCommand},
+    abi::{
+        Command, Options, RawCommand,
+        relocation::{CAST_TYPE, ROLE},
+    },
     hooks::{
         layout::{Constant, Layout},
-        probes::{Attach, Group, Need, Probe, ProbePoint, Symbol, TABLE},
+        probes::Probe,
+        spares::Role,
     },
     tree::limits::{RECORDED_FILES, RECORDED_PROCESSES, WATCHES},
 };
 use nix::unistd::{SysconfVar, sysconf};
 use std::{
-    cell::RefCell,
     collections::{HashMap, HashSet},
     env,
     ffi::CStr,
     mem,
     os::fd::{AsFd, AsRawFd, OwnedFd},
+    sync::{
+        Mutex, OnceLock, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
 };
 
@@ -40,19 +47,24 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("PROGRAMS")));
 /// If this is set, a program that is refused gets the verifier's whole log in its error.
 const VERBOSE: &str = "IOTRACER_VERIFIER_LOG";
 
-/// The kernel's internal errno for what an architecture does not implement.
-const ENOTSUPP: i32 = 524;
+/// What the names of the programs begin with that are attached to both ends of a call.
+const SESSION: &str = "around_";
 
-/// What the names of system calls begin with on each architecture.
-const SYSTEM_CALL_PREFIXES: [&str; 5] = ["__x64_", "__arm64_", "__riscv_", "__s390x_", ""];
+/// No more programs are verified at once, so that a large machine is not disturbed.
+const MAX_LOADERS: usize = 8;
 
 /// The programs, with maps of their own.
 pub(crate) struct Programs {
     pub types: Types,
-    attached: Vec<Attached>,
-    code: RefCell<Code>,
-    btf: OwnedFd,
+    loader: Loader,
     maps: HashMap<String, Map>,
+}
+
+/// What threads need to load programs.
+struct Loader {
+    code: Mutex<Code>,
+    btf: OwnedFd,
+    sessions: Option<Sessions>,
 }
 
 /// The programs' instructions, with their maps in place but their subprograms still apart.
@@ -64,14 +76,6 @@ struct Code {
     object: Object,
     programs: HashMap<String, Program>,
     sections: HashSet<usize>,
-}
-
-struct Attached {
-    probe: Probe,
-    target: String,
-    since_ns: u64,
-    _link: OwnedFd,
-    fd: OwnedFd,
 }
 
 /// A program that is run on request.
@@ -118,13 +122,17 @@ impl Programs {
         layout.set(Constant::RingMask, config.geometry.data_words as u64 - 1);
         layout.set(Constant::Salt, config.geometry.salt);
         layout.set(Constant::PageShift, page_size.ilog2().into());
-        let layout: Vec<u8> = layout.0.iter().flat_map(|constant| constant.to_ne_bytes()).collect();
 
-        let mut object = parse()?;
-        let cast = Cast::find(&types).inspect(|cast| cast.patch(&mut object));
-        let cast_type = cast.map_or(0, |cast| cast.structure).to_ne_bytes();
-        let constants = [("LAYOUT", (&layout[..], true)), ("CAST_TYPE", (&cast_type[..], true))];
-        object.patch_map_data(HashMap::from(constants))?;
+        let (mut object, cast, sessions) = (parse()?, Cast::find(&types), Sessions::find(&types));
+        let number = |index| match index {
+            CAST_TYPE => Some(cast.map_or(0, |cast| cast.structure.into())),
+            _ => layout.0.get(index).copied(),
+        };
+        for Function { instructions, .. } in object.functions.values_mut() {
+            relocation::fill_in(instructions, number)?;
+            cast.inspect(|cast| cast.bind(instructions));
+            sessions.inspect(|sessions| sessions.bind(instructions));
+        }
         let features = BtfFeatures::new(true, true, true, true, true, true, true, true);
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the programs have no BTF")?;
         let btf = sys::load_btf(&btf.to_bytes()).context("the kernel does not allow eBPF")?;
@@ -141,111 +149,52 @@ impl Programs {
         code.object.relocate_maps(places, &code.sections)?;
 
         let rings = Rings::map(maps["RINGS"].as_fd(), config.geometry)?;
-        Ok((Self { types, attached: Vec::new(), code: code.into(), btf, maps }, rings))
+        Ok((Self { types, loader: Loader { code: code.into(), btf, sessions }, maps }, rings))
     }
 
-    /// Attaches every probe point of a group.
-    pub(crate) fn attach_group(&mut self, group: Group) -> Result<()> {
-        let mut points = TABLE.iter().filter(|point| point.group == group);
-        points.try_for_each(|point| self.attach_point(point).map(drop))
+    /// The programs of a probe, in the order to attach them in.
+    pub(crate) fn names_for(&self, probe: Probe) -> Vec<String> {
+        program_names(probe, self.loader.sessions.is_some())
     }
 
-    /// Attaches a probe point to those of its symbols that the kernel has, and returns the others.
-    pub(crate) fn attach_point(&mut self, point: &ProbePoint) -> Result<Vec<Symbol>> {
-        let mut absent = Vec::new();
-        for &symbol in point.symbols {
-            let (module, name) = (text(symbol.module), text(symbol.name));
-            let is_system_call = point.attach != Attach::Tracepoint && name.starts_with("sys_");
-            let mut is_found = false;
-            for prefix in if is_system_call { &SYSTEM_CALL_PREFIXES[..] } else { &[""] } {
-                is_found |= self.attach_symbol(point, module, &format!("{prefix}{name}"))?;
+    /// Loads each program, in a role and for a target. The verifier can run on several CPUs at once.
+    pub(crate) fn load_all(&self, jobs: &[(String, Role, &Target)]) -> Vec<Result<OwnedFd>> {
+        let (loader, next) = (&self.loader, AtomicUsize::new(0));
+        let results: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
+        let take = || jobs.iter().zip(&results).nth(next.fetch_add(1, Ordering::Relaxed));
+        let work = || {
+            while let Some(((program, role, target), result)) = take() {
+                if result.get_or_init(|| loader.load_tracing(program, *role, target)).is_err() {
+                    next.store(jobs.len(), Ordering::Relaxed);
+                }
             }
-            absent.extend((!is_found).then_some(symbol));
-        }
-        match absent.first() {
-            Some(first) if point.need == Need::Required && absent.len() == point.symbols.len() => {
-                Err(btf::missing_target(point, text(first.name)))
-            }
-            _ => Ok(absent),
-        }
-    }
-
-    /// Attaches a probe point's programs to one target, unless they are attached there already.
-    /// Returns false if the kernel has no such target, or has it in a `module` that is not loaded.
-    pub(crate) fn attach_symbol(
-        &mut self,
-        point: &ProbePoint,
-        module: &str,
-        name: &str,
-    ) -> Result<bool> {
-        if self.is_attached(point.probe, name) {
-            return Ok(true);
-        }
-        let Some(target) = self.types.target(point, module, name)? else { return Ok(false) };
-        let attach = |program: String| {
-            let attached = attach(&self.code, &self.btf, &program, &target);
-            let (fd, link) = attached.with_context(|| format!("cannot hook {name}"))?;
-            let (probe, target, since_ns) = (point.probe, name.to_owned(), monotonic_ns());
-            Ok(Attached { probe, target, since_ns, _link: link, fd })
         };
-        let attached: Result<Vec<_>> = program_names(point.probe).into_iter().map(attach).collect();
-        self.attached.extend(attached?);
-        Ok(true)
-    }
-
-    /// Detaching a program waits for grace periods, so they wait together.
-    pub(crate) fn detach(&mut self) {
+        let cpus = thread::available_parallelism().map_or(1, usize::from);
         thread::scope(|scope| {
-            for attached in self.attached.drain(..) {
-                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(attached));
+            for _ in 1..cpus.min(MAX_LOADERS).min(jobs.len()) {
+                let _ = thread::Builder::new().spawn_scoped(scope, work);
             }
+            work();
         });
-    }
-
-    /// Whether a probe is attached to anything.
-    pub(crate) fn has(&self, probe: Probe) -> bool {
-        self.attached.iter().any(|known| known.probe == probe)
-    }
-
-    pub(crate) fn is_attached(&self, probe: Probe, name: &str) -> bool {
-        self.attached.iter().any(|known| known.probe == probe && known.target == name)
+        // Those after a failure have not been tried.
+        results.into_iter().map_while(OnceLock::into_inner).collect()
     }
 
     /// Loads a program for probes in user space.
     pub(crate) fn uprobe(&self, program: &str) -> Result<OwnedFd> {
         let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-        load(&self.code, &self.btf, program, Purpose { kind, ..Purpose::default() })
+        self.loader.load(program, Role::EMPTY, Purpose { kind, ..Purpose::default() })
     }
 
     /// Loads a program for [`sys::attach_to_uprobes`].
     pub(crate) fn multi_uprobe(&self, program: &str) -> Result<OwnedFd> {
         let kind = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         let attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-        load(&self.code, &self.btf, program, Purpose { kind, attach_type, ..Purpose::default() })
-    }
-
-    /// What a function is hooked for, and since when.
-    pub(crate) fn attached_to(&self, name: &str) -> Option<(Probe, u64)> {
-        let known = self.attached.iter().find(|known| known.target == name)?;
-        Some((known.probe, known.since_ns))
-    }
-
-    /// The functions and tracepoints that are hooked, each once.
-    pub(crate) fn targets(&self) -> Vec<String> {
-        let mut seen = HashSet::new();
-        let names = self.attached.iter().map(|known| &known.target);
-        names.filter(|&name| seen.insert(name)).cloned().collect()
-    }
-
-    /// How often the programs of the `wanted` probes were skipped, because they were running already.
-    pub(crate) fn recursion_misses(&self, wanted: impl Fn(Probe) -> bool) -> Result<u64> {
-        let programs = self.attached.iter().filter(|known| wanted(known.probe));
-        programs.map(|known| Ok(sys::recursion_misses(known.fd.as_fd())?)).sum()
+        self.loader.load(program, Role::EMPTY, Purpose { kind, attach_type, ..Purpose::default() })
     }
 
     pub(crate) fn runnable(&self, program: &str) -> Result<Runnable> {
-        let kind = bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32;
-        load(&self.code, &self.btf, program, Purpose { kind, ..Purpose::default() }).map(Runnable)
+        self.loader.load(program, Role::EMPTY, Purpose::runnable()).map(Runnable)
     }
 
     pub(crate) fn run(&self, program: &Runnable, arguments: &[u64]) -> Result<[u8; 256]> {
@@ -279,19 +228,16 @@ pub(crate) fn text(name: &'static CStr) -> &'static str {
 
 /// The programs of a probe. That at a call's return comes first, so that no call is seen to begin
 /// and never to end.
-fn program_names(probe: Probe) -> Vec<String> {
+fn program_names(probe: Probe, has_sessions: bool) -> Vec<String> {
     match probe {
+        Probe::Call(kind) if kind.has_return() && has_sessions => {
+            vec![format!("{SESSION}{kind:?}")]
+        }
         Probe::Call(kind) if kind.has_return() => {
             vec![format!("leave_{kind:?}"), format!("enter_{kind:?}")]
         }
         Probe::Call(kind) => vec![format!("enter_{kind:?}")],
         Probe::Event(event) => vec![format!("on_{event:?}")],
-    }
-}
-
-impl Drop for Programs {
-    fn drop(&mut self) {
-        self.detach();
     }
 }
 
@@ -328,60 +274,48 @@ fn make_map(name: &str, definition: &aya_obj::Map, config: &Config) -> Result<Ma
     Ok(map)
 }
 
-fn load(
-    code: &RefCell<Code>,
-    btf: &OwnedFd,
-    program: &str,
-    purpose: Purpose<'_>,
-) -> Result<OwnedFd> {
-    sys::load(&code.borrow_mut().link(program)?, btf.as_fd(), purpose).map_err(|refusal| {
-        let Refusal { error, log } = refusal;
-        if env::var_os(VERBOSE).is_some() {
-            return anyhow!("{log}\nthe kernel refused the eBPF program {program}: {error}");
-        }
-        // A kernel in lockdown pretends not to know the helper that reads its memory.
-        if log.contains("bpf_probe_read_kernel#") && log.contains("unknown func")
-            || log.contains("cannot use helper bpf_probe_read_kernel")
-        {
-            return anyhow!(requirements::LOCKED_DOWN);
-        }
-        let reason = log.lines().rfind(|line| !line.starts_with("processed "));
-        let reason = reason.map_or_else(|| error.to_string(), str::to_owned);
-        anyhow!("the kernel refused the eBPF program {program}: {reason} (set {VERBOSE} for more)")
-    })
+impl Loader {
+    fn load(&self, program: &str, role: Role, purpose: Purpose<'_>) -> Result<OwnedFd> {
+        let mut function =
+            self.code.lock().unwrap_or_else(PoisonError::into_inner).link(program)?;
+        let number = |index| (index == ROLE).then_some(role.bits().into());
+        relocation::fill_in(&mut function.instructions, number)?;
+        sys::load(&function, self.btf.as_fd(), purpose).map_err(|refusal| explain(program, refusal))
+    }
+
+    fn load_tracing(&self, program: &str, role: Role, target: &Target) -> Result<OwnedFd> {
+        let code = self.code.lock().unwrap_or_else(PoisonError::into_inner);
+        let attach_type = match (&code.program(program)?.section, self.sessions) {
+            (_, Some(sessions)) if program.starts_with(SESSION) => sessions.attach_type,
+            (ProgramSection::FEntry { .. }, _) => bpf_attach_type::BPF_TRACE_FENTRY as u32,
+            (ProgramSection::FExit { .. }, _) => bpf_attach_type::BPF_TRACE_FEXIT as u32,
+            _ => bpf_attach_type::BPF_TRACE_RAW_TP as u32,
+        };
+        drop(code);
+        let module = target.module.as_deref().map(AsFd::as_fd);
+        self.load(program, role, Purpose { module, ..Purpose::tracing(attach_type, target.id) })
+    }
 }
 
-/// Loads a program for a target and attaches it. Returns the program and its link.
-fn attach(
-    code: &RefCell<Code>,
-    btf: &OwnedFd,
-    program: &str,
-    target: &Target<'_>,
-) -> Result<(OwnedFd, OwnedFd)> {
-    let attach_type = match code.borrow().program(program)?.section {
-        ProgramSection::FEntry { .. } => bpf_attach_type::BPF_TRACE_FENTRY,
-        ProgramSection::FExit { .. } => bpf_attach_type::BPF_TRACE_FEXIT,
-        _ => bpf_attach_type::BPF_TRACE_RAW_TP,
-    };
-    let purpose = Purpose {
-        kind: bpf_prog_type::BPF_PROG_TYPE_TRACING as u32,
-        attach_type: attach_type as u32,
-        target: target.id,
-        module: target.module.map(AsFd::as_fd),
-    };
-    let fd = load(code, btf, program, purpose)?;
-    let link = sys::attach(fd.as_fd()).map_err(|error| match error.raw_os_error() {
-        Some(ENOTSUPP) => anyhow!(
-            "this kernel cannot attach eBPF programs to functions (fentry); on arm64 that takes Linux 6.4"
-        ),
-        _ => error.into(),
-    })?;
-    Ok((fd, link))
+fn explain(program: &str, Refusal { error, log }: Refusal) -> anyhow::Error {
+    if env::var_os(VERBOSE).is_some() {
+        return anyhow!("{log}\nthe kernel refused the eBPF program {program}: {error}");
+    }
+    // A kernel in lockdown pretends not to know the helper that reads its memory.
+    if log.contains("bpf_probe_read_kernel#") && log.contains("unknown func")
+        || log.contains("cannot use helper bpf_probe_read_kernel")
+    {
+        return anyhow!(requirements::LOCKED_DOWN);
+    }
+    let reason = log.lines().rfind(|line| !line.starts_with("processed "));
+    let reason = reason.map_or_else(|| error.to_string(), str::to_owned);
+    anyhow!("the kernel refused the eBPF program {program}: {reason} (set {VERBOSE} for more)")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use iotracer_common::hooks::probes::{Attach, TABLE};
 
     #[test]
     fn a_program_that_is_linked_alone_is_as_when_all_are() {
@@ -401,8 +335,10 @@ mod tests {
     fn every_probe_point_has_programs_that_can_be_attached_to_it() {
         let object = parse().unwrap();
         for point in TABLE {
-            for name in program_names(point.probe) {
-                let is_exit = name.starts_with("leave_") || point.attach == Attach::Exit;
+            for name in [false, true].into_iter().flat_map(|it| program_names(point.probe, it)) {
+                let is_exit = name.starts_with("leave_")
+                    || name.starts_with(SESSION)
+                    || point.attach == Attach::Exit;
                 let fits = match object.programs[&name].section {
                     ProgramSection::BtfTracePoint => point.attach == Attach::Tracepoint,
                     ProgramSection::FExit { .. } => is_exit,

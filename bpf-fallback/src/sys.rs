@@ -43,6 +43,23 @@ pub(crate) struct Purpose<'a> {
     pub module: Option<BorrowedFd<'a>>,
 }
 
+impl Purpose<'_> {
+    /// For a program that is attached to nothing, and run on request.
+    pub(crate) fn runnable() -> Self {
+        Self { kind: bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32, ..Self::default() }
+    }
+
+    /// For a program at a function or a tracepoint of the core kernel.
+    pub(crate) fn tracing(attach_type: u32, target: u32) -> Self {
+        Self {
+            kind: bpf_prog_type::BPF_PROG_TYPE_TRACING as u32,
+            attach_type,
+            target,
+            module: None,
+        }
+    }
+}
+
 /// A program that the kernel would not load, and the verifier's account of why.
 pub(crate) struct Refusal {
     pub error: io::Error,
@@ -199,10 +216,9 @@ pub(crate) fn load(
     load_instructions(&function.instructions, Some((function, btf)), purpose)
 }
 
-/// Has the verifier check the instructions of a raw tracepoint's program, which is never run.
-pub(crate) fn verify(instructions: &[bpf_insn]) -> Result<(), Refusal> {
-    let kind = bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32;
-    load_instructions(instructions, None, Purpose { kind, ..Purpose::default() }).map(drop)
+/// Has the verifier check the instructions of a program that is never run.
+pub(crate) fn verify(instructions: &[bpf_insn], purpose: Purpose<'_>) -> Result<(), Refusal> {
+    load_instructions(instructions, None, purpose).map(drop)
 }
 
 fn load_instructions(

@@ -32,10 +32,10 @@ pub trait Backend: Send {
     /// Hooks the operations of files like this one, unless they are hooked already.
     fn attach_file(&mut self, file: BorrowedFd<'_>) -> Result<()>;
 
-    /// Hooks the functions of the filesystem with that index in
-    /// [`FILESYSTEMS`](iotracer_common::hooks::probes::filesystems::FILESYSTEMS), which is mounted
-    /// somewhere.
-    fn attach_filesystem(&mut self, index: usize) -> Result<()>;
+    /// Hooks the functions of the filesystems with those indices in
+    /// [`FILESYSTEMS`](iotracer_common::hooks::probes::filesystems::FILESYSTEMS), which are mounted
+    /// somewhere. That is quicker than one after another.
+    fn attach_filesystems(&mut self, indices: &[usize]) -> Result<()>;
 
     /// Whether all that is wanted of the `struct file_operations` at that address is hooked.
     fn is_attached(&self, operations: u64) -> Result<bool>;

@@ -1,10 +1,13 @@
 //! The hooks in the kernel module, behind `/dev/iotracer`.
 
 use crate::{Config, Rings, backend::Backend, descriptor};
-use anyhow::{Context, Result, anyhow};
-use iotracer_common::abi::{
-    Command, Completion,
-    ioctl::{self, Descriptor, Message, Request, Start},
+use anyhow::{Context, Result, anyhow, ensure};
+use iotracer_common::{
+    abi::{
+        Command, Completion,
+        ioctl::{self, Descriptor, Message, Request, Start},
+    },
+    hooks::probes::filesystems::FILESYSTEMS,
 };
 use nix::errno::Errno;
 use std::{
@@ -70,8 +73,13 @@ impl Backend for ModuleHooks {
         self.ioctl(Request::AttachFile(descriptor(file))).map(drop).map_err(unhookable)
     }
 
-    fn attach_filesystem(&mut self, index: usize) -> Result<()> {
-        self.ioctl(Request::AttachFilesystem(index as u64)).map(drop).map_err(unhookable)
+    fn attach_filesystems(&mut self, indices: &[usize]) -> Result<()> {
+        ensure!(
+            indices.iter().all(|&index| index < FILESYSTEMS.len()),
+            "there is no such filesystem"
+        );
+        let mask = indices.iter().fold(0, |mask, index| mask | 1 << index);
+        self.ioctl(Request::AttachFilesystems(mask)).map(drop).map_err(unhookable)
     }
 
     fn is_attached(&self, operations: u64) -> Result<bool> {

@@ -9,10 +9,11 @@ use crate::{
             Kernel,
             calls::{self, Moved, Pending},
             probes::Group,
+            types::Kiocb,
         },
     },
     sys::{
-        capture::Capture,
+        capture::{Capture, Trusted},
         handlers::{Fired, Handlers, IterEntry},
     },
 };
@@ -29,6 +30,13 @@ pub(crate) struct Call {
 
 impl Handlers for Capture {
     type Call = Call;
+
+    const REDIRECTS: bool = true;
+
+    #[inline(always)]
+    fn may_want<'a>(&'a self, kiocb: Trusted<'a, Kiocb>) -> bool {
+        calls::may_want(self, kiocb)
+    }
 
     fn wants(&self, group: Group) -> bool {
         matches!(group, Group::Always | Group::Recording | Group::Processes)

@@ -91,9 +91,14 @@ impl Recorder {
             Request::AttachFile(file) => {
                 recording.attach_operations(OpenFile::new(file)?.operations()).map(|()| 0)?
             }
-            Request::AttachFilesystem(index) => {
-                let filesystem = FILESYSTEMS.get(usize::try_from(index)?).ok_or(EINVAL)?;
-                recording.attach_filesystem(filesystem).map(|()| 0)?
+            Request::AttachFilesystems(mask) => {
+                if mask >> FILESYSTEMS.len() != 0 {
+                    return Err(EINVAL);
+                }
+                let wanted = (0..).zip(FILESYSTEMS).filter(|(index, _)| mask >> index & 1 != 0);
+                recording
+                    .attach_filesystems(wanted.map(|(_, filesystem)| filesystem))
+                    .map(|()| 0)?
             }
             Request::IsAttached(operations) => recording.is_attached(operations).into(),
             Request::Classify(callback) => recording.classify(callback) as u64,

@@ -8,7 +8,8 @@
 use super::{
     handlers::{Handlers, event_handler},
     modules::ModuleListener,
-    probe::{EntryProbe, find_function},
+    probe::EntryProbe,
+    symbols::Symbols,
 };
 use crate::common::{
     abi::Completion,
@@ -29,7 +30,7 @@ pub(super) const EVENTS: [Event; 2] = [Event::AttemptCompleted, Event::CallCompl
 const URING_COUNT: usize = EVENTS[0].point().symbols.len();
 const COUNT: usize = URING_COUNT + EVENTS[1].point().symbols.len();
 
-/// How far into a function [`find_function`] may point, past a landing pad for indirect calls.
+/// How far into a function [`Symbols::find`] may point, past a landing pad for indirect calls.
 const PROLOGUE_BYTES: u64 = 16;
 
 #[pin_data]
@@ -61,13 +62,13 @@ impl<H: Handlers> Completions<H> {
     }
 
     /// Hooks those of the `wanted` functions that the kernel has now.
-    pub(super) fn attach(&self, wanted: impl Fn(&Symbol) -> bool) -> Result {
+    pub(super) fn attach(&self, symbols: &mut Symbols, wanted: impl Fn(&Symbol) -> bool) -> Result {
         let mut probe = self.probe.lock();
         for ((event, symbol), hooked) in self.symbols() {
             if !wanted(symbol) || hooked.load(Relaxed) != 0 {
                 continue;
             }
-            let address = match find_function(symbol.name) {
+            let address = match symbols.find(symbol.name) {
                 Err(error) if error == ENOENT => continue,
                 found => found?,
             };
@@ -76,7 +77,10 @@ impl<H: Handlers> Completions<H> {
             unsafe { probe.add(address, handler) }?;
             hooked.store(address, Relaxed);
         }
-        Ok(())
+        // If this fails, nothing at all is hooked.
+        probe.start().inspect_err(|_| {
+            self.addresses.iter().for_each(|hooked| probe.remove(hooked.xchg(0, Relaxed)));
+        })
     }
 
     /// The functions that are hooked now.
@@ -103,7 +107,7 @@ impl<H: Handlers> Completions<H> {
 
 impl<H: Handlers> ModuleListener for Completions<H> {
     fn loaded(&self, module: &CStr) {
-        if let Err(error) = self.attach(|symbol| symbol.module == module) {
+        if let Err(error) = self.attach(&mut Symbols::default(), |symbol| symbol.module == module) {
             pr_warn!("cannot follow the I/O of {module:?}; it will count as missed: {error:?}\n");
         }
     }

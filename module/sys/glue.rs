@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The declarations of `glue.c` and `probes.c`.
+//! The declarations of `glue.c`, `probes.c` and `redirect.c`.
 //!
 //! kCFI hashes the type of a function that C calls through a pointer, with the names of the
 //! structures in it. Such a type must be the same here as there, which `scripts/check-cfi` checks.
@@ -15,16 +15,19 @@ macro_rules! opaque {
     )*};
 }
 
-opaque!(EntryProbe, CallProbe, MarkGroup, Mark, ProcEntry);
+opaque!(Kprobe, EntryProbe, CallProbe, RedirectProbe, MarkGroup, Mark, ProcEntry);
 
 /// `struct ftrace_regs`.
 pub(super) type Registers = c_void;
 
 /// It gets the first four arguments of a function or a tracepoint.
 pub(super) type EntryHandler = unsafe extern "C" fn(*const c_void, usize, usize, usize, usize);
-/// The last two are the first arguments in the registers, which it is quicker to be given.
+/// After the registers, which a redirected call has none of, and the room for its data, it gets the
+/// first two arguments and an address on the stack.
 pub(super) type BeginHandler =
-    unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void, usize, usize) -> bool;
+    unsafe extern "C" fn(*const c_void, *mut Registers, *mut c_void, usize, usize, usize) -> bool;
+/// It gets the first argument, and says whether the call is to be redirected.
+pub(super) type FilterHandler = unsafe extern "C" fn(*const c_void, usize) -> bool;
 pub(super) type EndHandler = unsafe extern "C" fn(*const c_void, isize, *mut c_void);
 
 /// `struct call_target`.
@@ -60,7 +63,12 @@ pub(super) struct proc_handlers {
 unsafe extern "C" {
     pub(super) fn iotracer_max_events() -> c_uint;
 
-    pub(super) fn iotracer_find_function(name: *const c_char, address: *mut usize) -> c_int;
+    pub(super) fn iotracer_find_function(
+        name: *const c_char,
+        address: *mut usize,
+        probe: *mut *mut Kprobe,
+    ) -> c_int;
+    pub(super) fn iotracer_forget_functions(probes: *mut *mut Kprobe, count: c_int);
     pub(super) fn iotracer_function_name(address: usize, name: *mut c_char, size: usize);
     pub(super) fn iotracer_argument(registers: *mut Registers, index: c_uint) -> usize;
     pub(super) fn iotracer_entry_probe_new(context: *const c_void) -> *mut EntryProbe;
@@ -69,6 +77,7 @@ unsafe extern "C" {
         address: usize,
         handler: EntryHandler,
     ) -> c_int;
+    pub(super) fn iotracer_entry_probe_start(probe: *mut EntryProbe) -> c_int;
     pub(super) fn iotracer_entry_probe_remove(probe: *mut EntryProbe, address: usize);
     pub(super) fn iotracer_entry_probe_free(probe: *mut EntryProbe);
     pub(super) fn iotracer_call_probe_new(
@@ -79,6 +88,15 @@ unsafe extern "C" {
     ) -> *mut CallProbe;
     pub(super) fn iotracer_call_probe_missed(probe: *const CallProbe) -> usize;
     pub(super) fn iotracer_call_probe_free(probe: *mut CallProbe);
+    pub(super) fn iotracer_redirect_probe_new(
+        targets: *const CallTarget,
+        count: usize,
+        data_size: usize,
+        filter: FilterHandler,
+        end: EndHandler,
+    ) -> *mut RedirectProbe;
+    pub(super) fn iotracer_redirect_probe_free(probe: *mut RedirectProbe);
+    pub(super) fn iotracer_redirect_synchronize();
     pub(super) fn iotracer_tracepoint_thunk(name: *const c_char) -> *mut c_void;
     pub(super) fn iotracer_tracepoint_synchronize();
 

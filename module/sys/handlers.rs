@@ -2,7 +2,7 @@
 
 //! From the kernel's callbacks to [`Handlers`].
 //!
-//! The functions here are what `probes.c` calls. They turn its words into references and trusted
+//! The functions here are what `probes.c` and `redirect.c` call. They turn its words into references and trusted
 //! pointers, as the prototypes in the table of probe points allow, and decide nothing.
 
 use super::{
@@ -12,7 +12,8 @@ use super::{
     glue::{self, BeginHandler, EntryHandler},
     modules::ModuleReference,
     monotonic_ns,
-    probe::{CallProbe, CallTarget, MAX_DATA_BYTES, is_same_function},
+    probe::{CallProbe, CallTarget, MAX_DATA_BYTES},
+    symbols::is_same_function,
 };
 use crate::common::{
     abi::{CallKind, Completion},
@@ -23,7 +24,7 @@ use crate::common::{
         types::{File, IovIter, Kiocb, Struct, Void},
     },
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ptr};
 use kernel::{prelude::*, sync::Arc};
 
 /// What is done at the probe points: by the file tree, or by a recording.
@@ -34,6 +35,15 @@ pub(crate) trait Handlers: Send + Sync + Sized + 'static {
     /// What is kept from a call's entry to its return. If the hooks go meanwhile, it is never seen
     /// again.
     type Call: Copy;
+
+    /// Whether `read_iter` and `write_iter` may be redirected. That is cheaper, but keeps the module
+    /// loaded until each call that [`Handlers::may_want`] has returned.
+    const REDIRECTS: bool = false;
+
+    /// False if [`Handlers::on_iter`] would do nothing for the call with that kiocb.
+    fn may_want<'a>(&'a self, _kiocb: Trusted<'a, Kiocb>) -> bool {
+        true
+    }
 
     /// Whether the events of that group are to be hooked.
     fn wants(&self, group: Group) -> bool;
@@ -63,6 +73,7 @@ pub(crate) struct IterEntry<'a, H> {
     pub(crate) frame: u64,
     pub(crate) kiocb: Trusted<'a, Kiocb>,
     pub(crate) iter: Trusted<'a, IovIter>,
+    kind: CallKind,
     context: &'a Context<H>,
 }
 
@@ -114,7 +125,7 @@ impl<H: Handlers> IterEntry<'_, H> {
     /// `Read` or `Write`.
     #[inline(always)]
     pub(crate) fn kind(&self) -> CallKind {
-        self.context.kind
+        self.kind
     }
 
     /// Whether the function is `file`'s own operation. It can also be a helper that another
@@ -237,7 +248,11 @@ pub(super) unsafe extern "C" fn close<H: Handlers>(
 ) {
     // SAFETY: The entry probe holds the `H`, and waits for this before it lets go.
     let handlers = unsafe { &*handlers.cast::<H>() };
-    handlers.on_call(CallKind::Close, &raw const file as u64, |_| file as u64);
+    handlers.on_call(
+        CallKind::Close,
+        frame_address(&raw const file as usize, ptr::null_mut()),
+        |_| file as u64,
+    );
 }
 
 impl<H: Handlers> Target<H> {
@@ -253,9 +268,14 @@ impl<H: Handlers> Target<H> {
     ) -> Self {
         let stamp = monotonic_ns();
         let context = Context { handlers, kind, function, stamp, completions, _module: module };
-        let begin: BeginHandler = if kind.is_iter() { begin_iter::<H> } else { begin::<H> };
+        let begin: BeginHandler = match kind {
+            CallKind::Read => begin_iter::<H, false>,
+            CallKind::Write => begin_iter::<H, true>,
+            _ => begin::<H>,
+        };
+        let may_redirect = H::REDIRECTS && kind.is_iter();
         // INVARIANT: The caller vouches for the prototype.
-        Self(CallTarget { function, begin, context })
+        Self(CallTarget { function, begin, may_redirect, context })
     }
 
     pub(super) fn function(&self) -> usize {
@@ -270,34 +290,48 @@ impl<H: Handlers> Target<H> {
         for Self(target) in targets {
             plain.push(target, GFP_KERNEL)?;
         }
-        // SAFETY: By their invariant the targets' functions suit their `begin`. The data has the size
-        // and alignment of an `EntryData`, and `end` checks whose data it is given.
-        unsafe { CallProbe::new(plain, size_of::<EntryData<H::Call>>(), end::<H>) }
+        // SAFETY: By their invariant the targets' functions suit their `begin`, and only those of
+        // `begin_iter` may be redirected. The data has the size and alignment of an `EntryData`, and
+        // `end` checks whose data it is given.
+        unsafe { CallProbe::new(plain, size_of::<EntryData<H::Call>>(), filter::<H>, end::<H>) }
     }
 }
 
-/// A number that is lower for a call inside another. The registers are saved on the stack, but a
-/// tail call has the same place there as its caller. Its data is further up in the task's page.
+/// A number that is lower for a call inside another. A tail call is at the same place on the `stack` as
+/// its caller, but an fprobe keeps its `data` further up in the task's page.
 #[inline(always)]
-fn frame_address(registers: *mut glue::Registers, data: *mut c_void) -> u64 {
-    (registers as u64).wrapping_sub(data as u64 & 0xfff)
+fn frame_address(stack: usize, data: *mut c_void) -> u64 {
+    ((stack as u64) << 12).wrapping_sub(data as u64 & 0xfff)
+}
+
+/// # Safety
+///
+/// `context` points to a live `Context<H>`, and `kiocb` is the first argument of a `read_iter` or
+/// `write_iter` that is being entered.
+unsafe extern "C" fn filter<H: Handlers>(context: *const c_void, kiocb: usize) -> bool {
+    // SAFETY: The call probe owns the context, and waits for this filter before it drops it.
+    let context = unsafe { &*context.cast::<Context<H>>() };
+    // SAFETY: The function has not begun, so nothing can have completed the kiocb.
+    context.handlers.may_want(unsafe { Trusted::at(kiocb) })
 }
 
 /// # Safety
 ///
 /// `context` points to a live `Context<H>`, `kiocb` and `iter` are the arguments of a `read_iter` or
 /// `write_iter` that is being entered, and `data` has room for an [`EntryData`].
-unsafe extern "C" fn begin_iter<H: Handlers>(
+unsafe extern "C" fn begin_iter<H: Handlers, const WRITES: bool>(
     context: *const c_void,
-    registers: *mut glue::Registers,
+    _registers: *mut glue::Registers,
     data: *mut c_void,
     kiocb: usize,
     iter: usize,
+    stack: usize,
 ) -> bool {
     // SAFETY: The call probe owns the context, and waits for this entry before it drops it.
     let context = unsafe { &*context.cast::<Context<H>>() };
     let entry = IterEntry {
-        frame: frame_address(registers, data),
+        frame: frame_address(stack, data),
+        kind: if WRITES { CallKind::Write } else { CallKind::Read },
         // SAFETY: The filesystem has not been given the kiocb yet, so it cannot have completed.
         kiocb: unsafe { Trusted::at(kiocb) },
         // SAFETY: The function's caller keeps the iterator until the function returns.
@@ -305,7 +339,7 @@ unsafe extern "C" fn begin_iter<H: Handlers>(
         context,
     };
     let Some(call) = context.handlers.on_iter(&entry) else { return false };
-    let kiocb = if context.kind == CallKind::Write { kiocb } else { 0 };
+    let kiocb = if WRITES { kiocb } else { 0 };
     // SAFETY: `register` has asked for room for this type, and the room is this call's alone.
     unsafe { data.cast::<EntryData<_>>().write(EntryData { stamp: context.stamp, kiocb, call }) };
     true
@@ -321,12 +355,13 @@ unsafe extern "C" fn begin<H: Handlers>(
     data: *mut c_void,
     _first: usize,
     _second: usize,
+    stack: usize,
 ) -> bool {
     // SAFETY: The call probe owns the context, and waits for this entry before it drops it.
     let Context { handlers, kind, stamp, .. } = unsafe { &*context.cast::<Context<H>>() };
     // SAFETY: The registers are valid until this returns, and an index past them gives 0.
     let argument = |index| unsafe { glue::iotracer_argument(registers, index as c_uint) as u64 };
-    let Some(call) = handlers.on_call(*kind, frame_address(registers, data), argument) else {
+    let Some(call) = handlers.on_call(*kind, frame_address(stack, data), argument) else {
         return false;
     };
     // SAFETY: `register` has asked for room for this type, and the room is this call's alone.

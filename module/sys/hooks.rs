@@ -11,9 +11,8 @@ use super::{
     glue::EntryHandler,
     handlers::{Context, Handlers, Target, close, event_handler},
     modules::{ModuleNotifier, ModuleReference},
-    probe::{
-        CallProbe, EntryProbe, TracepointProbe, find_function, function_name, is_same_function,
-    },
+    probe::{CallProbe, EntryProbe, TracepointProbe},
+    symbols::{Symbols, function_name, is_same_function},
 };
 use crate::common::{
     abi::{CallKind, Completion, Magic, Scope},
@@ -55,19 +54,20 @@ impl<H: Handlers> Hooks<H> {
             handlers,
             scope,
         };
-        hooks.completions.attach(|_| true).map_err(|error| explain(c"asynchronous I/O", error))?;
-        hooks.attach_events(|group| filesystem_of(group).is_none(), CORE_KERNEL)?;
+        let (symbols, failure) = (&mut Symbols::default(), |e| explain(c"asynchronous I/O", e));
+        hooks.completions.attach(symbols, |_| true).map_err(failure)?;
+        hooks.attach_events(|group| filesystem_of(group).is_none(), symbols, CORE_KERNEL)?;
 
         let mut targets = KVec::new();
         for point in TABLE.iter().filter(|point| point.attach == Attach::Function) {
             match point.call_in(scope) {
                 Some(CallKind::Close) => {
                     // SAFETY: `close` takes any argument, since its handler only makes probe reads.
-                    unsafe { hooks.attach_row(point, close::<H>, CORE_KERNEL) }?;
+                    unsafe { hooks.attach_row(point, close::<H>, symbols, CORE_KERNEL) }?;
                 }
                 Some(kind) => {
                     for name in point.symbols.iter().map(|symbol| symbol.name) {
-                        let function = match find_function(name) {
+                        let function = match symbols.find(name) {
                             Ok(function) => function,
                             Err(error) if error != ENOMEM && point.need != Need::Required => {
                                 continue;
@@ -81,6 +81,7 @@ impl<H: Handlers> Hooks<H> {
                 None => {}
             }
         }
+        hooks.entries.start().map_err(|error| explain(c"the block layer's functions", error))?;
         hooks.attach_calls(targets).map_err(|error| explain(c"the VFS's functions", error))?;
         Ok(hooks)
     }
@@ -98,26 +99,31 @@ impl<H: Handlers> Hooks<H> {
             // invariant the module keeps it loaded.
             unsafe { self.plan(&mut targets, kind, function, Some(module)) }?;
         }
-        self.attach_to_filesystem(targets, superblock.magic(), &|| superblock.module().map(Some))
+        self.attach_operation_calls(targets)?;
+        let owner = || superblock.module().map(Some);
+        self.attach_own_events(superblock.magic(), &mut Symbols::default(), &owner)
     }
 
-    /// Hooks a filesystem's functions by their names, unless they are hooked already.
-    pub(crate) fn attach_filesystem(&mut self, filesystem: &Filesystem) -> Result {
-        let name = filesystem.types.first().ok_or(EINVAL)?;
-        // One that is always built in need not be registered under its name.
-        let is_module = !filesystem.module.is_empty();
-        let owner = || is_module.then(|| ModuleReference::of_filesystem(name)).transpose();
-        let mut targets = KVec::new();
-        for &(kind, names) in filesystem.functions {
-            // The module must stay from before its function is looked up.
-            let module = owner()?;
-            let find = |_| names.iter().find_map(|name| find_function(name).ok());
-            if let Some(function) = kind.point().call_in(self.scope).and_then(find) {
-                // SAFETY: The table of filesystems lists this function of the module under `kind`.
-                unsafe { self.plan(&mut targets, kind, function, module) }?;
+    /// Hooks some filesystems' functions by their names, unless they are hooked already. Several take
+    /// little longer than one, to attach and to detach.
+    pub(crate) fn attach_filesystems(
+        &mut self,
+        mut filesystems: impl Iterator<Item = &'static Filesystem> + Clone,
+    ) -> Result {
+        let (mut targets, symbols) = (KVec::new(), &mut Symbols::default());
+        for filesystem in filesystems.clone() {
+            for &(kind, names) in filesystem.functions {
+                // The module must stay from before its function is looked up.
+                let module = module_of(filesystem)?;
+                let find = |_| names.iter().find_map(|name| symbols.find(name).ok());
+                if let Some(function) = kind.point().call_in(self.scope).and_then(find) {
+                    // SAFETY: The table of filesystems lists this function of the module under `kind`.
+                    unsafe { self.plan(&mut targets, kind, function, module) }?;
+                }
             }
         }
-        self.attach_to_filesystem(targets, filesystem.magic, &owner)
+        self.attach_operation_calls(targets)?;
+        filesystems.try_for_each(|it| self.attach_own_events(it.magic, symbols, &|| module_of(it)))
     }
 
     /// Whether all that is wanted of the `struct file_operations` that may be at `table` is hooked.
@@ -176,20 +182,27 @@ impl<H: Handlers> Hooks<H> {
             .filter(move |(_, function)| !adapters.contains(function))
     }
 
-    /// Hooks a filesystem's calls, and then its events.
-    fn attach_to_filesystem(
+    fn attach_operation_calls(&mut self, targets: KVec<Target<H>>) -> Result {
+        self.attach_calls(targets).map_err(|error| explain(c"the filesystem's operations", error))
+    }
+
+    /// Hooks the events that come with a filesystem.
+    fn attach_own_events(
         &mut self,
-        targets: KVec<Target<H>>,
         magic: Magic,
+        symbols: &mut Symbols,
         owner: Owner<'_>,
     ) -> Result {
-        self.attach_calls(targets)
-            .map_err(|error| explain(c"the filesystem's operations", error))?;
-        self.attach_events(|group| filesystem_of(group) == Some(magic), owner)
+        self.attach_events(|group| filesystem_of(group) == Some(magic), symbols, owner)
     }
 
     /// Hooks the wanted events of the groups that are `due`.
-    fn attach_events(&mut self, due: impl Fn(Group) -> bool, owner: Owner<'_>) -> Result {
+    fn attach_events(
+        &mut self,
+        due: impl Fn(Group) -> bool,
+        symbols: &mut Symbols,
+        owner: Owner<'_>,
+    ) -> Result {
         let handlers = self.handlers.clone();
         for point in TABLE.iter().filter(|point| due(point.group) && handlers.wants(point.group)) {
             let Probe::Event(event) = point.probe else { continue };
@@ -202,7 +215,7 @@ impl<H: Handlers> Hooks<H> {
             if !completions::EVENTS.contains(&event) && !is_spare {
                 let handler = event_handler::<H>(event).ok_or(EINVAL)?;
                 // SAFETY: The handler is the one that was made for this row.
-                unsafe { self.attach_row(point, handler, owner) }?;
+                unsafe { self.attach_row(point, handler, symbols, owner) }?;
             }
         }
         Ok(())
@@ -217,29 +230,31 @@ impl<H: Handlers> Hooks<H> {
         &mut self,
         point: &ProbePoint,
         handler: EntryHandler,
+        symbols: &mut Symbols,
         owner: Owner<'_>,
     ) -> Result {
-        let (mut is_hooked, mut failure) = (false, None);
+        let mut failure = None;
         for name in point.symbols.iter().map(|symbol| symbol.name) {
             if self.event_names().any(|hooked| hooked == name) {
-                is_hooked = true;
                 continue;
             }
             let added = match point.attach {
                 // SAFETY: The caller vouches for `handler` with this tracepoint's arguments.
                 Attach::Tracepoint => unsafe { self.tracepoints.add(name, handler) },
                 // SAFETY: The caller vouches for `handler` with this function's arguments.
-                Attach::Function => unsafe { self.add_entry(name, handler, owner) },
+                Attach::Function => unsafe { self.add_entry(name, handler, symbols, owner) },
                 Attach::Exit | Attach::Operation => Err(EINVAL),
             };
             match added {
-                Ok(()) => is_hooked = true,
+                Ok(()) => {}
                 Err(error) if error == ENOENT => failure = Some(name),
                 Err(error) => return Err(explain(name, error)),
             }
         }
         match failure {
-            Some(name) if point.need == Need::Required && !is_hooked => Err(explain(name, ENOENT)),
+            Some(name) if point.need == Need::Required && !self.has(point) => {
+                Err(explain(name, ENOENT))
+            }
             _ => Ok(()),
         }
     }
@@ -253,10 +268,11 @@ impl<H: Handlers> Hooks<H> {
         &mut self,
         name: &'static CStr,
         handler: EntryHandler,
+        symbols: &mut Symbols,
         owner: Owner<'_>,
     ) -> Result {
         let module = owner()?;
-        let address = find_function(name).map_err(|e| if e == ENOMEM { e } else { ENOENT })?;
+        let address = symbols.find(name).map_err(|e| if e == ENOMEM { e } else { ENOENT })?;
         // Nothing may fail once it is hooked.
         self.entry_symbols.reserve(1, GFP_KERNEL)?;
         // SAFETY: The address is that of the function which the caller vouches for.
@@ -293,6 +309,12 @@ impl<H: Handlers> Hooks<H> {
         }
         Ok(())
     }
+}
+
+/// Keeps a filesystem's module loaded. One that is always built in need not be registered under its name.
+fn module_of(filesystem: &Filesystem) -> Result<Option<ModuleReference>> {
+    let name = filesystem.types.first().ok_or(EINVAL)?;
+    (!filesystem.module.is_empty()).then(|| ModuleReference::of_filesystem(name)).transpose()
 }
 
 /// The filesystem that a group's symbols come with.

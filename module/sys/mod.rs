@@ -4,7 +4,7 @@
 //!
 //! | For | Modules |
 //! |---|---|
-//! | Hooks | [`hooks`] attaches, by way of [`probe`], [`completions`] and [`modules`]. [`handlers`] is what the kernel then calls |
+//! | Hooks | [`hooks`] attaches, by way of [`symbols`], [`probe`], [`completions`] and [`modules`]. [`handlers`] is what the kernel then calls |
 //! | What a hook uses | [`capture`], [`table`] and [`irq_lock`] |
 //! | Commands | [`device`], [`proc`], [`path`], [`fs`] and [`mark`] |
 
@@ -22,7 +22,10 @@ pub(crate) mod path;
 mod probe;
 pub(crate) mod proc;
 mod prototypes;
+mod symbols;
 pub(crate) mod table;
+
+pub(crate) use probe::RedirectBarrier;
 
 use kernel::{bindings, page::PAGE_SIZE, prelude::*};
 

@@ -1,42 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! The kernel's three ways of being called back: at a function's entry, around a function, and at
-//! a tracepoint.
+//! The kernel's ways of being called back: at a function's entry, around a function, and at a
+//! tracepoint.
 //!
 //! Each registration owns its context. Dropping it unregisters, waits for running handlers, and
 //! only then lets go of the context. That takes up to a tenth of a second, so one registration
 //! serves many functions or tracepoints. No handler may sleep.
 
 use super::glue;
+use core::ptr::NonNull;
 use kernel::{
     bindings,
     error::{from_err_ptr, to_result},
     prelude::*,
     sync::Arc,
 };
-
-/// The address of a kernel function, which may be a few bytes past its first instruction.
-pub(super) fn find_function(name: &CStr) -> Result<usize> {
-    let mut address = 0;
-    // SAFETY: `name` is a C string and `address` is writable.
-    to_result(unsafe { glue::iotracer_find_function(name.as_char_ptr(), &mut address) })?;
-    Ok(address)
-}
-
-/// Whether two addresses are one function's. [`find_function`] skips a landing pad for indirect calls.
-#[inline(always)]
-pub(super) fn is_same_function(one: usize, other: usize) -> bool {
-    const LANDING_PAD_BYTES: usize = 4;
-    one.abs_diff(other) <= LANDING_PAD_BYTES
-}
-
-/// The name of the function at `address`, padded with NULs.
-pub(super) fn function_name<const N: usize>(address: usize) -> [u8; N] {
-    let mut name = [0; N];
-    // SAFETY: `name` has that size, and the address is only looked up.
-    unsafe { glue::iotracer_function_name(address, name.as_mut_ptr(), N) };
-    name
-}
 
 /// Handlers at the entries of functions, which get the first four arguments.
 ///
@@ -57,7 +35,7 @@ impl<C: Send + Sync> EntryProbe<C> {
         Ok(Self { probe: from_err_ptr(probe)?, _context: context })
     }
 
-    /// Hooks one more of at most 16 functions. Those added first are found soonest.
+    /// Adds one more of at most 32 functions. It is hooked once the probe has been started.
     ///
     /// # Safety
     ///
@@ -67,6 +45,12 @@ impl<C: Send + Sync> EntryProbe<C> {
         // SAFETY: The probe is valid, `&mut` keeps other changes out, and the caller vouches for
         // `handler`.
         to_result(unsafe { glue::iotracer_entry_probe_add(self.probe, address, handler) })
+    }
+
+    /// Hooks the functions that have been added, if it has not yet. That is as quick for all as for one.
+    pub(super) fn start(&mut self) -> Result {
+        // SAFETY: The probe is valid, and `&mut` keeps other changes out.
+        to_result(unsafe { glue::iotracer_entry_probe_start(self.probe) })
     }
 
     /// Unhooks the function at `address`, if it is hooked.
@@ -94,46 +78,73 @@ pub(super) const MAX_DATA_BYTES: usize = 15 * size_of::<usize>();
 pub(super) struct CallTarget<C> {
     pub(super) function: usize,
     pub(super) begin: glue::BeginHandler,
+    /// It is a `read_iter` or a `write_iter`, whose calls may be redirected.
+    pub(super) may_redirect: bool,
     pub(super) context: C,
 }
 
 /// Handlers for the beginning and the end of some functions' calls.
 ///
+/// A function is redirected where it can be, which is much cheaper, and else gets an fprobe.
+///
 /// # Invariants
 ///
-/// `probe` is registered with pointers to the contexts in `targets`, which therefore never changes.
+/// Each probe that there is has been registered with pointers to the contexts in `targets`, which
+/// therefore never changes.
 pub(super) struct CallProbe<C> {
-    probe: *mut glue::CallProbe,
+    redirect: Option<NonNull<glue::RedirectProbe>>,
+    fprobe: Option<NonNull<glue::CallProbe>>,
     targets: KVec<CallTarget<C>>,
 }
 
 impl<C: Send + Sync> CallProbe<C> {
-    /// Registers the handlers. `end` runs only if `begin` returned true, and not if the probe is
-    /// dropped in between. They share `data_size` bytes, aligned like a `u64`. The first targets are
-    /// found soonest.
+    /// Registers the handlers. `begin` need not run for a call that `filter` turns down. `end` runs
+    /// only if `begin` returned true, and not if the probe is dropped in between. They share
+    /// `data_size` bytes, aligned like a `u64`. The first targets are found soonest.
     ///
     /// # Safety
     ///
     /// A target's `begin`, and `end`, must be sound to call with a pointer to its context for its
     /// function. `end` must cope with the data, perhaps none, of a probe that was here in memory
-    /// before.
+    /// before. If the target `may_redirect`, its function must have the prototype of `read_iter`,
+    /// `filter` must be sound to call for it, and its `begin` must not use the registers.
     pub(super) unsafe fn new(
         targets: KVec<CallTarget<C>>,
         data_size: usize,
+        filter: glue::FilterHandler,
         end: glue::EndHandler,
     ) -> Result<Self> {
-        let mut raw = KVec::with_capacity(targets.len(), GFP_KERNEL)?;
-        for target in &targets {
+        // INVARIANT: Moving this does not move the contexts.
+        let mut probe = Self { redirect: None, fprobe: None, targets };
+        let raw = probe.raw_targets(|target| target.may_redirect)?;
+        // SAFETY: `raw` has so many targets, which are copied. The caller vouches for the handlers and
+        // for the prototype, and the contexts stay in their allocation as long as the probe lives.
+        let redirect = from_err_ptr(unsafe {
+            glue::iotracer_redirect_probe_new(raw.as_ptr(), raw.len(), data_size, filter, end)
+        });
+        probe.redirect = redirect.ok().and_then(NonNull::new);
+
+        let raw = probe.raw_targets(|target| !target.may_redirect || probe.redirect.is_none())?;
+        if !raw.is_empty() {
+            // SAFETY: `raw` has so many targets, which are copied. The caller vouches for `begin` and
+            // `end`, and the contexts outlive the fprobe.
+            probe.fprobe = NonNull::new(from_err_ptr(unsafe {
+                glue::iotracer_call_probe_new(raw.as_ptr(), raw.len(), data_size, end)
+            })?);
+        }
+        Ok(probe)
+    }
+
+    fn raw_targets(
+        &self,
+        wanted: impl Fn(&CallTarget<C>) -> bool,
+    ) -> Result<KVec<glue::CallTarget>> {
+        let mut raw = KVec::new();
+        for target in self.targets.iter().filter(|target| wanted(target)) {
             let (address, context) = (target.function, (&raw const target.context).cast());
             raw.push(glue::CallTarget { address, begin: target.begin, context }, GFP_KERNEL)?;
         }
-        // SAFETY: `raw` has so many targets, which are copied. The caller vouches for the handlers,
-        // and the contexts stay in their allocation as long as the probe lives.
-        let probe = from_err_ptr(unsafe {
-            glue::iotracer_call_probe_new(raw.as_ptr(), raw.len(), data_size, end)
-        })?;
-        // INVARIANT: Moving the vector does not move the contexts.
-        Ok(Self { probe, targets })
+        Ok(raw)
     }
 
     /// The functions that are hooked.
@@ -143,20 +154,37 @@ impl<C: Send + Sync> CallProbe<C> {
 
     /// The calls that the kernel had no room to follow.
     pub(super) fn missed(&self) -> u64 {
-        // SAFETY: The probe is registered.
-        unsafe { glue::iotracer_call_probe_missed(self.probe) as u64 }
+        // SAFETY: The fprobe is registered.
+        self.fprobe.map_or(0, |it| unsafe { glue::iotracer_call_probe_missed(it.as_ptr()) as u64 })
     }
 }
 
 impl<C> Drop for CallProbe<C> {
     fn drop(&mut self) {
-        // SAFETY: The probe is registered. `unregister_fprobe` waits for running handlers.
-        unsafe { glue::iotracer_call_probe_free(self.probe) };
+        if let Some(redirect) = self.redirect {
+            // SAFETY: It is registered. This waits for running handlers, and lets no more run.
+            unsafe { glue::iotracer_redirect_probe_free(redirect.as_ptr()) };
+        }
+        if let Some(fprobe) = self.fprobe {
+            // SAFETY: It is registered. `unregister_fprobe` waits for running handlers.
+            unsafe { glue::iotracer_call_probe_free(fprobe.as_ptr()) };
+        }
     }
 }
 
-// SAFETY: An fprobe is not tied to the thread that registered it, and the contexts are `Send`.
+// SAFETY: Neither probe is tied to the thread that registered it, and the contexts are `Send`.
 unsafe impl<C: Send + Sync> Send for CallProbe<C> {}
+
+/// Waits, when it is dropped, until no task is left in the code of the redirections that have gone.
+/// It must be the last thing that the module drops.
+pub(crate) struct RedirectBarrier;
+
+impl Drop for RedirectBarrier {
+    fn drop(&mut self) {
+        // SAFETY: It only waits, and a module is dropped where it may sleep.
+        unsafe { glue::iotracer_redirect_synchronize() };
+    }
+}
 
 /// A handler's place on a tracepoint.
 struct Attachment {

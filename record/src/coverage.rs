@@ -13,7 +13,7 @@ use nix::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     ffi::OsStr,
     fs::File,
     io::ErrorKind,
@@ -100,11 +100,26 @@ impl Coverage {
     /// Hooks a filesystem by name, unless that has been tried.
     pub(crate) fn hook(&mut self, hooks: &mut dyn Backend, index: usize) -> Result<()> {
         if self.tried.insert(index) {
-            let outcome = hooks.attach_filesystem(index);
+            let outcome = hooks.attach_filesystems(&[index]);
             self.hooked_ns.insert(FILESYSTEMS[index].magic, monotonic_ns());
             outcome?;
         }
         Ok(())
+    }
+
+    /// Hooks several filesystems at once, which is quicker. If that fails, it leaves it to
+    /// [`Coverage::hook`] to find out for which.
+    pub(crate) fn hook_together(
+        &mut self,
+        hooks: &mut dyn Backend,
+        indices: impl Iterator<Item = usize>,
+    ) {
+        let new = BTreeSet::from_iter(indices.filter(|index| !self.tried.contains(index)));
+        if new.len() > 1 && hooks.attach_filesystems(&Vec::from_iter(new.clone())).is_ok() {
+            self.hooked_ns
+                .extend(new.iter().map(|&index| (FILESYSTEMS[index].magic, monotonic_ns())));
+            self.tried.extend(new);
+        }
     }
 
     pub(crate) fn note_use(&mut self, hooks: &dyn Backend, used: &FileUse<'_>) {
@@ -195,6 +210,7 @@ mod tests {
     struct Fake {
         hooked: Vec<u64>,
         refuses: bool,
+        batches: Vec<Vec<usize>>,
     }
 
     impl Backend for Fake {
@@ -203,8 +219,11 @@ mod tests {
             self.hooked.push(2);
             Ok(())
         }
-        fn attach_filesystem(&mut self, index: usize) -> Result<()> {
-            self.hooked.extend((FILESYSTEMS[index].magic == Magic::EXT).then_some(1));
+        fn attach_filesystems(&mut self, indices: &[usize]) -> Result<()> {
+            self.batches.push(indices.into());
+            ensure!(!self.refuses || indices.len() == 1, "refused");
+            let has_ext = indices.iter().any(|&index| FILESYSTEMS[index].magic == Magic::EXT);
+            self.hooked.extend(has_ext.then_some(1));
             Ok(())
         }
         fn is_attached(&self, operations: u64) -> Result<bool> {
@@ -261,7 +280,7 @@ mod tests {
         for (magic, expected) in [(Magic::EXT, &[][..]), (Magic(0x1234), &["missing"])] {
             let mut coverage =
                 Coverage { if_unlisted: vec!["missing".into()], ..Coverage::default() };
-            let (hooks, path) = (Fake { hooked: vec![1], refuses: false }, Path::new("/"));
+            let (hooks, path) = (Fake { hooked: vec![1], ..Fake::default() }, Path::new("/"));
             coverage.note_use(
                 &hooks,
                 &FileUse { operations: 1, magic, device: DevT(0), path, time_ns: 1 },
@@ -269,6 +288,19 @@ mod tests {
             let mut caveats = Caveats::default();
             coverage.finish(0, &mut caveats);
             assert_eq!(caveats.take_new(), expected);
+        }
+    }
+
+    #[test]
+    fn filesystems_are_hooked_one_by_one_only_if_they_cannot_be_together() {
+        for (refuses, expected) in [(false, &[&[0, 2][..]][..]), (true, &[&[0, 2], &[2], &[0]])] {
+            let (mut coverage, mut hooks) =
+                (Coverage::default(), Fake { refuses, ..Fake::default() });
+            coverage.hook_together(&mut hooks, [2, 0, 2].into_iter());
+            for index in [2, 0, 2] {
+                coverage.hook(&mut hooks, index).unwrap();
+            }
+            assert_eq!(hooks.batches, expected);
         }
     }
 

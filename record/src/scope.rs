@@ -120,8 +120,8 @@ impl Scope {
         let place =
             |mount: &Mount| in_scope.iter().find(|known| known.0 == mount).map(|known| known.1);
         let to_hook = layout.to_hook().into_iter();
-        let to_hook: Vec<_> = to_hook
-            .map(|(at, mount)| (at, place(mount).unwrap_or(&mount.point).to_owned()))
+        let mut to_hook: Vec<_> = to_hook
+            .map(|(at, mount)| (at, place(mount).unwrap_or(&mount.point).to_owned(), is_start))
             .collect();
         // Without roots, most mounts are never used. Those that are get their caveats then.
         let used = in_scope.iter().filter(|_| !self.naming.roots.is_empty());
@@ -135,10 +135,6 @@ impl Scope {
             })
             .collect();
         spots.into_iter().for_each(|spot| self.caveats.add(spot));
-        for (index, path) in to_hook {
-            let outcome = self.coverage.hook(&mut *self.hooks, index);
-            self.note_hooking(&path, outcome, is_start)?;
-        }
         // One of these may be mounted at any time, also where this process does not see it.
         let drivers = if self.is_everything {
             fs::read_to_string("/proc/filesystems")?
@@ -150,9 +146,13 @@ impl Scope {
             let is_loaded = drivers.contains(&format!("\t{name}\n"))
                 || (self.is_everything && filesystem.module.is_empty());
             if (filesystem.is_local || IMAGE_FILESYSTEMS.contains(&&*name)) && is_loaded {
-                let outcome = self.coverage.hook(&mut *self.hooks, index);
-                self.note_hooking(Path::new(&format!("any {name} file")), outcome, false)?;
+                to_hook.push((index, format!("any {name} file").into(), false));
             }
+        }
+        self.coverage.hook_together(&mut *self.hooks, to_hook.iter().map(|&(index, ..)| index));
+        for (index, path, may_refuse) in to_hook {
+            let outcome = self.coverage.hook(&mut *self.hooks, index);
+            self.note_hooking(&path, outcome, may_refuse)?;
         }
         Ok(())
     }

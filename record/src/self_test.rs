@@ -109,7 +109,7 @@ fn test_hooks(
     let mut attached = backend::attach(choice, &config)?;
     let magic = Magic(nix::sys::statfs::fstatfs(&file)?.filesystem_type().0 as u32);
     if let Some(index) = coverage::listed(magic) {
-        attached.hooks.attach_filesystem(index)?;
+        attached.hooks.attach_filesystems(&[index])?;
     }
     attached.hooks.attach_file(file.as_fd())?;
     attached.hooks.watch_devices(file.as_fd())?;

@@ -1,59 +1,75 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 
-//! Matching a call's return with its entry.
+//! What the programs at a call's entry and return do.
 
-use crate::kernel::{BPF, Cell, Context, scalar};
+use crate::{
+    kernel::{BPF, Cell, Context, scalar},
+    spares::{claim, is_alone},
+};
+use core::{ffi::c_void, mem};
 use iotracer_common::{
-    abi::{CallKind, ring::Loss},
+    abi::{
+        CallKind,
+        relocation::{SESSION_COOKIE, SESSION_IS_RETURN},
+    },
     hooks::{
-        Arguments, Memory,
-        calls::{self, Moved, Pending},
-        layout::KI_POS,
-        ring,
-        set::Set,
-        types::Kiocb,
+        Arguments,
+        calls::{self, Moved},
+        returns::Returns,
     },
 };
 
-/// The frames of the calls whose return is awaited, plus 1 if the call is busy. The programs at a
-/// call's entry and return get their arguments at the same place on the stack.
-// SAFETY: A set is all `Cell`s, which may be 0.
-static FRAMES: Set<Cell, 4, { 1 << 14 }> = unsafe { core::mem::zeroed() };
+// SAFETY: It is all `Cell`s, which may be 0.
+static RETURNS: Returns<Cell> = unsafe { mem::zeroed() };
 
+/// The programs at a call's entry and return get their arguments at the same place on the stack.
 #[inline(always)]
-fn take(frame: u64) -> Option<Pending> {
-    FRAMES.take(frame).map(|entry| Pending { busy: entry & 1 != 0 })
+fn frame(context: &Context) -> u64 {
+    scalar(context.0 as u64)
 }
 
-/// Runs the hook at a call's entry, and sees to it that the return is passed on if it wants that.
+/// A call is entered. Gives true if its return is known to be of no interest.
 #[inline(always)]
-pub fn enter(context: &Context, kind: CallKind) {
-    let frame = scalar(context.0 as u64);
-    if kind.has_return()
-        && let Some(skipped) = take(frame)
-    {
-        calls::abandon(BPF, skipped);
-    }
-    if let Some(pending) = calls::on_entry(BPF, kind, frame, context)
-        && kind.has_return()
-        && !FRAMES.push(frame | u64::from(pending.busy))
-    {
-        calls::abandon(BPF, pending);
-        ring::lose(BPF, Loss::Table);
-    }
+pub fn enter(context: &Context, kind: CallKind) -> bool {
+    claim(frame(context), true) && !RETURNS.enter(BPF, kind, frame(context), context)
 }
 
-/// Runs the hooks at a call's return.
+/// A call returns. `may_have_begun` is false if this program is known to have missed its entry.
 #[inline(always)]
-pub fn leave(context: &Context, kind: CallKind) {
+pub fn leave(context: &Context, kind: CallKind, may_have_begun: bool) {
+    // It does no harm if both copies do this.
     if kind.is_rename_or_link() {
         calls::on_moved(BPF, Moved::of(BPF, kind, |index| context.word(index)));
     }
-    let frame = scalar(context.0 as u64);
-    let Some(pending) = take(frame) else { return };
-    let result = context.result().unwrap_or(0);
-    // The kiocb of a call that was queued may be gone, but then its position is not used.
-    let position =
-        if kind == CallKind::Write { BPF.load(context.trusted::<Kiocb>(0), KI_POS) } else { 0 };
-    calls::on_return(BPF, pending, frame, result, position);
+    if claim(frame(context), may_have_begun) {
+        RETURNS.leave(BPF, kind, frame(context), context);
+    }
+}
+
+/// Calls the kernel's function that the loader puts in the place of that helper.
+#[inline(always)]
+fn ask<T>(helper: i32, context: &Context) -> T {
+    // SAFETY: A call of a number is how a program names a helper, and the verifier checks its use.
+    unsafe { mem::transmute::<usize, extern "C" fn(*mut c_void) -> T>(helper as usize)(context.0) }
+}
+
+/// A call is entered or returns, in a program that is attached to both. The kernel gives each call a
+/// cookie of its own.
+#[inline(always)]
+pub fn session(context: &Context, kind: CallKind) {
+    // The kernel clears the cookie, so that is what it holds if the entry was skipped.
+    const MISSED: u64 = 0;
+    const ENTERED: u64 = 1;
+    const SETTLED: u64 = 2;
+    let cookie = || ask::<*mut u64>(SESSION_COOKIE, context);
+    if ask::<u64>(SESSION_IS_RETURN, context) == 0 {
+        let is_settled = enter(context, kind) && !kind.is_rename_or_link() && is_alone();
+        // SAFETY: The cookie is a word in the trampoline's frame, and this program's to write.
+        return unsafe { cookie().write_volatile(if is_settled { SETTLED } else { ENTERED }) };
+    }
+    // SAFETY: The trampoline's frame lasts until after this program.
+    match unsafe { cookie().read_volatile() } {
+        SETTLED => {}
+        cookie => leave(context, kind, cookie != MISSED),
+    }
 }

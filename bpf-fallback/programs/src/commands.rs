@@ -2,7 +2,10 @@
 
 //! The programs that the loader runs itself. They are attached to nothing, and answer in a map.
 
-use crate::kernel::{BPF, Context};
+use crate::{
+    kernel::{BPF, Context},
+    spares::SPARES,
+};
 use aya_ebpf::{
     EbpfContext,
     helpers::generated::bpf_snprintf,
@@ -41,6 +44,12 @@ fn run_command(context: RawTracePointContext) {
     if let Some(command) = Command::decode(RawCommand { opcode, subject, value }) {
         answer(commands::run(BPF, command));
     }
+}
+
+/// Takes the spares' mode, and answers with how many skips they have covered.
+#[raw_tracepoint]
+fn switch_spares(context: RawTracePointContext) {
+    answer(SPARES.switch(argument(&context, 0)));
 }
 
 /// Answers with the word at an address, or for 0 with the address of the running task.

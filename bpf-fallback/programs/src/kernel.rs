@@ -5,7 +5,7 @@
 //! The verifier checks every access, and the kernel turns a load from a bad address into 0. So what
 //! is `unsafe` here can make a program fail to load, but cannot harm the machine.
 
-use crate::probe_read;
+use crate::{probe_read, relocation};
 use aya_ebpf::{
     helpers::generated as helpers,
     macros::map,
@@ -20,17 +20,12 @@ use iotracer_common::{
     for_each_subprogram,
     hooks::{
         Arguments, AtomicWord, Kernel, Memory, Ptr, State,
-        layout::{Constant, Field, Layout, Link},
+        layout::{Constant, Field, Link},
         ring::Ring,
         subprograms::{Subprogram, Words},
         types::{PtRegs, Task},
     },
 };
-
-/// The loader fills this in. The verifier then knows its values, so that `pointer + offset` is an
-/// access to a known field.
-#[unsafe(no_mangle)]
-static LAYOUT: Layout = Layout::UNKNOWN;
 
 // SAFETY: The state is all `Cell`s, which may be 0.
 static STATE: State<Cell> = unsafe { mem::zeroed() };
@@ -222,8 +217,7 @@ impl<const IN_LOOP: bool> Memory for Bpf<IN_LOOP> {
 
     #[inline(always)]
     fn constant(self, constant: Constant) -> u64 {
-        // SAFETY: It is a valid reference. Only the compiler must not take it for its first value.
-        unsafe { (&raw const LAYOUT.0[constant as usize]).read_volatile() }
+        relocation::number(constant as usize)
     }
 
     #[inline(always)]
@@ -233,23 +227,14 @@ impl<const IN_LOOP: bool> Memory for Bpf<IN_LOOP> {
 
     #[inline(always)]
     fn load_word<T>(self, trusted: *const u8, field: Field<T, u64>) -> u64 {
-        let place = trusted.wrapping_add(self.offset(field) as usize);
-        // SAFETY: The verifier checks that the structure has a field there.
-        unsafe {
-            match field.bytes() {
-                1 => place.read_volatile().into(),
-                2 => place.cast::<u16>().read_volatile().into(),
-                4 => place.cast::<u32>().read_volatile().into(),
-                _ => scalar(place.cast::<u64>().read_volatile()),
-            }
-        }
+        let word = relocation::load(trusted, field.offset() as usize, field.bytes());
+        if field.bytes() == 8 { scalar(word) } else { word }
     }
 
     #[inline(always)]
     fn follow<T, U>(self, trusted: *const u8, link: Link<T, U>) -> Option<*const u8> {
-        let place = trusted.wrapping_add(self.offset(link) as usize);
-        // SAFETY: The verifier checks that the structure has a pointer there.
-        Some(unsafe { place.cast::<*const u8>().read_volatile() }).filter(|next| !next.is_null())
+        let next = relocation::load(trusted, link.offset() as usize, 8) as *const u8;
+        Some(next).filter(|next| !next.is_null())
     }
 
     #[inline(always)]

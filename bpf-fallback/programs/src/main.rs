@@ -2,7 +2,7 @@
 
 //! iotracer's eBPF programs. They hand over at once to [`iotracer_common::hooks`].
 //!
-//! `probes.rs` makes one or two for each row of the table of probe points, and `kernel.rs` is what
+//! `probes.rs` makes some for each row of the table of probe points, and `kernel.rs` is what
 //! their handlers run on.
 //!
 //! No program names its target. The loader chooses one, and may load a program several times.
@@ -17,6 +17,8 @@ mod compat;
 mod kernel;
 mod probe_read;
 mod probes;
+mod relocation;
+mod spares;
 mod user;
 
 #[unsafe(link_section = "license")]

@@ -5,26 +5,20 @@
 //! The helper for that takes about 90 instructions. From Linux 6.2 on, `bpf_rdonly_cast` makes a
 //! pointer of a number at no cost, and a load through that gives 0 if it faults.
 
-use crate::kernel::scalar;
+use crate::{kernel::scalar, relocation};
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use core::{ffi::c_void, mem};
-
-/// The number of no helper. The loader's `cast.rs` turns each call of it into one of `bpf_rdonly_cast`.
-const CAST: usize = i32::MAX as usize;
-
-/// The BTF id of a structure that begins with a 64-bit number, or 0 if the kernel has no cast. The
-/// loader fills it in, and the verifier then drops the other way of reading.
-#[unsafe(no_mangle)]
-static CAST_TYPE: u32 = 0;
+use iotracer_common::abi::relocation::{CAST, CAST_TYPE};
 
 #[inline(always)]
 fn read_as<T: Into<u64>>(address: u64) -> u64 {
-    // SAFETY: It is a valid reference. Only the compiler must not take it for its first value.
-    let cast_type = unsafe { (&raw const CAST_TYPE).read_volatile() };
+    // The verifier drops the way of reading that is not taken.
+    let cast_type = relocation::number(CAST_TYPE) as u32;
     if cast_type != 0 {
         // SAFETY: A call of a number is how a program names a helper, and this is the prototype of
         // what the loader puts in its place.
-        let cast = unsafe { mem::transmute::<usize, extern "C" fn(u64, u32) -> *const T>(CAST) };
+        let cast =
+            unsafe { mem::transmute::<usize, extern "C" fn(u64, u32) -> *const T>(CAST as usize) };
         // SAFETY: The structure has room for a `T`, and the kernel catches a fault.
         return unsafe { cast(address, cast_type).read_volatile() }.into();
     }

@@ -2,11 +2,13 @@
 
 //! The programs of each row in the table of probe points.
 //!
-//! The loader finds them by their names: `enter_KIND` and `leave_KIND` for a call, and `on_EVENT`.
+//! The loader finds them by their names: `on_EVENT`, and for a call either `enter_KIND` and
+//! `leave_KIND` or, where the kernel can attach one program to both ends, `around_KIND`.
 
 use crate::{
     calls,
-    kernel::{BPF, Context},
+    kernel::{BPF, Context, scalar},
+    spares::claim,
 };
 use core::ffi::c_void;
 use iotracer_common::{
@@ -29,19 +31,28 @@ macro_rules! program {
     };
 }
 
+#[inline(always)]
+fn fire(event: Event, context: &Context) {
+    if claim(scalar(context.0 as u64), true) {
+        event.fire_any(BPF, context);
+    }
+}
+
 macro_rules! row {
     (Call $kind:ident $attach:ident) => {
         program!("fentry", "enter_", $kind, |context| calls::enter(context, CallKind::$kind));
-        program!("fexit", "leave_", $kind, |context| calls::leave(context, CallKind::$kind));
+        program!("fexit", "leave_", $kind, |context| calls::leave(context, CallKind::$kind, true));
+        // The loader's parser knows no section for these.
+        program!("fexit", "around_", $kind, |context| calls::session(context, CallKind::$kind));
     };
     (Event $event:ident Function) => {
-        program!("fentry", "on_", $event, |context| Event::$event.fire_any(BPF, context));
+        program!("fentry", "on_", $event, |context| fire(Event::$event, context));
     };
     (Event $event:ident Exit) => {
-        program!("fexit", "on_", $event, |context| Event::$event.fire_any(BPF, context));
+        program!("fexit", "on_", $event, |context| fire(Event::$event, context));
     };
     (Event $event:ident Tracepoint) => {
-        program!("tp_btf", "on_", $event, |context| Event::$event.fire_any(BPF, context));
+        program!("tp_btf", "on_", $event, |context| fire(Event::$event, context));
     };
 }
 

@@ -48,8 +48,8 @@ pub enum Request {
     Skipped,
     /// Answers with the name of the hook at that index, or fails with `ENOENT`.
     HookName(u64),
-    /// Hooks the functions of the filesystem at that index in the table of filesystems.
-    AttachFilesystem(u64),
+    /// Hooks the functions of some filesystems: a bit for each index in the table of filesystems.
+    AttachFilesystems(u64),
     /// Answers 1 if all that is wanted of the `file_operations` at that address is hooked, else 0.
     IsAttached(u64),
     /// Answers with the name of the kernel's function that has that address in it.
@@ -82,7 +82,7 @@ impl Request {
             Self::Classify(callback) => Message::of(&[3, callback]),
             Self::Skipped => Message::of(&[4]),
             Self::HookName(index) => Message::of(&[5, index]),
-            Self::AttachFilesystem(index) => Message::of(&[6, index]),
+            Self::AttachFilesystems(mask) => Message::of(&[6, mask]),
             Self::IsAttached(operations) => Message::of(&[7, operations]),
             Self::FunctionName(address) => Message::of(&[8, address]),
             Self::Stop => Message::of(&[9]),
@@ -106,7 +106,7 @@ impl Request {
             [3, callback, ..] => Self::Classify(callback),
             [4, ..] => Self::Skipped,
             [5, index, ..] => Self::HookName(index),
-            [6, index, ..] => Self::AttachFilesystem(index),
+            [6, mask, ..] => Self::AttachFilesystems(mask),
             [7, operations, ..] => Self::IsAttached(operations),
             [8, address, ..] => Self::FunctionName(address),
             [9, ..] => Self::Stop,

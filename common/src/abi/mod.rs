@@ -14,6 +14,7 @@ mod ids;
 pub mod ioctl;
 mod kinds;
 mod record;
+pub mod relocation;
 pub mod ring;
 mod word;
 
@@ -33,4 +34,4 @@ pub use word::Scalar;
 pub(crate) use word::{enumeration, flags};
 
 /// Changes whenever a record, the ring or a command does.
-pub const VERSION: u64 = 4;
+pub const VERSION: u64 = 5;

@@ -21,8 +21,7 @@ const REQ_OP_WRITE_ZEROES: u64 = 9;
 pub struct BioInfo {
     /// Its operation.
     pub op: BioOp,
-    /// Those of its flags that are `REQ_` flags.
-    pub flags: BioFlags,
+    opf: u64,
     /// Its device.
     pub device: DevT,
     /// That device's `bd_holder`.
@@ -55,14 +54,20 @@ impl BioInfo {
             other if other == m.constant(Constant::ZoneAppend) => BioOp::Write,
             _ => return None,
         };
-        let flags = BioFlags::SYNC.when(m.test_bit(Constant::Sync, opf))
+        Some(Self { op, opf, device, holder, size: m.load(bio, f::BI_SIZE) })
+    }
+
+    /// Those of its flags that are `REQ_` flags. Most bios are turned down without them.
+    #[inline(always)]
+    pub fn flags(&self, m: impl Memory) -> BioFlags {
+        let opf = self.opf;
+        BioFlags::SYNC.when(m.test_bit(Constant::Sync, opf))
             | BioFlags::META.when(m.test_bit(Constant::Meta, opf))
             | BioFlags::IDLE.when(m.test_bit(Constant::Idle, opf))
             | BioFlags::FUA.when(m.test_bit(Constant::Fua, opf))
             | BioFlags::PREFLUSH.when(m.test_bit(Constant::Preflush, opf))
             | BioFlags::RAHEAD.when(m.test_bit(Constant::Readahead, opf))
-            | BioFlags::NOWAIT.when(m.test_bit(Constant::Nowait, opf));
-        Some(Self { op, flags, device, holder, size: m.load(bio, f::BI_SIZE) })
+            | BioFlags::NOWAIT.when(m.test_bit(Constant::Nowait, opf))
     }
 
     /// Whether it has pages.
@@ -151,7 +156,7 @@ pub fn page_owner<M: Memory>(m: M, bio: M::Trusted<Bio>, info: &BioInfo) -> Page
 pub(super) fn page_owner_by<M: Memory>(
     m: M,
     bio: M::Trusted<Bio>,
-    &BioInfo { op, flags, device, holder, .. }: &BioInfo,
+    info @ &BioInfo { op, device, holder, .. }: &BioInfo,
     examine: impl FnOnce(ExaminePage) -> PageOwner,
 ) -> PageOwner {
     // Only direct I/O pins the memory of a process, so those pages need no look.
@@ -159,7 +164,14 @@ pub(super) fn page_owner_by<M: Memory>(
         return PageOwner::of(Attribution::Call, false);
     }
     let (entry, done) = (entry(m, bio, m.load(bio, f::BI_INDEX)), m.load(bio, f::BI_DONE));
-    examine(ExaminePage { entry, done, writes: op == BioOp::Write, flags, device, holder })
+    examine(ExaminePage {
+        entry,
+        done,
+        writes: op == BioOp::Write,
+        flags: info.flags(m),
+        device,
+        holder,
+    })
 }
 
 /// An entry of a bio's vector.

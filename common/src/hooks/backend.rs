@@ -5,6 +5,7 @@
 use super::{
     Ptr, State,
     abi::{KERNEL_FRAMES, Options, PidTgid, Scalar, TaskComm, WatchFlags, WatchKey},
+    cold_path,
     layout::{self as f, Constant, Field, Link},
     ring::Ring,
     subprograms::{Subprogram, Words},
@@ -143,7 +144,12 @@ pub trait Kernel: Memory {
     /// Whether the recording has that option.
     #[inline(always)]
     fn has(self, option: Options) -> bool {
-        Options::from_word(self.constant(Constant::Options)).intersects(option)
+        let has = Options::from_word(self.constant(Constant::Options)).intersects(option);
+        // A plain recording is the one that gets the registers.
+        if has && !option.intersects(Options::RECORD) {
+            cold_path();
+        }
+        has
     }
 }
 

@@ -106,7 +106,7 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
                 position: view.position(),
                 op: info.op,
                 attribution: owner.attribution,
-                flags: info.flags
+                flags: info.flags(k)
                     | BioFlags::OPAQUE.when(owner.is_opaque)
                     | BioFlags::BORROWS.when(view.own_vector() == 0),
                 device,

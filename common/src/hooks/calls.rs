@@ -103,6 +103,15 @@ pub fn on_entry<K: Kernel>(
     }
 }
 
+/// False if [`on_iter`] would do nothing for the call with that kiocb. It writes nothing.
+#[inline(always)]
+pub fn may_want<K: Kernel>(k: K, kiocb: K::Trusted<Kiocb>) -> bool {
+    let Some((_, inode)) = IterCall::subject(k, kiocb) else { return false };
+    k.has(Options::WAITS)
+        || !(filter::cached(k, filter::key_of(k, inode)) == Some(FilterResult::Unwatched)
+            || (k.has(Options::ONLY_FOLLOWED) && !processes::is_followed(k)))
+}
+
 /// [`on_entry`] for `read_iter` and `write_iter`.
 #[inline(always)]
 pub fn on_iter<K: Kernel>(

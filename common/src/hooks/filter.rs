@@ -12,6 +12,7 @@ use super::{
         self, DevT, FileKey, FileMode, Magic, MarkerKind, Options, Scalar, WatchFlags, WatchKey,
         enumeration,
     },
+    cold_path,
     describe::{self, DescribeFile},
     layout as f, markers, mix, mounts,
     paths::{self, Place},
@@ -160,6 +161,7 @@ registers! {
 /// call leads to the file and it has no name in the dentry cache.
 #[inline(always)]
 pub(super) fn decide(k: impl Kernel, subject: Decide) -> Option<FilterResult> {
+    cold_path();
     let Decide { key, inode, .. } = subject;
     let (changes, epoch) = (k.state().changes.load(), k.state().epoch.load());
     let Decision { result, dentry, overlay } = subject.call(k);

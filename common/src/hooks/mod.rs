@@ -40,8 +40,10 @@ pub mod probes;
 pub mod processes;
 mod quick;
 pub mod requests;
+pub mod returns;
 pub mod ring;
 pub mod set;
+pub mod spares;
 pub mod stacks;
 mod state;
 pub mod subprograms;
@@ -62,3 +64,8 @@ use super::abi;
 fn mix(number: u64) -> u64 {
     number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
+
+/// Tells the compiler that the path which calls this is seldom taken.
+#[cold]
+#[inline(always)]
+fn cold_path() {}

@@ -55,7 +55,8 @@ pub(super) fn is_top(m: impl Memory, mount: Ptr<VfsMount>) -> bool {
 #[inline(always)]
 fn last_used<K: Kernel>(k: &K) -> &K::Word {
     let mounts = &k.state().mounts;
-    &mounts[k.load(k.current(), f::TASK_PID) as usize % mounts.len()]
+    // A program's threads have neighbouring ids, which this odd stride puts in different cache lines.
+    &mounts[(k.load(k.current(), f::TASK_PID) as usize).wrapping_mul(17) % mounts.len()]
 }
 
 /// The running thread is about to make a call on a name in `mount`. The functions of calls such as

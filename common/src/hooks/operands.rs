@@ -34,9 +34,18 @@ impl<M: Memory> IterCall<M> {
     /// The call with those arguments, unless its file has no page cache.
     #[inline(always)]
     pub fn new(m: M, kiocb: M::Trusted<Kiocb>, iter: M::Trusted<IovIter>) -> Option<Self> {
-        let file = m.follow(kiocb, f::KI_FILE)?;
-        let inode = m.follow(m.follow(file, f::F_MAPPING)?, f::MAPPING_HOST)?;
+        let (file, inode) = Self::subject(m, kiocb)?;
         Some(Self { m, iter, kiocb, file, inode })
+    }
+
+    /// Its open file and its inode.
+    #[inline(always)]
+    pub(super) fn subject(
+        m: M,
+        kiocb: M::Trusted<Kiocb>,
+    ) -> Option<(M::Trusted<File>, M::Trusted<Inode>)> {
+        let file = m.follow(kiocb, f::KI_FILE)?;
+        Some((file, m.follow(m.follow(file, f::F_MAPPING)?, f::MAPPING_HOST)?))
     }
 
     /// How it is made.

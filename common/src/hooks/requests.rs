@@ -127,21 +127,19 @@ pub(super) fn forget(k: impl Kernel, bio: impl BioView) {
 /// Writes that a bio reaches a stage, if it is part of a watched one. `budget` is how many bytes of
 /// its request are concerned and not yet accounted for.
 #[inline(always)]
-fn progress(k: impl Kernel, bio: impl BioView, stage: Stage, status: u8, budget: &mut u32) {
-    let (tracked, address) = (&k.state().bios, bio.address());
-    let (vector, parent) = (bio.vector(), bio.get(f::BI_PRIVATE).address());
-    let whole = bio.get(f::BI_SIZE);
-    let size = whole.min(*budget);
-    *budget = budget.wrapping_sub(size);
+fn progress(k: impl Kernel, bio: impl BioView, stage: Stage, status: u8, budget: u32) {
+    let (tracked, address, vector) = (&k.state().bios, bio.address(), bio.vector());
     let is_own = bio.get(f::BI_CAPACITY) != 0 && vector != 0;
     let is_part_of_watched = tracked.contains(vector)
         || (!is_own
             && ((stage == Stage::Issued && is_borrowed(k, bio))
                 || tracked.contains(address)
-                || tracked.contains(parent)));
+                || tracked.contains(bio.get(f::BI_PRIVATE).address())));
     if !is_part_of_watched {
         return;
     }
+    let whole = bio.get(f::BI_SIZE);
+    let size = whole.min(budget);
     let is_renumbered = status > BLK_STS_REMOVED && k.constant(Constant::ZonePlugging) == 0;
     ring::end(
         k,
@@ -150,7 +148,7 @@ fn progress(k: impl Kernel, bio: impl BioView, stage: Stage, status: u8, budget:
             bio: address,
             vector,
             position: bio.position(),
-            parent,
+            parent: bio.get(f::BI_PRIVATE).address(),
             size,
             device: bio.device(),
             stage,
@@ -179,7 +177,8 @@ impl Loop for NextBio {
     #[inline(always)]
     fn step(&mut self, k: impl Kernel) -> bool {
         let Some(stage) = self.stage else { return false };
-        progress(k, Probed(k, self.bio), stage, self.status, &mut self.budget);
+        progress(k, Probed(k, self.bio), stage, self.status, self.budget);
+        self.budget = self.budget.saturating_sub(k.read(self.bio, f::BI_SIZE));
         self.bio = k.read(self.bio, f::BI_NEXT);
         !self.bio.is_null() && self.budget != 0
     }
@@ -191,10 +190,12 @@ fn on_request<K: Kernel>(k: K, request: K::Trusted<Request>, stage: Stage, statu
     if stage != Stage::Issued && k.has(Options::WAITS) {
         neighbours::on_served(k, first);
     }
-    let mut budget = bytes;
-    progress(k, Direct(k, first), stage, status, &mut budget);
+    progress(k, Direct(k, first), stage, status, bytes);
     let bio = k.load(first, f::BI_NEXT);
-    if !bio.is_null() && budget != 0 {
+    if bio.is_null() {
+        return;
+    }
+    if let budget @ 1.. = bytes.saturating_sub(k.load(first, f::BI_SIZE)) {
         NextBio { bio, stage: Some(stage), status, budget }.iterate(k, MAX_BIOS);
     }
 }
@@ -219,7 +220,7 @@ pub fn on_ended<K: Kernel>(k: K, bio: K::Trusted<Bio>) {
     if k.has(Options::WAITS) {
         neighbours::on_served(k, bio);
     }
-    progress(k, Direct(k, bio), Stage::Ended, k.load(bio, f::BI_STATUS), &mut 0);
+    progress(k, Direct(k, bio), Stage::Ended, k.load(bio, f::BI_STATUS), 0);
 }
 
 /// A cgroup's `io.max` holds a bio back.

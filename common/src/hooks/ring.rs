@@ -15,6 +15,7 @@ use super::{
             STACK_CHUNK_WORDS, TAIL, header,
         },
     },
+    cold_path,
     layout::Constant,
 };
 
@@ -157,6 +158,7 @@ fn reserve(k: impl Kernel, ring: &impl Ring, words: usize, eighths: u64) -> Opti
         let next = head.wrapping_add(words as u64);
         if next.wrapping_sub(tail) & POSITION_MASK > (k.constant(Constant::RingMask) >> 3) * eighths
         {
+            cold_path();
             break;
         }
         let time_ns = k.now();
@@ -164,6 +166,7 @@ fn reserve(k: impl Kernel, ring: &impl Ring, words: usize, eighths: u64) -> Opti
             ring.record(head)[1].store(time_ns);
             return Some(head);
         }
+        cold_path();
     }
     None
 }

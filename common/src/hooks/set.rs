@@ -10,9 +10,13 @@ pub(super) fn thread_entry(thread: PidTgid) -> u64 {
     thread.0 << 1
 }
 
-/// Numbers other than 0, in `BUCKETS` buckets of `WAYS` each. `BUCKETS` is a power of two.
+/// What a slot holds once its number has been taken out. One that has never been used holds 0.
+const VACATED: u64 = 1;
+
+/// Numbers above 1, in `BUCKETS` buckets of `WAYS` each. `BUCKETS` is a power of two.
 ///
 /// Several CPUs may use it at once, as long as only one at a time inserts or takes any one number.
+/// A bucket fills from its first slot, so a search ends at the second if that has never been used.
 #[repr(C, align(64))]
 pub struct Set<W, const WAYS: usize, const BUCKETS: usize>([[W; WAYS]; BUCKETS]);
 
@@ -23,43 +27,78 @@ impl<W: AtomicWord, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKET
     }
 
     #[inline(always)]
+    fn slot(number: u64, way: usize) -> usize {
+        Self::index(number).wrapping_mul(WAYS).wrapping_add(way)
+    }
+
+    #[inline(always)]
     fn bucket(&self, number: u64) -> &[W; WAYS] {
         &self.0[Self::index(number)]
     }
 
-    /// The first slot of a `number` other than 0, of the `WAYS * BUCKETS` that there are.
+    /// Passes on the first slot of `number`'s bucket that `matches`: its way, itself and its content.
     #[inline(always)]
-    pub fn place(&self, number: u64) -> Option<usize> {
-        // The module's compiler would make a call of `position`.
+    fn find<T>(
+        &self,
+        number: u64,
+        matches: impl Fn(u64) -> bool,
+        found: impl FnOnce(usize, &W, u64) -> T,
+    ) -> Option<T> {
+        // The module's compiler would make a call of an iterator's own search.
         for (way, slot) in self.bucket(number).iter().enumerate() {
-            if slot.load() == number {
-                return Some(Self::index(number).wrapping_mul(WAYS).wrapping_add(way));
+            let content = slot.load();
+            if matches(content) {
+                return Some(found(way, slot, content));
+            }
+            if way == 1 && content == 0 {
+                break;
             }
         }
         None
     }
 
+    /// The first slot of a `number` above 1, of the `WAYS * BUCKETS` that there are.
+    #[inline(always)]
+    pub fn place(&self, number: u64) -> Option<usize> {
+        self.find(number, |content| content == number, |way, _, _| Self::slot(number, way))
+    }
+
     /// Takes out the number in a slot.
     #[inline(always)]
     pub fn vacate(&self, place: usize) {
-        self.0[place / WAYS % BUCKETS][place % WAYS].store(0);
+        self.0[place / WAYS % BUCKETS][place % WAYS].store(VACATED);
     }
 
     /// Whether `number` is in the set.
     #[inline(always)]
     pub fn contains(&self, number: u64) -> bool {
-        number != 0 && self.bucket(number).iter().any(|slot| slot.load() == number)
+        number > VACATED && self.find(number, |content| content == number, |_, _, _| ()).is_some()
     }
 
-    /// Adds `number`, even if it is there already. Returns false if there is no room.
+    /// Adds `number`, even if it is there already. Returns its slot, if there is room.
     #[inline(always)]
-    pub fn push(&self, number: u64) -> bool {
+    pub fn claim(&self, number: u64) -> Option<usize> {
         const { assert!(WAYS <= 8) };
         let bucket = self.bucket(number);
-        let claim =
-            |way: usize| bucket.get(way).is_some_and(|s| s.load() == 0 && s.cmpxchg(0, number));
         // A loop here can come out in a shape that the verifier of 6.1 refuses.
-        claim(0) || claim(1) || claim(2) || claim(3) || claim(4) || claim(5) || claim(6) || claim(7)
+        macro_rules! try_ways {
+            ($($way:literal)*) => {$(
+                if let Some(slot) = bucket.get($way) {
+                    let content = slot.load();
+                    if content <= VACATED && slot.cmpxchg(content, number) {
+                        return Some(Self::slot(number, $way));
+                    }
+                }
+            )*};
+        }
+        try_ways!(0 1 2 3 4 5 6 7);
+        None
+    }
+
+    /// Likewise, but only says whether there was room.
+    #[inline(always)]
+    pub fn push(&self, number: u64) -> bool {
+        self.claim(number).is_some()
     }
 
     /// Adds `number`, unless it is there already. Returns false if there is no room.
@@ -71,12 +110,10 @@ impl<W: AtomicWord, const WAYS: usize, const BUCKETS: usize> Set<W, WAYS, BUCKET
     /// Takes out an even `number` other than 0, or the odd one after it, and returns which.
     #[inline(always)]
     pub fn take(&self, number: u64) -> Option<u64> {
-        self.bucket(number).iter().find_map(|slot| {
-            let found = slot.load();
-            (found & !1 == number).then(|| {
-                slot.store(0);
-                found
-            })
-        })
+        let take = |_, slot: &W, content| {
+            slot.store(VACATED);
+            content
+        };
+        self.find(number, |content| content & !1 == number, take)
     }
 }

@@ -83,7 +83,7 @@ fn requests_survive_their_message() {
         Request::Classify(4),
         Request::Skipped,
         Request::HookName(5),
-        Request::AttachFilesystem(6),
+        Request::AttachFilesystems(6),
         Request::IsAttached(7),
     ];
     for request in commands.map(Request::Command).into_iter().chain(others) {

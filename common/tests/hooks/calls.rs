@@ -335,3 +335,15 @@ fn a_cache_miss_says_whether_the_file_may_be_inline() {
         assert_eq!(markers.iter().map(|marker| marker.kind).collect::<Vec<_>>(), expected);
     }
 }
+
+#[test]
+fn only_a_call_that_is_known_to_be_unwatched_needs_no_hook() {
+    for (options, expected) in [(Options::EMPTY, [true, false]), (Options::WAITS, [true, true])] {
+        let Scene { m, file, other, .. } =
+            Scene::on(Machine::new(Options::RECORD | options), Magic::EXT);
+        let kiocbs = [file, other].map(|name| m.kiocb(m.open(name), IocbFlags::EMPTY));
+        assert_eq!(kiocbs.map(|kiocb| calls::may_want(&m, kiocb)), [true, true]);
+        assert_eq!([file, other].map(|name| m.sees(name)), [true, false]);
+        assert_eq!(kiocbs.map(|kiocb| calls::may_want(&m, kiocb)), expected);
+    }
+}

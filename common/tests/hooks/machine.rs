@@ -234,7 +234,7 @@ macro_rules! only {
 pub(crate) use only;
 
 /// A hook that reads more arguments than there are fails.
-struct Registers<'a>(&'a [u64]);
+pub(crate) struct Registers<'a>(pub(crate) &'a [u64]);
 
 impl Arguments<&Machine> for Registers<'_> {
     fn word(&self, index: usize) -> u64 {

@@ -12,6 +12,7 @@ mod paths;
 mod processes;
 mod requests;
 mod rings;
+mod skips;
 mod table;
 mod uring;
 mod user;

@@ -41,6 +41,9 @@ fn main() -> ExitCode {
     let filters: Vec<_> =
         arguments.extract_if(1.., |argument| !argument.starts_with('-')).collect();
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_iter(arguments) };
+    // The tests need every event, so no eBPF program may go without its spare.
+    // SAFETY: There is no other thread yet.
+    unsafe { env::set_var("IOTRACER_SPARES", "always") };
     support::set_up(backend);
     let is_wanted =
         |trial: &Trial| filters.is_empty() || filters.iter().any(|f| trial.name().contains(f));
@@ -55,9 +58,5 @@ fn main() -> ExitCode {
         tree::last_trials(),
     ];
     let trials = trials.into_iter().flatten().filter(is_wanted).collect();
-    let conclusion = libtest_mimic::run(&arguments, trials);
-    if !arguments.list {
-        println!("{}", support::retry::summary());
-    }
-    conclusion.exit_code()
+    libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -7,7 +7,6 @@ use crate::support::{
     files::{self, file_in, unique},
     fio::FIO,
     process::{Cgroup, Process},
-    retry,
     shell::{Undo, sh},
     trace::{Event, Trace},
     trials,
@@ -158,32 +157,27 @@ fn its_counters_equal_those_of_fio() {
             .sum()
     };
     let _stalled = std::net::TcpStream::connect("127.0.0.1:9469").unwrap();
-    retry::part(|| {
-        let (path, group, lost) =
-            (files::file(8 * MIB), Cgroup::new(), sum(&scrape(), "iotracer_lost", &[]));
-        let said = sh!("echo 0 > /sys/fs/cgroup{}/cgroup.procs
+    let (path, group, lost) =
+        (files::file(8 * MIB), Cgroup::new(), sum(&scrape(), "iotracer_lost", &[]));
+    let said = sh!("echo 0 > /sys/fs/cgroup{}/cgroup.procs
                         {FIO} --output-format=json --name=job --filename={path} --rw=randrw --bs=16k --direct=1", group.name);
-        let job = serde_json::from_str::<Value>(&said).unwrap()["jobs"][0].take();
-        sleep(Duration::from_secs(2));
-        let text = scrape();
-        if sum(&text, "iotracer_lost", &[]) > lost {
-            retry::fail_for_loss(true, "the counters may be too low");
-        }
-        let [cgroup, volume] =
-            [format!("cgroup=\"{}\"", group.name), format!("path=\"{}\"", files::SHARED)];
-        for op in ["read", "write"] {
-            let labels = [&*cgroup, &volume, &format!("op=\"{op}\"")];
-            let own = ["calls_total", "call_duration_seconds_count", "call_bytes_total"];
-            let own = own.map(|name| sum(&text, &format!("iotracer_{name}"), &labels));
-            let bios = sum(
-                &text,
-                "iotracer_block_bytes_total",
-                &[&labels[..], &["device=\"vda\"", "cause=\"direct\""]].concat(),
-            );
-            let [calls, bytes] =
-                ["total_ios", "io_bytes"].map(|name| job[op][name].as_f64().unwrap());
-            assert_eq!((own, bios), ([calls, calls, bytes], bytes), "{text}");
-        }
-    });
+    let job = serde_json::from_str::<Value>(&said).unwrap()["jobs"][0].take();
+    sleep(Duration::from_secs(2));
+    let text = scrape();
+    assert_eq!(sum(&text, "iotracer_lost", &[]), lost, "events were lost");
+    let [cgroup, volume] =
+        [format!("cgroup=\"{}\"", group.name), format!("path=\"{}\"", files::SHARED)];
+    for op in ["read", "write"] {
+        let labels = [&*cgroup, &volume, &format!("op=\"{op}\"")];
+        let own = ["calls_total", "call_duration_seconds_count", "call_bytes_total"];
+        let own = own.map(|name| sum(&text, &format!("iotracer_{name}"), &labels));
+        let bios = sum(
+            &text,
+            "iotracer_block_bytes_total",
+            &[&labels[..], &["device=\"vda\"", "cause=\"direct\""]].concat(),
+        );
+        let [calls, bytes] = ["total_ios", "io_bytes"].map(|name| job[op][name].as_f64().unwrap());
+        assert_eq!((own, bios), ([calls, calls, bytes], bytes), "{text}");
+    }
     monitor.stop();
 }

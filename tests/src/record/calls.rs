@@ -4,7 +4,7 @@ use crate::support::{
     KIB, MIB, aio,
     disk::Device,
     files::{self, Buffer, Extents, directory, file},
-    fio, retry,
+    fio,
     shell::sh,
     trace::{Event, recorded, texts, total},
     trials,
@@ -92,13 +92,13 @@ fn failed_empty_and_short_calls_are_there() {
 }
 
 fn every_engine_gives_each_request_once() {
-    retry::part(|| each_request_is_given_once(&["psync", "vsync --iodepth=1", "libaio"], MIB));
+    each_request_is_given_once(&["psync", "vsync --iodepth=1", "libaio"], MIB);
     for engine in ["posixaio", "io_uring", "io_uring --sqthread_poll=1", "io_uring --fixedbufs=1"] {
-        retry::part(|| each_request_is_given_once(&[engine], MIB));
+        each_request_is_given_once(&[engine], MIB);
     }
     // Workers preempt each other in the hooks, so they get their 256 requests in four short jobs.
     for _ in 0..4 {
-        retry::part(|| each_request_is_given_once(&["io_uring --force_async=1"], MIB / 4));
+        each_request_is_given_once(&["io_uring --force_async=1"], MIB / 4);
     }
 }
 

@@ -2,12 +2,10 @@
 
 use crate::support::{
     MIB, aio,
-    backend::{Backend, backend},
     disk::{Device, NVME},
     eventually,
     files::{self, directory, file, file_in},
     fio::FIO,
-    preempt_fully,
     shell::{Undo, run, sh},
     trace::{Trace, await_mount, end_shared, record, recorded, with_shared},
     trials,
@@ -16,13 +14,11 @@ use crate::support::{
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use std::{collections::BTreeMap, fs, io::Read, os::unix::fs::FileExt, thread};
+use std::{fs, io::Read, os::unix::fs::FileExt, thread};
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![
         many_sleeping_callers_are_all_seen,
-        preempted_callers_do_not_mix,
-        skipped_returns_fill_no_table,
         heavy_loads_are_recorded_or_counted,
         a_killed_recorder_leaves_its_events,
         a_full_disk_ends_the_recording_and_not_the_command,
@@ -53,59 +49,8 @@ fn many_sleeping_callers_are_all_seen() {
     assert_eq!(sorted(calls), (0..64).map(|block| (block * 4096, 4096)).collect::<Vec<_>>());
 }
 
-fn preempted_callers_do_not_mix() {
-    let _undo = preempt_fully();
-    let path = file(100);
-    let reader = |size| {
-        format!(
-            "taskset 1 python3 -Sc 'import os; f = os.open(\"{path}\", 0)\nfor _ in range(4000): os.pread(f, {size}, {size}0)'"
-        )
-    };
-    let trace = with_shared(|recorder| {
-        recorder.during(|| drop(sh!("{} & {}; wait", reader(1), reader(2))))
-    });
-    let reads: Vec<_> =
-        trace.on(&path, "VFS", "read").into_iter().filter(|read| read.has("size")).collect();
-    assert!(
-        reads.len() <= 8000 && reads.len() as u64 + trace.lost() >= 8000,
-        "{} and {}",
-        reads.len(),
-        trace.lost()
-    );
-    let first = reads[0];
-    for read in reads {
-        assert_eq!(read.number("offset"), 10 * read.number("size"));
-        assert_eq!(read.number("pid") == first.number("pid"), read.range() == first.range());
-    }
-}
-
-/// While the cached reader is preempted in an eBPF program, the direct one's calls skip that.
-fn skipped_returns_fill_no_table() {
-    let preemption = preempt_fully();
-    let [cached, direct, idle] = [file(MIB), file(MIB), file(1)];
-    with_shared(|recorder| {
-        let selection = recorder.select(|| {
-            files::open(&idle, 0);
-            sh!("taskset 1 {FIO} --rw=randread --bs=4k --time_based --runtime=4 --invalidate=0 \
-                 --name=cached --filename={cached} \
-                 --name=direct --filename={direct} --direct=1 --ioengine=libaio --iodepth=64");
-        });
-        let mut lost = BTreeMap::<_, u64>::new();
-        for loss in Trace::export(&format!("{selection} --path {idle}")).all("META", "lost") {
-            *lost.entry(loss.text("cause").to_owned()).or_default() += loss.number("count");
-        }
-        let [_, bios, all_lost] = counts(&selection, &direct);
-        assert!(bios > 0 && all_lost == lost.values().sum::<u64>(), "{bios} bios, {lost:?}");
-        let must_skip = backend() == Backend::Bpf && preemption.is_some();
-        assert!(!must_skip || lost.contains_key("skipped"), "none was skipped");
-        let is_of_no_table =
-            |cause: &String| ["skipped", "unpaired", "buffer-full", "end-lost"].contains(&&**cause);
-        assert!(lost.keys().all(is_of_no_table), "{lost:?}");
-    });
-}
-
 /// The reads of a file at both levels, and the events lost, by `report`.
-fn counts(trace: &str, path: &str) -> [u64; 3] {
+pub(super) fn counts(trace: &str, path: &str) -> [u64; 3] {
     let report: Value =
         serde_json::from_str(&sh!("iotracectl report --json {trace} --path {path}")).unwrap();
     let file = &report["files"][0];

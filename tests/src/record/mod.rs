@@ -8,6 +8,7 @@ mod loss;
 mod metadata;
 mod pairing;
 mod paths;
+mod skips;
 mod storage;
 mod stuck;
 mod unseen;
@@ -24,6 +25,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         pairing::trials(),
         identity::trials(),
         loss::trials(),
+        skips::trials(),
         command::trials(),
         paths::trials(),
         stuck::trials(),

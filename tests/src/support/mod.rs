@@ -6,7 +6,6 @@ pub(crate) mod disk;
 pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod process;
-pub(crate) mod retry;
 pub(crate) mod servers;
 pub(crate) mod shell;
 pub(crate) mod squashfs;
@@ -28,22 +27,17 @@ macro_rules! trials {
 }
 pub(crate) use trials;
 
-/// A test, which [`retry`] runs again if the kernel skipped one of the eBPF programs.
+/// A test, with the backend in the state that its module needs.
 pub(crate) fn trial(module: &'static str, name: &str, test: impl Fn() + Send + 'static) -> Trial {
     let module = module.trim_start_matches("conformance::");
-    let uses_bpf = backend::backend() == Backend::Bpf
-        || name.starts_with("both_backends")
-        || module.starts_with("levels")
-        || name.contains("uring_rules")
-        || name.contains("a_sample");
     let prepare = match module.starts_with("tree") {
         true => backend::ensure_running,
         false => backend::ensure_recordable,
     };
-    let name = format!("{module}::{name}");
-    Trial::test(name.clone(), move || {
+    Trial::test(format!("{module}::{name}"), move || {
         let start = Instant::now();
-        retry::run(&name, uses_bpf, prepare, test);
+        prepare();
+        test();
         print!("{:.1} s, ", start.elapsed().as_secs_f64());
         Ok(())
     })

@@ -89,13 +89,7 @@ impl Trace {
     #[track_caller]
     pub(crate) fn complete(self) -> Self {
         let losses: Vec<_> = self.events.iter().filter(|event| event.is("META", "lost")).collect();
-        if !losses.is_empty() {
-            // A skipped hook leaves the other half of its event unpaired.
-            let causes = texts(&losses, "cause");
-            let only_skipped = causes.contains(&"skipped")
-                && causes.iter().all(|cause| ["skipped", "unpaired"].contains(cause));
-            super::retry::fail_for_loss(only_skipped, &format!("{losses:?}"));
-        }
+        assert!(losses.is_empty(), "events were lost: {losses:?}");
         self
     }
 

@@ -1,9 +1,6 @@
 //! A watch, and a strict reader of its log.
 
-use super::{
-    backend::{self, Backend, backend},
-    retry,
-};
+use super::backend::{self, Backend, backend};
 use std::fs;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,10 +131,7 @@ impl Watch {
 
     #[track_caller]
     pub(crate) fn assert_none_missed(&self) {
-        if let missed @ 1.. = self.stat("missed") {
-            let skips = if self.backend == Backend::Bpf { retry::server_skips() } else { 0 };
-            retry::fail_for_loss(skips > 0, &format!("{missed} missed, {skips} recursion misses"));
-        }
+        assert_eq!(self.stat("missed"), 0, "events were lost");
     }
 
     #[track_caller]

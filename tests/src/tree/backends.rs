@@ -43,9 +43,17 @@ fn hooked() -> String {
     fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap()
 }
 
+/// The id of an eBPF program at the entry of reads. The kernel may name it after its function.
+fn read_program() -> Option<String> {
+    let is_it = |line: &&str| {
+        ["enter_read ", "around_read ", "name Read "].iter().any(|it| line.contains(it))
+    };
+    Some(sh!("bpftool prog").lines().find(is_it)?.split(':').next()?.into())
+}
+
 fn memory_is_read_without_the_helper_from_linux_6_2_on() {
     let _watch = Watch::add(&file(1));
-    let code = sh!("bpftool prog dump xlated name enter_read");
+    let code = sh!("bpftool prog dump xlated id {}", read_program().unwrap());
     let is_heading = |line: &str| !line.starts_with(';') && line.ends_with("):");
     let lines = code.lines().skip_while(|line| !(is_heading(line) && line.contains(" read_u64(")));
     let body: Vec<_> = lines.skip(1).take_while(|line| !is_heading(line)).collect();
@@ -107,10 +115,10 @@ fn a_killed_server_leaves_nothing_attached() {
         "until [ -e {stop} ]; do cmp {path} {path}; head -c1 {path} > /dev/null; done"
     ));
     eventually("there is I/O", || watch.stat("seen") > 0);
-    assert!(hooked().contains("ext4") && sh!("bpftool prog").contains("enter_read"));
+    assert!(hooked().contains("ext4") && read_program().is_some());
     sh!("kill -9 $(cat /run/iotracer.pid); flock /run/iotracer.pid true");
     eventually("the hooks are gone", || !hooked().contains("ext4"));
-    eventually("the programs are gone", || !sh!("bpftool prog").contains("enter_read"));
+    eventually("the programs are gone", || read_program().is_none());
     fs::write(stop, "").unwrap();
     assert_eq!(reader.wait(), Some(0));
 

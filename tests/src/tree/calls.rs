@@ -4,7 +4,7 @@ use crate::support::{
     KIB, MIB, aio,
     disk::Device,
     files::{self, Buffer, file, file_in},
-    fio, retry,
+    fio,
     shell::sh,
     trial, trials,
     watch::{Watch, bytes, file_ranges, sorted},
@@ -136,18 +136,16 @@ fn uring_modes_give_each_request_once() {
         [("--sqthread_poll=1", 1), ("--fixedbufs=1 --registerfiles=1", 1), ("--force_async=1", 4)]
     {
         for direct in [0, 1].repeat(jobs) {
-            retry::part(|| {
-                let path = file(MIB / jobs as u64);
-                let watch = Watch::add(&path);
-                let options = "--ioengine=io_uring --rw=randrw --bs=4k --iodepth=16";
-                let job = [(&*path, format!("{options} --direct={direct} {mode}"))];
-                let log = fio::run(&job).remove(0);
-                assert_eq!(sorted(watch.vfs()), sorted(log), "{job:?}");
-                let calls = watch.lines().into_iter().filter(|line| !line.blk);
-                let mut pids: Vec<_> = calls.map(|line| line.pid).collect();
-                pids.dedup();
-                assert_eq!(pids.len(), 1, "{job:?}");
-            });
+            let path = file(MIB / jobs as u64);
+            let watch = Watch::add(&path);
+            let options = "--ioengine=io_uring --rw=randrw --bs=4k --iodepth=16";
+            let job = [(&*path, format!("{options} --direct={direct} {mode}"))];
+            let log = fio::run(&job).remove(0);
+            assert_eq!(sorted(watch.vfs()), sorted(log), "{job:?}");
+            let calls = watch.lines().into_iter().filter(|line| !line.blk);
+            let mut pids: Vec<_> = calls.map(|line| line.pid).collect();
+            pids.dedup();
+            assert_eq!(pids.len(), 1, "{job:?}");
         }
     }
 }

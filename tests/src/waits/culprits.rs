@@ -4,10 +4,9 @@ use super::{
     Stage,
     stalls::{self, Stall, record},
 };
-use crate::support::{disk::Device, files, process::Cgroup, retry, trials};
+use crate::support::{disk::Device, files, process::Cgroup, trials};
 use libtest_mimic::Trial;
 use serde_json::Value;
-use std::cell::RefCell;
 
 pub(super) fn trials() -> Vec<Trial> {
     trials![the_culprit_is_named_in_19_of_20_stalls, nobody_is_named_in_20_stalls_without_one]
@@ -19,31 +18,29 @@ fn stage_20(
     on_narrow: &[&dyn Fn(&Stage) -> Stall],
     on_suspendable: &[&dyn Fn(&Stage) -> Stall],
 ) -> Vec<(Stall, Value, Vec<u64>)> {
-    let all = RefCell::new(Vec::new());
+    let mut all = Vec::new();
     for kind in ["ext4", "xfs"] {
         for (ways, device) in
             [(on_narrow, stalls::narrow_disk()), (on_suspendable, Device::linear())]
         {
             let stage = Stage::new(device.format(kind));
             let _bystander = stalls::bystander(&stage);
-            retry::part(|| {
-                let (stalls, episode) =
-                    record(|| Vec::from_iter(ways.iter().chain(ways).map(|way| way(&stage))));
-                for stall in stalls {
-                    let waits =
-                        episode.trace.events.iter().filter(|event| event.0["pid"] == stall.victim);
-                    let (named, call) = (
-                        waits.filter_map(|wait| wait.0["blocker_pid"].as_u64()),
-                        stall.slowest(&episode),
-                    );
-                    let named = named.collect();
-                    all.borrow_mut().push((stall, call, named));
-                }
-            });
+            let (stalls, episode) =
+                record(|| Vec::from_iter(ways.iter().chain(ways).map(|way| way(&stage))));
+            for stall in stalls {
+                let waits =
+                    episode.trace.events.iter().filter(|event| event.0["pid"] == stall.victim);
+                let (named, call) = (
+                    waits.filter_map(|wait| wait.0["blocker_pid"].as_u64()),
+                    stall.slowest(&episode),
+                );
+                let named = named.collect();
+                all.push((stall, call, named));
+            }
         }
     }
-    assert_eq!(all.borrow().len(), 20);
-    all.into_inner()
+    assert_eq!(all.len(), 20);
+    all
 }
 
 fn with_few_dirty_pages(stage: &Stage, has_neighbour: bool) -> Stall {

@@ -11,7 +11,6 @@ use crate::support::{
     files::{self, Buffer, file_in, unique},
     kernel,
     process::{Cgroup, Process},
-    retry,
     servers::{Fuse, mount_nfs},
     shell::{Undo, sh},
     trace::total,
@@ -57,17 +56,15 @@ pub(super) fn trials() -> Vec<Trial> {
 /// of its slow ones, because a busy host can hold up any single call.
 #[track_caller]
 fn check(kind: &str, stage: impl Fn() -> Stall, more: impl Fn(&Stall, &Value, &Episode)) {
-    retry::part(|| {
-        let (stall, episode) = record(&stage);
-        let mut calls = episode.calls(stall.victim, stall.op);
-        let slowest_ns = calls[0]["duration_ns"].as_u64().unwrap();
-        calls.retain(|call| call["duration_ns"].as_u64().unwrap() > slowest_ns / 4);
-        calls.sort_by(|a, b| share(a, kind).total_cmp(&share(b, kind)));
-        let call = &calls[calls.len() / 2];
-        assert!(share(call, kind) >= 0.8, "{kind}: {call:#}");
-        print!("{kind} {:.0}%, ", 100.0 * share(call, kind));
-        more(&stall, call, &episode);
-    });
+    let (stall, episode) = record(&stage);
+    let mut calls = episode.calls(stall.victim, stall.op);
+    let slowest_ns = calls[0]["duration_ns"].as_u64().unwrap();
+    calls.retain(|call| call["duration_ns"].as_u64().unwrap() > slowest_ns / 4);
+    calls.sort_by(|a, b| share(a, kind).total_cmp(&share(b, kind)));
+    let call = &calls[calls.len() / 2];
+    assert!(share(call, kind) >= 0.8, "{kind}: {call:#}");
+    print!("{kind} {:.0}%, ", 100.0 * share(call, kind));
+    more(&stall, call, &episode);
 }
 
 fn is_blamed(stall: &Stall, call: &Value, _: &Episode) {

@@ -2,7 +2,6 @@
 
 use crate::support::{
     files::{self, directory, unique},
-    retry,
     shell::{compile, sh},
     trace::{Event, Recorder, Trace},
     trials,
@@ -55,63 +54,56 @@ fn stacks_reach_main_in_programs_of_every_kind() {
         (&|path| format!("{stripped} {path}"), false),
     ];
     for (command, has_lines) in ways {
-        retry::part(|| {
-            let path = unique(&format!("{top}/log"));
-            let selection = recorder.select_below(&top, || drop(sh!("{}", command(&path))));
-            let trace = Trace::export(&selection).complete();
-            let writes = trace.on(&path, "VFS", "write");
-            assert_eq!((writes.len(), whole_share(&writes)), (320, 1.0), "{:?}", writes[0]);
-            if !has_lines {
-                let name = stripped.rsplit('/').next().unwrap();
-                let is_nameless = writes[0].text("stack").contains(&format!(";{name}+0x"));
-                return assert!(is_nameless && !writes[0].has("source"), "{:?}", writes[0]);
-            }
-            assert!(
-                writes[2].text("stack").contains(";main;commit;append;append;append;put;"),
-                "{:?}",
-                writes[2]
-            );
-            assert!(writes.iter().all(|write| write.text("source").ends_with(&format!(":{line}"))));
-            let diagnosis: Value =
-                serde_json::from_str(&sh!("iotracectl diagnose --json {selection}")).unwrap();
-            let finding = diagnosis["findings"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .find(|it| it["rule"] == "small-writes");
-            assert_eq!(finding.unwrap()["source"], writes[0].text("source"));
-        });
+        let path = unique(&format!("{top}/log"));
+        let selection = recorder.select_below(&top, || drop(sh!("{}", command(&path))));
+        let trace = Trace::export(&selection).complete();
+        let writes = trace.on(&path, "VFS", "write");
+        assert_eq!((writes.len(), whole_share(&writes)), (320, 1.0), "{:?}", writes[0]);
+        if !has_lines {
+            let name = stripped.rsplit('/').next().unwrap();
+            let is_nameless = writes[0].text("stack").contains(&format!(";{name}+0x"));
+            assert!(is_nameless && !writes[0].has("source"), "{:?}", writes[0]);
+            continue;
+        }
+        assert!(
+            writes[2].text("stack").contains(";main;commit;append;append;append;put;"),
+            "{:?}",
+            writes[2]
+        );
+        assert!(writes.iter().all(|write| write.text("source").ends_with(&format!(":{line}"))));
+        let diagnosis: Value =
+            serde_json::from_str(&sh!("iotracectl diagnose --json {selection}")).unwrap();
+        let finding = diagnosis["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["rule"] == "small-writes");
+        assert_eq!(finding.unwrap()["source"], writes[0].text("source"));
     }
 
-    retry::part(|| {
-        let (inserts, name) =
-            ("insert into t values (1);".repeat(20), unique(&format!("{top}/db")));
-        let own = unique(&format!("{top}/own"));
-        let selection = recorder.select_below(&top, || {
-            sh!("sqlite3 {name} 'create table t(a); {inserts}'
+    let (inserts, name) = ("insert into t values (1);".repeat(20), unique(&format!("{top}/db")));
+    let own = unique(&format!("{top}/own"));
+    let selection = recorder.select_below(&top, || {
+        sh!("sqlite3 {name} 'create table t(a); {inserts}'
                  db_bench --db={name}.rocks --benchmarks=fillseq --num=100 2>&1");
-            files::file_in(&top, own.rsplit('/').next().unwrap(), 1);
-        });
-        let trace = Trace::export(&selection).complete();
-        let by = |comm| {
-            Vec::from_iter(
-                trace
-                    .events
-                    .iter()
-                    .filter(|it| it.text("level") == "VFS" && it.text("comm") == comm),
-            )
-        };
-        let shares = ["sqlite3", "db_bench"].map(|comm| whole_share(&by(comm)));
-        print!("{shares:?} whole, ");
-        assert!(shares.iter().all(|&share| share >= 0.99), "{:?}", by("sqlite3"));
-        assert!(by("db_bench").iter().any(|call| call.text("stack").contains(";rocksdb::")));
-        // This program was running before the recording was.
-        let stack = trace.on(&own, "VFS", "write")[0].text("stack");
-        assert!(
-            stack.contains(";main;") && stack.contains(";conformance::support::files::file_in;"),
-            "{stack}"
-        );
+        files::file_in(&top, own.rsplit('/').next().unwrap(), 1);
     });
+    let trace = Trace::export(&selection).complete();
+    let by = |comm| {
+        Vec::from_iter(
+            trace.events.iter().filter(|it| it.text("level") == "VFS" && it.text("comm") == comm),
+        )
+    };
+    let shares = ["sqlite3", "db_bench"].map(|comm| whole_share(&by(comm)));
+    print!("{shares:?} whole, ");
+    assert!(shares.iter().all(|&share| share >= 0.99), "{:?}", by("sqlite3"));
+    assert!(by("db_bench").iter().any(|call| call.text("stack").contains(";rocksdb::")));
+    // This program was running before the recording was.
+    let stack = trace.on(&own, "VFS", "write")[0].text("stack");
+    assert!(
+        stack.contains(";main;") && stack.contains(";conformance::support::files::file_in;"),
+        "{stack}"
+    );
     let file = recorder.file.clone();
     recorder.interrupt();
     sh!("grep -q commit {file} && ! grep -q hunter2 {file}");

@@ -15,11 +15,23 @@ use nix::{
     sys::signal::Signal,
 };
 use serde_json::Value;
-use std::{fs::File, sync::atomic::Ordering::Relaxed, thread::sleep, time::Duration};
+use std::{
+    fs::{self, File},
+    io::{Read, Write},
+    net::TcpStream,
+    sync::atomic::Ordering::Relaxed,
+    thread::sleep,
+    time::Duration,
+};
 
 /// One cycle in so many gets most of the commands, and so ends with hooks attached. Attaching takes
 /// an emulated guest many seconds.
 pub(super) const LONG_EVERY: u64 = 5;
+
+const METRICS: &str = "127.0.0.1:9469";
+
+/// What recorders record, in turn.
+const SUBJECTS: [&str; 4] = ["--all --waits", "/mnt", "--waits --metadata /mnt", "--all"];
 
 pub(super) fn repeat(run: &Run, mut rng: Rng) {
     let (rng, ledger) = (&mut rng, files::file_in(SHARED, PRIVATE, 4096));
@@ -27,12 +39,16 @@ pub(super) fn repeat(run: &Run, mut rng: Rng) {
         start(run, rng);
         let cycle = run.cycles.fetch_add(1, Relaxed);
         if cycle.is_multiple_of(LONG_EVERY) {
-            match cycle / LONG_EVERY % 4 {
-                0 => record_and_balance(rng, &ledger),
-                2 => kill_a_recorder(rng, cycle / LONG_EVERY % 8 == 2),
+            let (round, step) = (cycle / LONG_EVERY / 4, cycle / LONG_EVERY % 4);
+            let subject = |shift| SUBJECTS[(round + shift) as usize % SUBJECTS.len()];
+            match step {
+                0 => record_and_balance(rng, subject(0), &ledger),
+                2 => kill_a_recorder(rng, subject(2), round % 3 == 0),
+                3 if round % 2 == 0 => monitor_and_balance(rng, &ledger),
                 _ => watch_and_balance(rng, &ledger),
             }
-            run.recorders.fetch_add(u64::from(cycle.is_multiple_of(2 * LONG_EVERY)), Relaxed);
+            run.recorders
+                .fetch_add(u64::from(step % 2 == 0 || (step, round % 2) == (3, 0)), Relaxed);
             while run.due() < run.share() || run.commands.load(Relaxed) < run.commands_wanted() {
                 sleep(Duration::from_millis(20));
             }
@@ -88,8 +104,8 @@ fn watch_and_balance(rng: &mut Rng, ledger: &str) {
     assert!(seen <= done && done <= seen + missed, "{done} reads, {seen} seen, {missed} missed");
 }
 
-fn record_and_balance(rng: &mut Rng, ledger: &str) {
-    let mut recorder = Recorder::start("/mnt");
+fn record_and_balance(rng: &mut Rng, subject: &str, ledger: &str) {
+    let mut recorder = Recorder::start(subject);
     if backend() == Backend::Module {
         fails(1, "in use", "rmmod iotracer");
     }
@@ -97,7 +113,43 @@ fn record_and_balance(rng: &mut Rng, ledger: &str) {
     sleep(Duration::from_millis(rng.u64(..3000)));
     recorder.process.signal(Signal::SIGINT);
     assert_eq!(recorder.process.wait(), Some(0));
-    let file = &recorder.file;
+    balance(&recorder.file, ledger, done);
+}
+
+/// Has a monitor of the whole machine serve its metrics and save a trace, and then ends or kills it.
+fn monitor_and_balance(rng: &mut Rng, ledger: &str) {
+    let (folder, messages) = (files::unique("/tmp/flights"), files::unique("/tmp/messages"));
+    let mut monitor = Background::start(&format!(
+        "exec iotracectl --backend {} monitor --dir {folder} --slower 1h --before 10m --listen {METRICS} 2> {messages}",
+        backend().name()
+    ));
+    let await_words = |words: &str| loop {
+        let said = fs::read_to_string(&messages).unwrap_or_default();
+        if said.contains(words) {
+            break;
+        }
+        assert!(monitor.is_running(), "{said}");
+        sleep(Duration::from_millis(100));
+    };
+    await_words("Recording");
+    let done = read_some(rng, ledger);
+    sleep(Duration::from_millis(rng.u64(1000..3000)));
+    let (mut socket, mut metrics) = (TcpStream::connect(METRICS).unwrap(), String::new());
+    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    socket.read_to_string(&mut metrics).unwrap();
+    assert!(metrics.contains("iotracer_calls_total"), "{metrics}");
+    sh!("kill -USR1 {}", monitor.id());
+    await_words("saved ");
+    if rng.bool() {
+        monitor.signal(Signal::SIGTERM);
+        assert_eq!(monitor.wait(), Some(0));
+    }
+    drop(monitor);
+    balance(&format!("{folder}/*.trace"), ledger, done);
+}
+
+/// Compares a trace with the reads that were `done`, and removes it.
+fn balance(file: &str, ledger: &str, done: u64) {
     let report = sh!("iotracectl report --json --path {ledger} {file}; rm {file}");
     let report: Value = serde_json::from_str(&report).unwrap();
     let seen = report["files"][0]["vfs"]["reads"].as_u64().unwrap_or(0);
@@ -106,10 +158,11 @@ fn record_and_balance(rng: &mut Rng, ledger: &str) {
 }
 
 /// Kills one at any point, perhaps while it attaches, and perhaps after memory has run out.
-fn kill_a_recorder(rng: &mut Rng, is_scarce: bool) {
+fn kill_a_recorder(rng: &mut Rng, subject: &str, is_scarce: bool) {
     let (file, record) = (files::unique("/tmp/trace"), record());
     let limit = if is_scarce { faults::scarcity(rng) } else { "true".into() };
-    let recorder = Background::start(&format!("{limit}; exec {record} -o {file} /mnt 2>/dev/null"));
+    let recorder =
+        Background::start(&format!("{limit}; exec {record} -o {file} {subject} 2>/dev/null"));
     sleep(Duration::from_millis(rng.u64(..15_000)));
     drop(recorder);
     let opened = run_script(&format!("[ ! -s {file} ] || iotracectl report {file}; rm -f {file}"));

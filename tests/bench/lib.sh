@@ -3,7 +3,7 @@
 
 [[ -e /opt/iotracer/vm ]] || { echo "Run this with 'make bench'." >&2 && exit 2; }
 
-# start SIGN COMMAND...: starts a tracer, and returns once it has said SIGN in /tmp/said.
+# start SIGN COMMAND...: starts a tracer, and returns `settle` seconds after it has said SIGN in /tmp/said.
 start() {
     : >/tmp/said
     "${@:2}" >>/tmp/said 2>&1 &
@@ -12,7 +12,7 @@ start() {
         kill -0 "$tracer" || { cat /tmp/said && exit 1; }
         sleep 0.5
     done
-    sleep 1
+    sleep "${settle:-1}"
 }
 
 # record BACKEND PATH...
@@ -32,8 +32,13 @@ check_losses() {
     exit 1
 }
 
+# For a guest with --icount, where waiting takes no time: eBPF is measured after the minute for which it
+# has its spare programs on trial.
+measure_steady_state() { settle=63; }
+
 # Makes /mnt/watched/f and /mnt/others/f on a disk in memory, for /tmp/reader.
 set_up_reads() {
+    measure_steady_state
     modprobe null_blk memory_backed=1 gb=1 irqmode=0
     mkfs.ext4 -q -E lazy_itable_init=0,nodiscard /dev/nullb0
     mount -o noatime /dev/nullb0 /mnt
@@ -51,17 +56,5 @@ wrapper=()
 # The time that all tasks have run.
 busy() { awk '$1 == "cpu0" { print $8 }' /proc/schedstat; }
 
-# per_call CALLS FILE [direct]: the difference between the cheapest long run and the cheapest short one,
-# each with time for the tracer to catch up.
-per_call() {
-    local -A least
-    local many=$1 calls start cost
-    for calls in {100,$((many + 100))}{,,}; do
-        start=$(busy)
-        "${wrapper[@]}" /tmp/reader "$2" "$calls" "${@:3}"
-        sleep 0.6
-        cost=$(($(busy) - start))
-        ((cost >= ${least[$calls]:-cost + 1})) || least[$calls]=$cost
-    done
-    echo $(((least[$((many + 100))] - least[100]) / many))
-}
+# per_call CALLS FILE [MODE]: the instructions of one, as `reader` measures them.
+per_call() { "${wrapper[@]}" /tmp/reader "$2" "$1" "${@:3}"; }

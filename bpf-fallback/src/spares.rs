@@ -40,10 +40,14 @@ const IN_INTERRUPTS: [Event; 11] = [
     Event::UringTaskAdd,
 ];
 
-/// What else is on the path of every read or write.
-const FREQUENT: [Probe; 4] = [
+/// What else is on the path of every read, write or sync.
+const FREQUENT: [Probe; 8] = [
     Probe::Call(CallKind::Read),
     Probe::Call(CallKind::Write),
+    Probe::Call(CallKind::Sync),
+    Probe::Event(Event::CacheMissed),
+    Probe::Event(Event::Jbd2Awaited),
+    Probe::Event(Event::XfsLogAwaited),
     Probe::Event(Event::BioSubmitted),
     Probe::Event(Event::DirectBioMade),
 ];

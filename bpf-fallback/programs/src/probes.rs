@@ -16,12 +16,13 @@ use iotracer_common::{
     hooks::probes::{Event, for_each_probe},
 };
 
-/// Declares a program. Its section says what it can be attached to.
+/// Declares a program. Its section says what it can be attached to. Each has its own, because the loader's
+/// parser copies the line numbers of a whole section for every function in it.
 macro_rules! program {
     ($section:literal, $prefix:literal, $row:ident, |$context:ident| $body:expr) => {
         const _: () = {
             #[unsafe(export_name = concat!($prefix, stringify!($row)))]
-            #[unsafe(link_section = $section)]
+            #[unsafe(link_section = concat!($section, "/", $prefix, stringify!($row)))]
             extern "C" fn $row(context: *mut c_void) -> i32 {
                 let $context = &Context(context);
                 $body;

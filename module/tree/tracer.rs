@@ -99,7 +99,7 @@ impl Tracer {
         match owner.attribution? {
             Attribution::File => self.index.deliver(owner.inode.address(), &event()),
             Attribution::Call => {
-                let nowait = info.flags(m).contains(BioFlags::NOWAIT);
+                let nowait = BioInfo::flags(m, bio).contains(BioFlags::NOWAIT);
                 let is_for = |&superblock: &_| is_device_of(&info, superblock);
                 self.pairing().direct_bio(thread, direction, nowait, is_for, event);
             }

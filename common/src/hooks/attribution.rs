@@ -21,7 +21,6 @@ const REQ_OP_WRITE_ZEROES: u64 = 9;
 pub struct BioInfo {
     /// Its operation.
     pub op: BioOp,
-    opf: u64,
     /// Its device.
     pub device: DevT,
     /// That device's `bd_holder`.
@@ -54,13 +53,13 @@ impl BioInfo {
             other if other == m.constant(Constant::ZoneAppend) => BioOp::Write,
             _ => return None,
         };
-        Some(Self { op, opf, device, holder, size: m.load(bio, f::BI_SIZE) })
+        Some(Self { op, device, holder, size: m.load(bio, f::BI_SIZE) })
     }
 
-    /// Those of its flags that are `REQ_` flags. Most bios are turned down without them.
+    /// Those of a bio's flags that are `REQ_` flags. Most bios are turned down without them.
     #[inline(always)]
-    pub fn flags(&self, m: impl Memory) -> BioFlags {
-        let opf = self.opf;
+    pub fn flags<M: Memory>(m: M, bio: M::Trusted<Bio>) -> BioFlags {
+        let opf = m.load(bio, f::BI_OPF);
         BioFlags::SYNC.when(m.test_bit(Constant::Sync, opf))
             | BioFlags::META.when(m.test_bit(Constant::Meta, opf))
             | BioFlags::IDLE.when(m.test_bit(Constant::Idle, opf))
@@ -156,7 +155,7 @@ pub fn page_owner<M: Memory>(m: M, bio: M::Trusted<Bio>, info: &BioInfo) -> Page
 pub(super) fn page_owner_by<M: Memory>(
     m: M,
     bio: M::Trusted<Bio>,
-    info @ &BioInfo { op, device, holder, .. }: &BioInfo,
+    &BioInfo { op, device, holder, .. }: &BioInfo,
     examine: impl FnOnce(ExaminePage) -> PageOwner,
 ) -> PageOwner {
     // Only direct I/O pins the memory of a process, so those pages need no look.
@@ -168,7 +167,7 @@ pub(super) fn page_owner_by<M: Memory>(
         entry,
         done,
         writes: op == BioOp::Write,
-        flags: info.flags(m),
+        flags: BioInfo::flags(m, bio),
         device,
         holder,
     })

@@ -93,6 +93,7 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
     {
         return None;
     }
+    let flags = BioInfo::flags(k, bio) | BioFlags::OPAQUE.when(owner.is_opaque);
     let is_written = ring::begin(
         k,
         #[inline(always)]
@@ -106,9 +107,7 @@ fn write<K: Kernel>(k: K, bio: K::Trusted<Bio>) -> Option<()> {
                 position: view.position(),
                 op: info.op,
                 attribution: owner.attribution,
-                flags: info.flags(k)
-                    | BioFlags::OPAQUE.when(owner.is_opaque)
-                    | BioFlags::BORROWS.when(view.own_vector() == 0),
+                flags: flags | BioFlags::BORROWS.when(view.own_vector() == 0),
                 device,
                 sector: k.load(bio, f::BI_SECTOR),
                 size: info.size.into(),

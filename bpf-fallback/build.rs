@@ -1,7 +1,13 @@
 //! Builds the eBPF programs: with the user's own toolchain if it can, else with the cached one.
 
+use object::{
+    build::elf::{Builder, SectionData},
+    elf::SHT_STRTAB,
+};
 use std::{
     env,
+    error::Error,
+    fs,
     path::{Path, PathBuf},
     process::{self, Command},
 };
@@ -37,7 +43,27 @@ fn main() {
     if status != Some(0) {
         process::exit(1);
     }
-    println!("cargo::rustc-env=PROGRAMS={output}/{target}/release/programs");
+    let stripped = format!("{output}/programs");
+    strip(&format!("{output}/{target}/release/programs"), &stripped)
+        .expect("cannot strip the programs");
+    println!("cargo::rustc-env=PROGRAMS={stripped}");
+}
+
+/// The linker needs DWARF to make BTF from, and leaves it in. It is four fifths of the file.
+fn strip(from: &str, to: &str) -> Result<(), Box<dyn Error>> {
+    let (whole, mut stripped) = (fs::read(from)?, Vec::new());
+    let mut file = Builder::read(&*whole)?;
+    for section in file.sections.iter_mut() {
+        let name = section.name.strip_prefix(b".rel").unwrap_or(&section.name);
+        section.delete |= name.starts_with(b".debug_");
+    }
+    file.delete_orphans();
+    // LLVM keeps the sections' names with the symbols', and the writer wants them apart.
+    let names = file.sections.add();
+    (names.name, names.sh_type, names.data) =
+        (".shstrtab".into(), SHT_STRTAB, SectionData::SectionString);
+    file.write(&mut stripped)?;
+    Ok(fs::write(to, stripped)?)
 }
 
 fn run(project: &Path, script: &str, arguments: &[&str]) -> Option<i32> {

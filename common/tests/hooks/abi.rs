@@ -20,7 +20,7 @@ fn parse(kind: u8, words: &[u64]) -> Option<Record> {
 
 #[test]
 fn fields_share_their_words_where_this_version_has_them() {
-    assert_eq!(VERSION, 4);
+    assert_eq!(VERSION, 5);
     let begin =
         Begin { kind: CallKind::Sync, flags: CallFlags::DSYNC, detail: 7, ..Begin::default() };
     assert_eq!(encode(begin).1[2], 0x0000_0007_0000_0806);

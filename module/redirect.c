@@ -49,8 +49,8 @@ struct redirect_probe {
 };
 
 /* Nothing sleeps before the body or after it, so a grace period of Tasks RCU waits for both parts. */
-static __nocfi noinline notrace ssize_t wrap(struct kiocb *kiocb, struct iov_iter *iter,
-					     const struct redirect *redirect)
+static noinline notrace ssize_t wrap(struct kiocb *kiocb, struct iov_iter *iter,
+				     const struct redirect *redirect)
 {
 	struct redirect_probe *probe = redirect->probe;
 	const void *context = redirect->target.context;
@@ -115,13 +115,13 @@ static void notrace on_redirect(unsigned long ip, unsigned long parent_ip, struc
 }
 
 /*
- * A function's body has no landing pad for an indirect call. With IBT it is not only the wrapper that
- * would fault: so would anybody's eBPF trampoline on the function, which calls the body that way
- * for as long as the function may be redirected.
+ * A function's body has neither a kCFI type nor a landing pad for an indirect call. With IBT it is not
+ * only the wrapper that would fault: so would anybody's eBPF trampoline on the function, which calls
+ * the body that way for as long as the function may be redirected.
  */
 static bool can_redirect(void)
 {
-#if defined(CONFIG_X86_64) && defined(CONFIG_DYNAMIC_FTRACE_WITH_ARGS)
+#if defined(CONFIG_X86_64) && defined(CONFIG_DYNAMIC_FTRACE_WITH_ARGS) && !defined(CONFIG_CFI)
 	return !(IS_ENABLED(CONFIG_X86_KERNEL_IBT) && cpu_feature_enabled(X86_FEATURE_IBT));
 #else
 	return false;

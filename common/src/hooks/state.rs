@@ -9,8 +9,6 @@ use super::{Kernel, layout as f, set::Set};
 pub struct State<W> {
     /// Is mixed into `filter_cache`, so that changing it empties that.
     pub(super) epoch: W,
-    /// Counts what can make a filter result wrong while it is being computed.
-    pub(super) changes: W,
     /// The process whose own calls are left out.
     pub(super) recorder: W,
     /// The id of the only cgroup that is recorded, and one more than its level once that is known.
@@ -20,6 +18,9 @@ pub struct State<W> {
     pub(super) min_duration_ns: W,
     /// The devices and holders of watched filesystems, and watched devices.
     pub(super) devices: Set<W, 4, { 1 << 10 }>,
+    /// Counts what can make a filter result wrong while it is being computed. Every rename writes it, so
+    /// it has a cache line to itself, between two sets.
+    pub(super) changes: W,
     /// The superblocks whose files have persistent keys.
     pub(super) superblocks: Set<W, 4, { 1 << 10 }>,
     /// The cookie of each slot of `superblocks`, which is 0 while that is vacant.

@@ -8,7 +8,7 @@ use crate::support::{
     fio::FIO,
     preempt_fully,
     shell::sh,
-    trace::{Recorder, Trace, end_shared},
+    trace::{Recorder, Trace, end_shared, with_shared},
     trials,
 };
 use libtest_mimic::Trial;
@@ -21,7 +21,11 @@ use std::{collections::BTreeMap, os::unix::fs::FileExt, thread};
 const READS: u64 = 6000;
 
 pub(super) fn trials() -> Vec<Trial> {
-    trials![a_spare_covers_what_is_skipped, without_spares_no_call_gets_anothers_result]
+    trials![
+        preempted_callers_do_not_mix,
+        a_spare_covers_what_is_skipped,
+        without_spares_no_call_gets_anothers_result
+    ]
 }
 
 /// Has so many threads read on one CPU. Each read's size follows from its offset, and is not the last one's.
@@ -108,4 +112,30 @@ fn without_spares_no_call_gets_anothers_result() {
         |cause: &String| ["skipped", "unpaired", "buffer-full", "end-lost"].contains(&&**cause);
     assert!(lost.keys().all(is_of_no_table), "{lost:?}");
     recorder.interrupt();
+}
+
+fn preempted_callers_do_not_mix() {
+    let _undo = preempt_fully();
+    let path = file(100);
+    let reader = |size| {
+        format!(
+            "taskset 1 python3 -Sc 'import os; f = os.open(\"{path}\", 0)\nfor _ in range(4000): os.pread(f, {size}, {size}0)'"
+        )
+    };
+    let trace = with_shared(|recorder| {
+        recorder.during(|| drop(sh!("{} & {}; wait", reader(1), reader(2))))
+    });
+    let reads: Vec<_> =
+        trace.on(&path, "VFS", "read").into_iter().filter(|read| read.has("size")).collect();
+    assert!(
+        reads.len() <= 8000 && reads.len() as u64 + trace.lost() >= 8000,
+        "{} and {}",
+        reads.len(),
+        trace.lost()
+    );
+    let first = reads[0];
+    for read in reads {
+        assert_eq!(read.number("offset"), 10 * read.number("size"));
+        assert_eq!(read.number("pid") == first.number("pid"), read.range() == first.range());
+    }
 }

@@ -5,6 +5,7 @@ use crate::support::{
     disk::Device,
     eventually,
     files::{self, file},
+    hooked,
     shell::{Background, Undo, fails, run, sh},
     trace::{Recorder, end_shared},
     trials,
@@ -47,8 +48,7 @@ fn can_redirect() -> bool {
 
 /// Whether ftrace says that somebody may change where ext4's reads go.
 fn is_redirected() -> bool {
-    let hooked = fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap();
-    hooked.lines().any(|line| line.starts_with("ext4_file_read_iter ") && line.contains(" I "))
+    hooked().lines().any(|line| line.starts_with("ext4_file_read_iter ") && line.contains(" I "))
 }
 
 /// A descriptor of our own for a recorder's open `/dev/iotracer`.
@@ -73,7 +73,7 @@ fn kill(mut recorder: Recorder) {
 }
 
 fn hooked_functions() -> usize {
-    fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap().lines().count()
+    hooked().lines().count()
 }
 
 fn a_recording_keeps_the_module_loaded() {

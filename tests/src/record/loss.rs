@@ -6,6 +6,7 @@ use crate::support::{
     eventually,
     files::{self, directory, file, file_in},
     fio::FIO,
+    hooked,
     shell::{Undo, run, sh},
     trace::{Trace, await_mount, end_shared, record, recorded, with_shared},
     trials,
@@ -130,7 +131,6 @@ fn a_killed_recorder_leaves_its_events() {
         seen.complete();
     }
     let trace = with_shared(|recorder| recorder.file.clone());
-    let hooked = || sh!("cat /sys/kernel/tracing/enabled_functions");
     assert!(hooked().contains("ext4_file_write_iter"));
     end_shared();
     let exported =

@@ -5,6 +5,7 @@ use crate::support::{
     disk::Device,
     eventually,
     files::{self, file_in},
+    hooked,
     shell::{Background, Undo, run, sh},
     trace::{Recorder, Trace, caveats, end_shared, record},
     trials,
@@ -22,7 +23,7 @@ pub(super) fn trials() -> Vec<Trial> {
 }
 
 fn is_hooked() -> bool {
-    sh!("cat /sys/kernel/tracing/enabled_functions").contains("submit_bio")
+    hooked().contains("submit_bio")
 }
 
 fn is_asleep(pid: u32) -> bool {

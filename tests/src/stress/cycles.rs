@@ -8,6 +8,7 @@ use crate::support::{
     shell::{Background, fails, run as run_script, sh},
     trace::{Recorder, record},
     watch::Watch,
+    watching::Watching,
 };
 use fastrand::Rng;
 use nix::{
@@ -15,14 +16,7 @@ use nix::{
     sys::signal::Signal,
 };
 use serde_json::Value;
-use std::{
-    fs::{self, File},
-    io::{Read, Write},
-    net::TcpStream,
-    sync::atomic::Ordering::Relaxed,
-    thread::sleep,
-    time::Duration,
-};
+use std::{fs::File, sync::atomic::Ordering::Relaxed, thread::sleep, time::Duration};
 
 /// One cycle in so many gets most of the commands, and so ends with hooks attached. Attaching takes
 /// an emulated guest many seconds.
@@ -118,31 +112,18 @@ fn record_and_balance(rng: &mut Rng, subject: &str, ledger: &str) {
 
 /// Has a monitor of the whole machine serve its metrics and save a trace, and then ends or kills it.
 fn monitor_and_balance(rng: &mut Rng, ledger: &str) {
-    let (folder, messages) = (files::unique("/tmp/flights"), files::unique("/tmp/messages"));
-    let mut monitor = Background::start(&format!(
-        "exec iotracectl --backend {} monitor --dir {folder} --slower 1h --before 10m --listen {METRICS} 2> {messages}",
-        backend().name()
+    let folder = files::unique("/tmp/flights");
+    let mut monitor = Watching::start(&format!(
+        "monitor --dir {folder} --slower 1h --before 10m --listen {METRICS}"
     ));
-    let await_words = |words: &str| loop {
-        let said = fs::read_to_string(&messages).unwrap_or_default();
-        if said.contains(words) {
-            break;
-        }
-        assert!(monitor.is_running(), "{said}");
-        sleep(Duration::from_millis(100));
-    };
-    await_words("Recording");
     let done = read_some(rng, ledger);
     sleep(Duration::from_millis(rng.u64(1000..3000)));
-    let (mut socket, mut metrics) = (TcpStream::connect(METRICS).unwrap(), String::new());
-    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    socket.read_to_string(&mut metrics).unwrap();
+    let metrics = sh!("busybox wget -qO- http://{METRICS}/metrics");
     assert!(metrics.contains("iotracer_calls_total"), "{metrics}");
-    sh!("kill -USR1 {}", monitor.id());
-    await_words("saved ");
+    monitor.process.signal(Signal::SIGUSR1);
+    monitor.await_saying("saved ", 1);
     if rng.bool() {
-        monitor.signal(Signal::SIGTERM);
-        assert_eq!(monitor.wait(), Some(0));
+        monitor.stop();
     }
     drop(monitor);
     balance(&format!("{folder}/*.trace"), ledger, done);

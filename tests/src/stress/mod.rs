@@ -14,6 +14,7 @@ use crate::support::{
     eventually,
     files::{self, file},
     fio::FIO,
+    hooked,
     shell::{Background, sh},
 };
 use fastrand::Rng;
@@ -95,7 +96,6 @@ pub(crate) fn run(seed: u64, amount: Amount) {
     }));
     let _partitions = filesystems::prepare();
     faults::prepare();
-    let hooked = || fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap();
     let (hooked_before, busy_files) = (hooked(), [file(MIB), file(MIB), file(MIB)]);
     let (trigger, results) = (files::unique("/tmp/done"), files::unique("/tmp/fio"));
     let [first, second, third] = &busy_files;

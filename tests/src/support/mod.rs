@@ -11,6 +11,7 @@ pub(crate) mod shell;
 pub(crate) mod squashfs;
 pub(crate) mod trace;
 pub(crate) mod watch;
+pub(crate) mod watching;
 
 use backend::Backend;
 use libtest_mimic::Trial;
@@ -74,4 +75,9 @@ pub(crate) fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// ftrace's list of the functions that anybody has hooked.
+pub(crate) fn hooked() -> String {
+    std::fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap()
 }

@@ -6,7 +6,7 @@ use crate::support::{
     disk::Device,
     eventually,
     files::{self, SHARED, file, file_in},
-    fio, kernel,
+    fio, hooked, kernel,
     shell::{Background, Undo, fails, run, sh},
     trace::{Trace, caveats, record},
     trials,
@@ -37,10 +37,6 @@ pub(super) fn trials() -> Vec<Trial> {
 /// This cannot be undone, so it comes last.
 pub(crate) fn last_trials() -> Vec<Trial> {
     if backend() == Backend::Bpf { trials![lockdown_is_named] } else { Vec::new() }
-}
-
-fn hooked() -> String {
-    fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap()
 }
 
 /// The id of an eBPF program at the entry of reads. The kernel may name it after its function.

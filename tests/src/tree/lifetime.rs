@@ -7,6 +7,7 @@ use crate::support::{
     eventually,
     files::{self, file, file_in},
     fio::FIO,
+    hooked,
     shell::{Background, fails, run, sh},
     trials,
     watch::{Line, Watch},
@@ -121,7 +122,6 @@ fn the_default_capacity_is_a_parameter() {
 }
 
 fn with_nothing_watched_nothing_is_attached() {
-    let hooked = || fs::read_to_string("/sys/kernel/tracing/enabled_functions").unwrap();
     let _stopped = Stopped::new();
     let before = hooked();
     backend().start(None);
